@@ -1,0 +1,1 @@
+//! Checked erasure of folders and block devices.

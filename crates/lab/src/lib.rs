@@ -1,0 +1,1 @@
+//! Throwaway real Kubernetes clusters for tests, benchmarks and the trial run.

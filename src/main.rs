@@ -1,0 +1,3 @@
+//! The `holystone` binary: flags and wiring, one file per command.
+
+fn main() {}
