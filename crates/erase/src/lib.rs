@@ -1,1 +1,39 @@
 //! Checked erasure of folders and block devices.
+//!
+//! [`inspect`] says what is at a path and gives its [`Identity`]. [`is_clean`] says whether it holds
+//! data, and [`erase`] removes the data and checks the result. Both block, and are watched and
+//! stopped from another thread through a [`Control`].
+//!
+//! Needs Linux 5.8 or later, with `/proc` and `/sys` mounted.
+
+mod attributes;
+mod bandwidth;
+mod control;
+mod device;
+mod erasure;
+mod error;
+mod footprint;
+mod identity;
+mod inspect;
+mod method;
+pub mod mountinfo;
+mod place;
+mod report;
+mod sys;
+mod sysfs;
+mod target;
+mod tree;
+mod usage;
+
+pub use attributes::RootAttributes;
+pub use bandwidth::Bandwidth;
+pub use control::{Control, Progress};
+pub use device::Checkpoint;
+pub use erasure::{Request, erase, is_clean, plan};
+pub use error::{Error, ErrorKind, Result};
+pub use footprint::Footprint;
+pub use identity::Identity;
+pub use inspect::{Disk, Entry, Kind, inspect};
+pub use method::{Cleaner, InvalidMethod, Method, Verification};
+pub use report::{Action, Check, Failure, Outcome, Report};
+pub use usage::{Use, in_use};

@@ -1,0 +1,116 @@
+//! Erasing a block device.
+
+mod command;
+mod medium;
+mod overwrite;
+mod passes;
+mod readback;
+mod signatures;
+
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::fs::{Advice, OFlags};
+use rustix::io::Errno;
+
+use self::medium::{Direct, Medium};
+pub use self::passes::Checkpoint;
+use crate::error::Context;
+use crate::target::{Device, lock, patiently, reopen};
+use crate::usage::visible_use;
+use crate::{Action, Check, Control, Error, Identity, Method, Report, Request, Result, Use, sys};
+
+/// The sole right to a device. The lock is needed besides the exclusive descriptor because that
+/// has to be closed while an external command runs.
+pub struct Claim {
+    exclusive: OwnedFd,
+    lock: OwnedFd,
+}
+
+pub fn claim(device: &Device, identity: &Identity) -> Result<Claim> {
+    let refuse_if_used = || visible_use(device)?.map_or(Ok(()), |found| Err(Error::InUse(found)));
+    refuse_if_used()?;
+    if device.sysfs.number_in("ro") == Some(1) {
+        return Err(Error::Unsuitable { path: device.path.clone(), reason: "is read-only" });
+    }
+    refuse_if_absent(device)?;
+    let lock = lock(&device.file)?;
+    let exclusive = match patiently(|| reopen(&device.file, OFlags::RDONLY | OFlags::EXCL)) {
+        Err(Errno::BUSY) => return Err(Error::InUse(Use::Exclusive)),
+        result => result.trying_to(format_args!("claim {:?}", device.path))?,
+    };
+    // Both may have changed while waiting.
+    Identity::of_device(device, exclusive.as_fd())?.must_be(Some(&identity.id))?;
+    refuse_if_used()?;
+    Ok(Claim { exclusive, lock })
+}
+
+pub fn erase(
+    device: &Device,
+    identity: Identity,
+    request: &Request,
+    control: &Control,
+) -> Result<Report> {
+    let claim = claim(device, &identity)?;
+    control.proceed()?;
+    // A tenant's unwritten pages would otherwise land on top of the zeros.
+    forget_partitions(device)?;
+    forget_cached_pages(&device.file)?;
+    let report = if let Method::Command(argv) = &request.method {
+        drop(claim.exclusive);
+        let output = command::run(argv, device, claim.lock, control)?;
+        Report { output, ..Report::new(identity, Action::Command, Check::None) }
+    } else {
+        let medium = Direct::open(device, claim.exclusive.as_fd(), OFlags::RDWR)?;
+        let report = match request.method {
+            Method::Signatures => signatures::erase(&medium, identity, control)?,
+            _ => passes::erase(&medium, identity, request, control)?,
+        };
+        forget_partitions(device)?;
+        report
+    };
+    forget_cached_pages(&device.file)?;
+    Ok(report)
+}
+
+pub fn is_clean(device: &Device, control: &Control) -> Result<bool> {
+    refuse_if_absent(device)?;
+    let medium = Direct::open(device, device.file.as_fd(), OFlags::RDONLY)?;
+    control.update().total = medium.size();
+    Ok(readback::find_data_anywhere(&medium, control)?.is_none())
+}
+
+/// A detached loop device or an empty drive would pass every check.
+fn refuse_if_absent(device: &Device) -> Result<()> {
+    match sys::device_size(&device.file).trying_to("measure the device")? {
+        0 => {
+            Err(Error::Unsuitable { path: device.path.clone(), reason: "has no storage attached" })
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Each partition has a cache of its own, and would outlive the table that described it.
+fn forget_partitions(device: &Device) -> Result<()> {
+    for child in device.sysfs.partitions() {
+        let Some(partition) = child.as_partition() else { continue };
+        match patiently(|| sys::forget_partition(&device.file, partition.number)) {
+            Err(Errno::NXIO) => {}
+            Err(Errno::BUSY) => {
+                return Err(Error::InUse(Use::PartitionOpen { device: child.name() }));
+            }
+            result => result.trying_to(format_args!("drop the partition {}", child.name()))?,
+        }
+    }
+    Ok(())
+}
+
+fn forget_cached_pages(device: &File) -> Result<()> {
+    device.sync_all().trying_to("flush the device")?;
+    match sys::drop_cached_pages(device) {
+        // The ioctl needs CAP_SYS_ADMIN.
+        Err(Errno::ACCESS) => rustix::fs::fadvise(device, 0, None, Advice::DontNeed),
+        result => result,
+    }
+    .trying_to("drop the device's cached pages")
+}

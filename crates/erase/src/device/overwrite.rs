@@ -1,0 +1,102 @@
+//! One stretch of one pass over a device: as much as gets done before a deadline.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use super::medium::{BLOCK, Buffer, Medium, Offload, REQUEST, pieces, random_block};
+use super::readback::is_zero;
+use crate::error::Context;
+use crate::{Control, Error, Result};
+
+/// A second request keeps the device busy while the first is being prepared.
+const WRITERS: usize = 2;
+/// An offloaded request cannot be interrupted, so each should take under a second.
+const WRITE_ZEROES_REQUEST: u64 = 128 << 20;
+const DISCARD_REQUEST: u64 = 1 << 30;
+
+pub struct Stretch<'a> {
+    pub medium: &'a dyn Medium,
+    pub control: &'a Control,
+    pub deadline: Instant,
+}
+
+impl Stretch<'_> {
+    /// Writes from `offset` on. Even on failure, everything before the new `offset` is written.
+    pub fn write(&self, offset: &mut u64, random: bool) -> Result<()> {
+        let (size, length) = (self.medium.size(), self.control.request_size(REQUEST));
+        let (next, first_gap) = (AtomicU64::new(*offset), AtomicU64::new(size));
+        let stop = AtomicBool::new(false);
+        let writer = || {
+            let mut buffer = Buffer::new(length);
+            // The bytes need only defeat compression and deduplication: zeros follow them.
+            let mut generator = fastrand::Rng::new();
+            while !stop.load(Relaxed) {
+                let start = next.fetch_add(length, Relaxed);
+                if start >= size {
+                    break;
+                }
+                let bytes = buffer.sized_for(&(start..size.min(start + length)));
+                if random {
+                    generator.fill(bytes);
+                }
+                let written = self.write_one(bytes, start);
+                if written.is_err() || Instant::now() >= self.deadline {
+                    stop.store(true, Relaxed);
+                }
+                written.inspect_err(|_| _ = first_gap.fetch_min(start, Relaxed))?;
+            }
+            Ok(())
+        };
+        let result = std::thread::scope(|scope| {
+            let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, writer).ok();
+            let others: Vec<_> = (1..WRITERS).filter_map(spawn).collect();
+            let join = |other: std::thread::ScopedJoinHandle<_>| {
+                other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            };
+            others.into_iter().map(join).fold(writer(), Result::and)
+        });
+        *offset = next.into_inner().min(first_gap.into_inner());
+        result
+    }
+
+    fn write_one(&self, bytes: &[u8], start: u64) -> Result<()> {
+        self.control.throttle(bytes.len() as u64)?;
+        self.medium.write(bytes, start).trying_to(format_args!("write at byte {start}"))?;
+        self.control.update().done += bytes.len() as u64;
+        Ok(())
+    }
+
+    /// Has the device clear itself from `offset` on.
+    ///
+    /// Samples of a mostly blank device would read as zeros even if it ignored every request. So a
+    /// marker is written into each range first, and has to be gone afterwards.
+    pub fn offload(&self, offset: &mut u64, offload: Offload) -> Result<()> {
+        let length = match offload {
+            Offload::Discard => DISCARD_REQUEST,
+            Offload::WriteZeroes => self.control.request_size(WRITE_ZEROES_REQUEST),
+        };
+        let mut buffer = Buffer::new(BLOCK);
+        for range in pieces(*offset..self.medium.size(), length) {
+            let covered = range.end - range.start;
+            self.control.throttle(if offload == Offload::Discard { BLOCK } else { covered })?;
+            let marked = random_block(&range);
+            let marker = buffer.sized_for(&marked);
+            marker.fill(0xA5);
+            self.medium
+                .write(marker, marked.start)
+                .and_then(|()| self.medium.offload(offload, range.clone()))
+                .and_then(|()| self.medium.read(marker, marked.start))
+                .trying_to(format_args!("clear from byte {}", range.start))?;
+            if !is_zero(marker) {
+                let problem = format!("the device left byte {} as it was", marked.start);
+                return Err(Error::VerificationFailed(problem));
+            }
+            *offset = range.end;
+            self.control.update().done += covered;
+            if Instant::now() >= self.deadline {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

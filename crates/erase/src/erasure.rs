@@ -1,0 +1,82 @@
+//! The entry points: check a disk, plan its erasure, erase it.
+
+use std::path::Path;
+
+use crate::error::Context;
+use crate::target::Target;
+use crate::{
+    Checkpoint, Control, Disk, Error, Identity, Method, Report, Result, RootAttributes,
+    Verification, device, sys, tree,
+};
+
+/// What to erase and how. The default zeroes or empties whatever is at the path.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Request {
+    /// The [`Identity::id`] of the disk that is meant. Any other disk is left untouched.
+    pub identity: Option<String>,
+    /// How to erase a device.
+    pub method: Method,
+    /// How much of a device to read back.
+    pub verification: Verification,
+    /// What a folder's own attributes go back to. With `None` they stay as they are.
+    pub root_attributes: Option<RootAttributes>,
+    /// Where to take over. Ignored unless it is for this disk, size and method. The caller must
+    /// know that nobody has used the disk since.
+    pub resume_from: Option<Checkpoint>,
+    /// Work at idle I/O priority.
+    pub idle_priority: bool,
+    /// Write zeros even if the device could do that itself.
+    pub no_offload: bool,
+}
+
+/// Empties the folder or erases the block device at `path`, and checks the result.
+///
+/// After an error, `control.progress().destroyed` says whether data had been lost by then.
+pub fn erase(path: &Path, request: &Request, control: &Control) -> Result<Report> {
+    let target = Target::open(path)?;
+    let identity = Identity::of(&target)?.must_be(request.identity.as_deref())?;
+    let work = || {
+        if request.idle_priority {
+            // A courtesy to the neighbours, which a sandbox may forbid.
+            let _ = sys::use_idle_io_priority();
+        }
+        match &target {
+            Target::Device(device) => device::erase(device, identity, request, control),
+            Target::Folder(folder) => tree::erase(folder, identity, request, control),
+        }
+    };
+    // I/O priority belongs to a thread, and the caller's may be part of a pool.
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().name("erase".to_owned()).spawn_scoped(scope, work);
+        thread.trying_to("start a thread")?.join().unwrap_or_else(|_| {
+            Err(Error::io("finish", std::io::Error::other("the erasing thread panicked")))
+        })
+    })
+}
+
+/// Makes the checks that [`erase`] starts with, changes nothing, and describes the disk.
+///
+/// Like [`in_use`](crate::in_use), it claims the disk for an instant.
+pub fn plan(path: &Path, request: &Request) -> Result<Disk> {
+    let target = Target::open(path)?;
+    let disk = Disk::describe(path, &target)?;
+    disk.identity.clone().must_be(request.identity.as_deref())?;
+    match &target {
+        Target::Device(device) => device::claim(device, &disk.identity).map(drop)?,
+        Target::Folder(folder) => tree::claim(folder).map(drop)?,
+    }
+    Ok(disk)
+}
+
+/// Whether `path` is an empty folder, or a device that reads as zeros from end to end.
+///
+/// An empty `lost+found` is not data. A disk whose identity is not `identity` gives an error.
+pub fn is_clean(path: &Path, identity: Option<&str>, control: &Control) -> Result<bool> {
+    let target = Target::open(path)?;
+    Identity::of(&target)?.must_be(identity)?;
+    control.proceed()?;
+    match &target {
+        Target::Device(device) => device::is_clean(device, control),
+        Target::Folder(folder) => tree::is_clean(folder),
+    }
+}

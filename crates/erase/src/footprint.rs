@@ -1,0 +1,141 @@
+//! The storage that a disk occupies, to tell when two paths lead to the same bytes.
+
+use std::ffi::OsString;
+use std::io;
+use std::ops::Range;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Dev;
+
+use crate::identity::filesystem_uuid;
+use crate::mountinfo::{self, Mount};
+use crate::place::{Location, Place};
+use crate::sys::LoopBacking;
+use crate::sysfs::BlockDevice;
+use crate::target::Folder;
+
+const EVERYTHING: Range<u64> = 0..u64::MAX;
+
+/// The storage that a disk occupies. It holds device numbers, so compare only footprints that
+/// were taken at about the same time.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Footprint {
+    /// Bytes that are wholly this disk's, as seen at each layer.
+    owns: Vec<Extent>,
+    /// Bytes of which it uses some unknown part, as a folder does of its filesystem's device.
+    rests_on: Vec<Extent>,
+    folder: Option<Place>,
+    /// The files behind any loop devices in these layers.
+    backing_files: Vec<Place>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Extent {
+    store: Store,
+    bytes: Range<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Store {
+    Device(Dev),
+    /// The same for every path to a multipath disk.
+    Wwid(Vec<u8>),
+    File {
+        filesystem: Dev,
+        inode: u64,
+    },
+}
+
+impl Footprint {
+    /// Whether erasing one of the two could destroy data in the other.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.covers_part_of(other) || other.covers_part_of(self)
+    }
+
+    /// Whether both are folders of one filesystem, and so draw on the same free space.
+    pub fn shares_filesystem(&self, other: &Self) -> bool {
+        matches!((&self.folder, &other.folder), (Some(a), Some(b)) if a.filesystem == b.filesystem)
+    }
+
+    pub(crate) fn covers_part_of(&self, other: &Self) -> bool {
+        let is_owned = |theirs: &Extent| {
+            self.owns.iter().any(|ours| {
+                ours.store == theirs.store
+                    && ours.bytes.start < theirs.bytes.end
+                    && theirs.bytes.start < ours.bytes.end
+            })
+        };
+        let is_inside = |theirs| self.folder.as_ref().is_some_and(|ours| ours.contains(theirs));
+        other.owns.iter().chain(&other.rests_on).any(is_owned)
+            || other.folder.iter().chain(&other.backing_files).any(is_inside)
+    }
+
+    pub(crate) fn of_device(device: &BlockDevice) -> io::Result<Self> {
+        let mut footprint = Self::default();
+        footprint.own(device, EVERYTHING)?;
+        Ok(footprint)
+    }
+
+    pub(crate) fn of_folder(folder: &Folder) -> io::Result<Self> {
+        let place = &folder.location.place;
+        let devices = match folder.location.filesystem_type() {
+            // Its device number is made up, and it may span several devices.
+            "btrfs" => filesystem_uuid(folder)
+                .map(|uuid| BlockDevice::listed_in(format!("/sys/fs/btrfs/{uuid}/devices")))
+                .unwrap_or_default(),
+            _ => BlockDevice::numbered(place.filesystem).into_iter().collect(),
+        };
+        let mut footprint = Self { folder: Some(place.clone()), ..Self::default() };
+        devices.iter().try_for_each(|device| footprint.rest_on(device))?;
+        Ok(footprint)
+    }
+
+    fn own(&mut self, device: &BlockDevice, bytes: Range<u64>) -> io::Result<()> {
+        self.owns.push(Extent { store: Store::Device(device.number), bytes: bytes.clone() });
+        if let Some(partition) = device.as_partition() {
+            return self.own(&partition.disk, shift(&bytes, partition.start, partition.length));
+        }
+        if device.is_attached_loop() {
+            return self.own_backing(device, &bytes);
+        }
+        let wwid =
+            ["wwid", "device/wwid"].iter().find_map(|name| device.try_attribute(name).ok()?);
+        self.owns.extend(wwid.map(|wwid| Extent { store: Store::Wwid(wwid), bytes }));
+        device.members().iter().try_for_each(|member| self.rest_on(member))
+    }
+
+    fn own_backing(&mut self, device: &BlockDevice, bytes: &Range<u64>) -> io::Result<()> {
+        // Without access to /dev, as in an unprivileged pod, the lower layers stay unknown.
+        let Ok(backing) = device.loop_backing() else { return Ok(()) };
+        let bytes = shift(bytes, backing.offset, backing.size_limit.unwrap_or(u64::MAX));
+        if let Some(number) = backing.device {
+            return self.own(&BlockDevice::numbered(number)?, bytes);
+        }
+        let store = Store::File { filesystem: backing.filesystem, inode: backing.inode };
+        self.owns.push(Extent { store, bytes });
+        self.backing_files.push(place_of_backing_file(device, &backing, &mountinfo::read()?));
+        BlockDevice::numbered(backing.filesystem).map_or(Ok(()), |device| self.rest_on(&device))
+    }
+
+    fn rest_on(&mut self, device: &BlockDevice) -> io::Result<()> {
+        let lower = Self::of_device(device)?;
+        self.rests_on.extend(lower.owns.into_iter().chain(lower.rests_on));
+        self.backing_files.extend(lower.backing_files);
+        Ok(())
+    }
+}
+
+/// Where `bytes` of a window at `start` lie in the layer below.
+fn shift(bytes: &Range<u64>, start: u64, length: u64) -> Range<u64> {
+    start.saturating_add(bytes.start)..start.saturating_add(bytes.end.min(length))
+}
+
+fn place_of_backing_file(device: &BlockDevice, backing: &LoopBacking, mounts: &[Mount]) -> Place {
+    let path = device.try_attribute("loop/backing_file").ok().flatten().unwrap_or_default();
+    match Location::at(Path::new(&OsString::from_vec(path)), mounts) {
+        Ok(found) if found.inode == backing.inode => found.place,
+        // The file is out of this namespace's sight, so only its filesystem is known.
+        _ => Place { filesystem: backing.filesystem, path: PathBuf::from("/") },
+    }
+}

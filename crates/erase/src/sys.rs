@@ -1,0 +1,178 @@
+//! The ioctls and system calls that have no safe wrapper. All of Holystone's unsafe code is here.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+
+use rustix::fs::Dev;
+use rustix::io::{Errno, FdFlags, Result, fcntl_setfd};
+use rustix::ioctl::{NoArg, Opcode, Setter, Updater, ioctl, opcode};
+use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+
+const BLOCK: u8 = 0x12;
+const BTRFS: u8 = 0x94;
+
+/// Lets the kernel fill a buffer.
+///
+/// # Safety
+/// On this descriptor, `OPCODE` must touch no more than the `N` bytes of its argument.
+unsafe fn query<const OPCODE: Opcode, const N: usize>(
+    fd: impl AsFd,
+    mut buffer: [u8; N],
+) -> Result<[u8; N]> {
+    // SAFETY: the caller vouches for the size, and every bit pattern is a valid byte array.
+    unsafe { ioctl(fd, Updater::<OPCODE, _>::new(&mut buffer)) }?;
+    Ok(buffer)
+}
+
+fn field<const N: usize>(buffer: &[u8], offset: usize) -> [u8; N] {
+    std::array::from_fn(|index| buffer[offset + index])
+}
+
+pub fn device_size(device: impl AsFd) -> Result<u64> {
+    const BLKGETSIZE64: Opcode = opcode::read::<usize>(BLOCK, 114);
+    // SAFETY: writes one u64.
+    unsafe { query::<BLKGETSIZE64, 8>(device, [0; 8]) }.map(u64::from_ne_bytes)
+}
+
+pub fn discard(device: impl AsFd, range: Range<u64>) -> Result<()> {
+    const BLKDISCARD: Opcode = opcode::none(BLOCK, 119);
+    // SAFETY: reads two u64, a start and a length.
+    unsafe { ioctl(device, Setter::<BLKDISCARD, _>::new([range.start, range.end - range.start])) }
+}
+
+pub fn zero_out(device: impl AsFd, range: Range<u64>) -> Result<()> {
+    const BLKZEROOUT: Opcode = opcode::none(BLOCK, 127);
+    // SAFETY: reads two u64, a start and a length.
+    unsafe { ioctl(device, Setter::<BLKZEROOUT, _>::new([range.start, range.end - range.start])) }
+}
+
+pub fn drop_cached_pages(device: impl AsFd) -> Result<()> {
+    const BLKFLSBUF: Opcode = opcode::none(BLOCK, 97);
+    // SAFETY: takes no argument.
+    unsafe { ioctl(device, NoArg::<BLKFLSBUF>::new()) }
+}
+
+/// Makes the kernel forget a partition. The partition table is not touched.
+pub fn forget_partition(disk: impl AsFd, number: c_int) -> Result<()> {
+    const BLKPG: Opcode = opcode::none(BLOCK, 105);
+    const BLKPG_DEL_PARTITION: c_int = 2;
+    #[repr(C)]
+    struct Partition {
+        start: i64,
+        length: i64,
+        number: c_int,
+        names: [u8; 128],
+    }
+    #[repr(C)]
+    struct Argument {
+        operation: c_int,
+        flags: c_int,
+        length: c_int,
+        data: *mut c_void,
+    }
+    let mut partition = Partition { start: 0, length: 0, number, names: [0; 128] };
+    let argument = Argument {
+        operation: BLKPG_DEL_PARTITION,
+        flags: 0,
+        length: size_of::<Partition>() as c_int,
+        data: (&raw mut partition).cast(),
+    };
+    // SAFETY: the structs mirror blkpg_ioctl_arg and blkpg_partition, and outlive the call.
+    unsafe { ioctl(disk, Setter::<BLKPG, _>::new(argument)) }
+}
+
+/// What a loop device is attached to.
+pub struct LoopBacking {
+    pub filesystem: Dev,
+    pub inode: u64,
+    /// Set if the backing file is itself a block device.
+    pub device: Option<Dev>,
+    pub offset: u64,
+    pub size_limit: Option<u64>,
+    /// The name given when attaching. Unlike the path in sysfs, it is the same in every namespace.
+    pub name: Vec<u8>,
+}
+
+pub fn loop_backing(loop_device: impl AsFd) -> Result<LoopBacking> {
+    const LOOP_GET_STATUS64: Opcode = 0x4C05;
+    // SAFETY: writes one loop_info64, which is 232 bytes.
+    let info = unsafe { query::<LOOP_GET_STATUS64, 232>(loop_device, [0; 232]) }?;
+    let word = |index: usize| u64::from_ne_bytes(field(&info, index * 8));
+    Ok(LoopBacking {
+        filesystem: word(0),
+        inode: word(1),
+        device: Some(word(2)).filter(|&device| device != 0),
+        offset: word(3),
+        size_limit: Some(word(4)).filter(|&limit| limit != 0),
+        name: info[56..120].iter().copied().take_while(|&byte| byte != 0).collect(),
+    })
+}
+
+/// Works on most filesystems since Linux 6.9, but not on btrfs.
+pub fn filesystem_uuid(folder: impl AsFd) -> Result<[u8; 16]> {
+    const FS_IOC_GETFSUUID: Opcode = opcode::read::<[u8; 17]>(0x15, 0);
+    // SAFETY: the opcode encodes the size of fsuuid2, a length byte and 16 more.
+    unsafe { query::<FS_IOC_GETFSUUID, 17>(folder, [0; 17]) }.map(|reply| field(&reply, 1))
+}
+
+pub fn xfs_uuid(folder: impl AsFd) -> Result<[u8; 16]> {
+    const XFS_IOC_FSGEOMETRY: Opcode = opcode::read::<[u8; 256]>(b'X', 126);
+    // SAFETY: the opcode encodes the size of xfs_fsop_geom.
+    unsafe { query::<XFS_IOC_FSGEOMETRY, 256>(folder, [0; 256]) }.map(|reply| field(&reply, 64))
+}
+
+pub fn btrfs_uuid(folder: impl AsFd) -> Result<[u8; 16]> {
+    const BTRFS_IOC_FS_INFO: Opcode = opcode::read::<[u8; 1024]>(BTRFS, 31);
+    // SAFETY: the opcode encodes the size of btrfs_ioctl_fs_info_args.
+    unsafe { query::<BTRFS_IOC_FS_INFO, 1024>(folder, [0; 1024]) }.map(|reply| field(&reply, 16))
+}
+
+/// The inode number of the top folder of every btrfs subvolume.
+pub const SUBVOLUME_INODE: u64 = 256;
+
+/// The ID of the subvolume that holds the folder.
+pub fn btrfs_subvolume(folder: impl AsFd) -> Result<u64> {
+    const BTRFS_IOC_INO_LOOKUP: Opcode = opcode::read_write::<[u8; 4096]>(BTRFS, 18);
+    let mut request = [0; 4096];
+    request[8..16].copy_from_slice(&SUBVOLUME_INODE.to_ne_bytes());
+    // SAFETY: the opcode encodes the size of btrfs_ioctl_ino_lookup_args.
+    let reply = unsafe { query::<BTRFS_IOC_INO_LOOKUP, 4096>(folder, request) }?;
+    Ok(u64::from_ne_bytes(field(&reply, 0)))
+}
+
+pub fn btrfs_make_writable(subvolume: impl AsFd) -> Result<()> {
+    const BTRFS_IOC_SUBVOL_SETFLAGS: Opcode = opcode::write::<u64>(BTRFS, 26);
+    // SAFETY: reads one u64.
+    unsafe { ioctl(subvolume, Setter::<BTRFS_IOC_SUBVOL_SETFLAGS, u64>::new(0)) }
+}
+
+/// Gives this thread, and the threads and processes that it starts, idle I/O priority.
+pub fn use_idle_io_priority() -> std::io::Result<()> {
+    const IOPRIO_WHO_PROCESS: libc::c_long = 1;
+    const THIS_THREAD: libc::c_long = 0;
+    const IDLE: libc::c_long = 3 << 13;
+    // SAFETY: takes only integers.
+    match unsafe { libc::syscall(libc::SYS_ioprio_set, IOPRIO_WHO_PROCESS, THIS_THREAD, IDLE) } {
+        0 => Ok(()),
+        _ => Err(std::io::Error::last_os_error()),
+    }
+}
+
+/// Starts a process that inherits `lock` and is killed if the calling thread ends.
+pub fn spawn_tethered(mut command: Command, lock: BorrowedFd) -> std::io::Result<Child> {
+    let (parent, lock) = (getpid(), lock.as_raw_fd());
+    let tether = move || {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        if getppid() != Some(parent) {
+            return Err(Errno::SRCH.into());
+        }
+        // SAFETY: `lock` stays borrowed until this function returns, and the fork copied it.
+        Ok(fcntl_setfd(unsafe { BorrowedFd::borrow_raw(lock) }, FdFlags::empty())?)
+    };
+    // SAFETY: the closure makes only system calls; it neither allocates nor takes locks.
+    unsafe { command.pre_exec(tether) }.spawn()
+}

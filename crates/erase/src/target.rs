@@ -1,0 +1,105 @@
+//! Opening a path once, so that every later step acts on the same folder or device.
+
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{FileType, FlockOperation, Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::error::Context;
+use crate::mountinfo::{self, Mount};
+use crate::place::Location;
+use crate::sysfs::BlockDevice;
+use crate::{Error, Result, Use};
+
+/// How long to wait for a lock. Udev holds one for a moment whenever a device has changed.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub enum Target {
+    Device(Device),
+    Folder(Folder),
+}
+
+/// A block device, open for reading and not exclusively.
+pub struct Device {
+    pub file: File,
+    pub path: PathBuf,
+    pub sysfs: BlockDevice,
+}
+
+pub struct Folder {
+    pub fd: OwnedFd,
+    pub location: Location,
+    pub mounts: Vec<Mount>,
+}
+
+impl Target {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::try_open(path)?.ok_or_else(|| Error::Unsuitable {
+            path: path.to_owned(),
+            reason: "is neither a folder nor a block device",
+        })
+    }
+
+    /// Follows links. Gives `None` for any other type of file, without really opening it: that
+    /// could block on a FIFO or set off a character device.
+    pub fn try_open(path: &Path) -> Result<Option<Self>> {
+        let open = format!("open {path:?}");
+        let handle = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+            .trying_to(&open)?;
+        let stat = rustix::fs::fstat(&handle).trying_to(&open)?;
+        Ok(match FileType::from_raw_mode(stat.st_mode) {
+            FileType::BlockDevice => Some(Self::Device(Device {
+                file: reopen(&handle, OFlags::RDONLY).trying_to(&open)?.into(),
+                path: path_of(&handle).trying_to(&open)?,
+                sysfs: BlockDevice::numbered(stat.st_rdev)
+                    .trying_to(format_args!("find {path:?} in /sys"))?,
+            })),
+            FileType::Directory => {
+                let fd = reopen(&handle, OFlags::RDONLY).trying_to(&open)?;
+                let mounts = mountinfo::read().trying_to("read the mount table")?;
+                let location =
+                    Location::of(&fd, &mounts).trying_to(format_args!("locate {path:?}"))?;
+                Some(Self::Folder(Folder { fd, location, mounts }))
+            }
+            _ => None,
+        })
+    }
+}
+
+/// A path that leads to this very descriptor's file, whatever has been renamed since.
+pub fn proc_path(fd: impl AsFd) -> String {
+    format!("/proc/thread-self/fd/{}", fd.as_fd().as_raw_fd())
+}
+
+pub fn path_of(fd: impl AsFd) -> std::io::Result<PathBuf> {
+    std::fs::read_link(proc_path(&fd))
+}
+
+pub fn reopen(fd: impl AsFd, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::open(proc_path(&fd), flags | OFlags::CLOEXEC, Mode::empty())
+}
+
+/// Keeps other erasers out until the returned descriptor, and every copy of it, is closed.
+pub fn lock(fd: impl AsFd) -> Result<OwnedFd> {
+    let lock = reopen(fd, OFlags::RDONLY).trying_to("lock the disk")?;
+    match patiently(|| rustix::fs::flock(&lock, FlockOperation::NonBlockingLockExclusive)) {
+        Err(Errno::WOULDBLOCK) => Err(Error::InUse(Use::Locked)),
+        result => result.map(|()| lock).trying_to("lock the disk"),
+    }
+}
+
+/// Tries again for a short while, as long as the answer is "busy".
+pub fn patiently<T>(mut attempt: impl FnMut() -> rustix::io::Result<T>) -> rustix::io::Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match attempt() {
+            Err(Errno::BUSY | Errno::WOULDBLOCK) if Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            result => return result,
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The folders that must not be emptied.
+
+use std::path::Path;
+
+use crate::place::{Location, Place};
+use crate::target::Folder;
+use crate::{Error, Result};
+
+/// Neither these nor anything in them is a volume.
+const SYSTEM_TREES: &[&str] =
+    &["/bin", "/boot", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr"];
+
+/// These may hold volumes, but are not volumes themselves.
+const SYSTEM_FOLDERS: &[&str] = &[
+    "/",
+    "/home",
+    "/media",
+    "/mnt",
+    "/opt",
+    "/root",
+    "/run",
+    "/srv",
+    "/tmp",
+    "/var",
+    "/var/cache",
+    "/var/lib",
+    "/var/lib/containerd",
+    "/var/lib/docker",
+    "/var/lib/etcd",
+    "/var/lib/kubelet",
+    "/var/lib/kubelet/pods",
+    "/var/log",
+    "/var/spool",
+    "/var/tmp",
+];
+
+/// A container cannot see the host's root, so a host folder that is mounted into it is known only
+/// by its path in its filesystem. These are the paths that no data disk is likely to use.
+const HOST_FOLDERS: &[&str] = &["/boot", "/etc", "/usr", "/var", "/var/lib", "/var/lib/kubelet"];
+
+/// Removing a file from one of these changes the kernel or the firmware.
+const KERNEL_FILESYSTEMS: &[&str] = &[
+    "bpf",
+    "cgroup",
+    "cgroup2",
+    "configfs",
+    "debugfs",
+    "devpts",
+    "devtmpfs",
+    "efivarfs",
+    "mqueue",
+    "proc",
+    "pstore",
+    "securityfs",
+    "sysfs",
+    "tracefs",
+];
+
+/// Compares places and not paths, so links and bind mounts hide nothing.
+pub fn refuse_system_folder(folder: &Folder) -> Result<()> {
+    let Location { path, place, mount, .. } = &folder.location;
+    let refuse =
+        |system: &Path| Err(Error::SystemFolder { path: path.clone(), system: system.into() });
+    for name in SYSTEM_FOLDERS.iter().chain(SYSTEM_TREES) {
+        let Ok(system) = Location::at(Path::new(name), &folder.mounts) else { continue };
+        if place.contains(&system.place)
+            || (SYSTEM_TREES.contains(name) && system.place.contains(place))
+        {
+            return refuse(Path::new(name));
+        }
+    }
+    if HOST_FOLDERS.iter().any(|name| place.path == Path::new(name)) {
+        return refuse(&place.path);
+    }
+    match mount {
+        Some(mount) if KERNEL_FILESYSTEMS.contains(&folder.location.filesystem_type()) => {
+            refuse(&mount.mount_point)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Also finds mounts on another view of the folder, which block removal just the same.
+pub fn refuse_nested_mount(folder: &Folder) -> Result<()> {
+    let place = &folder.location.place;
+    let mut views = folder.mounts.iter().filter(|view| view.device == place.filesystem);
+    let nested = views.find_map(|view| {
+        folder.mounts.iter().filter(|mount| mount.parent_id == view.id).find(|mount| {
+            Place::through(view, &mount.mount_point)
+                .is_some_and(|covered| covered != *place && place.contains(&covered))
+        })
+    });
+    nested.map_or(Ok(()), |mount| Err(Error::NestedMount(mount.mount_point.clone())))
+}
+
+pub fn refuse_read_only(folder: &Folder) -> Result<()> {
+    if folder.location.mount.as_ref().is_some_and(|mount| mount.read_only) {
+        let path = folder.location.path.clone();
+        return Err(Error::Unsuitable { path, reason: "is mounted read-only" });
+    }
+    Ok(())
+}

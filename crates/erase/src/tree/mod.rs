@@ -1,0 +1,82 @@
+//! Emptying a folder.
+
+mod deep;
+mod entries;
+mod guard;
+mod remover;
+mod sweep;
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::io::Errno;
+
+use self::entries::{first_names, open_below};
+use self::remover::Remover;
+use crate::error::Context;
+use crate::target::{Folder, lock};
+use crate::{Action, Check, Control, Error, Identity, Report, Request, Result, RootAttributes};
+
+/// One sweep is enough, unless the filesystem skips entries of a folder that is shrinking.
+const MAX_SWEEPS: usize = 8;
+
+/// Makes sure that the folder may be emptied, and returns the lock on it.
+pub fn claim(folder: &Folder) -> Result<OwnedFd> {
+    guard::refuse_system_folder(folder)?;
+    guard::refuse_nested_mount(folder)?;
+    guard::refuse_read_only(folder)?;
+    lock(&folder.fd)
+}
+
+pub fn erase(
+    folder: &Folder,
+    identity: Identity,
+    request: &Request,
+    control: &Control,
+) -> Result<Report> {
+    let _lock = claim(folder)?;
+    control.proceed()?;
+    let root = folder.fd.as_fd();
+    let attributes =
+        request.root_attributes.clone().map_or_else(|| RootAttributes::read(root), Ok)?;
+    let is_whole_filesystem = folder.location.place.is_whole_filesystem();
+    if is_whole_filesystem && let Ok(counts) = rustix::fs::fstatvfs(root) {
+        let used = counts.f_files.saturating_sub(counts.f_ffree);
+        control.update().files_estimate = Some(used).filter(|&used| used > 0);
+    }
+
+    let leftover = || Ok(first_names(root, 1).trying_to("list the folder")?.pop());
+    let remover = Remover::new(control, folder.location.filesystem_type() == "btrfs");
+    for _ in 0..MAX_SWEEPS {
+        if leftover()?.is_none() {
+            break;
+        }
+        control.begin_destruction()?;
+        sweep::run(root, &remover)?;
+    }
+    attributes.restore(root)?;
+
+    // Or a power cut could bring the files back. A shared filesystem's other writes can wait.
+    let flush = if is_whole_filesystem { rustix::fs::syncfs } else { rustix::fs::fsync };
+    flush(root).trying_to("flush the folder")?;
+    if let Some(name) = leftover()? {
+        let problem = format!("{name:?} is still there; something may be writing to the folder");
+        return Err(Error::VerificationFailed(problem));
+    }
+    Ok(Report {
+        files: control.progress().files,
+        ..Report::new(identity, Action::Remove, Check::Empty)
+    })
+}
+
+pub fn is_clean(folder: &Folder) -> Result<bool> {
+    match &first_names(folder.fd.as_fd(), 2).trying_to("list the folder")?[..] {
+        [] => Ok(true),
+        [name] if name == c"lost+found" => match open_below(folder.fd.as_fd(), name) {
+            Err(Errno::NOTDIR | Errno::LOOP | Errno::XDEV) => Ok(false),
+            opened => opened
+                .and_then(|fd| Ok(first_names(fd.as_fd(), 1)?.is_empty()))
+                .trying_to("list lost+found"),
+        },
+        _ => Ok(false),
+    }
+}

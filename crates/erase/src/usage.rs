@@ -1,0 +1,136 @@
+//! Whether something is using a block device.
+
+use std::fmt;
+use std::io;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Dev, OFlags};
+use rustix::io::Errno;
+
+use crate::error::Context;
+use crate::sysfs::BlockDevice;
+use crate::target::{Device, Target, reopen};
+use crate::{Footprint, Result, mountinfo};
+
+/// Why a disk counts as in use. `device` is the kernel's name of the disk or of a partition of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the variants explain the fields")]
+pub enum Use {
+    /// Its filesystem is mounted at `at`.
+    Mounted { device: String, at: PathBuf },
+    /// It is swap space.
+    Swap { device: String },
+    /// The device-mapper, RAID or loop device `holder` is built on it.
+    Held { device: String, holder: String },
+    /// Another device that leads to the same bytes is in use.
+    Aliased { alias: String },
+    /// A program has a partition open.
+    PartitionOpen { device: String },
+    /// It is open exclusively: by an eraser, or because it is mounted in another namespace.
+    Exclusive,
+    /// Another eraser, or a process that its cleaner command left behind, holds the lock.
+    Locked,
+}
+
+impl fmt::Display for Use {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Mounted { device, at } => write!(f, "{device} is mounted at {at:?}"),
+            Self::Swap { device } => write!(f, "{device} is swap space"),
+            Self::Held { device, holder } => write!(f, "{holder} is built on {device}"),
+            Self::Aliased { alias } => write!(f, "it shares storage with {alias}, which is busy"),
+            Self::PartitionOpen { device } => {
+                write!(f, "a program has its partition {device} open")
+            }
+            Self::Exclusive => {
+                f.write_str("it is mounted in another namespace, or a program has claimed it")
+            }
+            Self::Locked => f.write_str("another eraser holds its lock"),
+        }
+    }
+}
+
+/// Says why the block device at `path` is in use, if it is. A folder never is.
+///
+/// This claims the device for an instant, in which a `mount` or `mkfs` would fail. Do not call it
+/// on a disk that is being handed to a pod.
+pub fn in_use(path: &Path) -> Result<Option<Use>> {
+    match Target::open(path)? {
+        Target::Device(device) => any_use(&device),
+        Target::Folder(_) => Ok(None),
+    }
+}
+
+pub fn any_use(device: &Device) -> Result<Option<Use>> {
+    if let Some(found) = visible_use(device)? {
+        return Ok(Some(found));
+    }
+    match reopen(&device.file, OFlags::RDONLY | OFlags::EXCL) {
+        Err(Errno::BUSY) => Ok(Some(Use::Exclusive)),
+        result => result.map(|_| None).trying_to(format_args!("claim {:?}", device.path)),
+    }
+}
+
+/// The uses that can be found without claiming the device itself.
+pub fn visible_use(device: &Device) -> Result<Option<Use>> {
+    let mounts = mountinfo::read().trying_to("read the mount table")?;
+    let swaps = swap_devices();
+    for part in [device.sysfs.clone()].into_iter().chain(device.sysfs.partitions()) {
+        let is_on_part = |mount: &&mountinfo::Mount| {
+            mount.device == part.number
+                || (mount.filesystem_type == "btrfs"
+                    && device_at(Path::new(&mount.source)) == Some(part.number))
+        };
+        if let Some(mount) = mounts.iter().find(is_on_part) {
+            return Ok(Some(Use::Mounted { device: part.name(), at: mount.mount_point.clone() }));
+        }
+        if swaps.contains(&part.number) {
+            return Ok(Some(Use::Swap { device: part.name() }));
+        }
+        if let Some(holder) = part.holders().first() {
+            return Ok(Some(Use::Held { device: part.name(), holder: holder.name() }));
+        }
+    }
+    use_through_other_device(&device.sysfs).trying_to("look for devices that share the storage")
+}
+
+/// A loop device does not claim what it is built on, and neither does a second path to a disk.
+/// The kubelet keeps a loop device on every raw block volume that a pod is using.
+fn use_through_other_device(device: &BlockDevice) -> io::Result<Option<Use>> {
+    let footprint = Footprint::of_device(device)?;
+    let disk = device.whole_disk();
+    for other in BlockDevice::listed_in("/sys/block") {
+        // A device that cannot be traced has just been removed.
+        let overlaps =
+            || Footprint::of_device(&other).is_ok_and(|it| footprint.covers_part_of(&it));
+        if other == disk || !overlaps() {
+            continue;
+        }
+        let backing = other.is_attached_loop().then(|| other.loop_backing().ok()?.device).flatten();
+        let backing = backing.and_then(|number| BlockDevice::numbered(number).ok());
+        if let Some(backing) = backing.filter(|backing| backing.whole_disk() == disk) {
+            return Ok(Some(Use::Held { device: backing.name(), holder: other.name() }));
+        }
+        let claim = other.open(OFlags::RDONLY | OFlags::EXCL);
+        if claim.is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy) {
+            return Ok(Some(Use::Aliased { alias: other.name() }));
+        }
+    }
+    Ok(None)
+}
+
+fn swap_devices() -> Vec<Dev> {
+    // The file is absent from a kernel without swap.
+    let table = std::fs::read("/proc/swaps").unwrap_or_default();
+    table
+        .split(|&byte| byte == b'\n')
+        .filter_map(|line| line.split(u8::is_ascii_whitespace).next())
+        .filter_map(|path| device_at(Path::new(&mountinfo::unescape(path))))
+        .collect()
+}
+
+fn device_at(path: &Path) -> Option<Dev> {
+    let metadata = path.metadata().ok()?;
+    metadata.file_type().is_block_device().then(|| metadata.rdev())
+}
