@@ -1,0 +1,114 @@
+//! The CustomResourceDefinitions, generated from the types.
+
+use kube::core::schema::{OptionalEnum, StructuralSchemaRewriter};
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use schemars::transform::AddNullable;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::disk::{DiskSpec, DiskStatus, LocalDisk};
+use crate::record::{ErasureRecord, RecordSpec};
+use crate::{Kind, Meta, Object, object};
+
+const GROUP: &str = "holystone.dev";
+const VERSION: &str = "v1alpha1";
+pub const API_VERSION: &str = "holystone.dev/v1alpha1";
+/// The definition that carries [`crate::names::PAUSED`]: the one object that every component can find.
+pub const LOCAL_DISKS: &str = "localdisks.holystone.dev";
+
+/// A CustomResourceDefinition.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Definition {
+    pub metadata: Meta,
+}
+object!(
+    Definition,
+    "apiextensions.k8s.io/v1",
+    "CustomResourceDefinition",
+    "customresourcedefinitions"
+);
+
+const ALWAYS: u8 = 0;
+const WIDE: u8 = 1;
+
+pub fn definitions() -> [Value; 2] {
+    let disk_columns = [
+        column("Node", ".spec.node", "string", ALWAYS),
+        column("Path", ".spec.path", "string", ALWAYS),
+        column("Capacity", ".status.capacity", "string", ALWAYS),
+        column("State", ".status.state", "string", ALWAYS),
+        column("Volume", ".status.persistentVolume", "string", ALWAYS),
+        column("Claim", ".status.claim.name", "string", ALWAYS),
+        column("Progress", ".status.progress.summary", "string", ALWAYS),
+        column("Waiting", ".status.waiting.reason", "string", ALWAYS),
+        column("Age", ".metadata.creationTimestamp", "date", ALWAYS),
+        column("Class", ".spec.storageClass", "string", WIDE),
+        column("Identity", ".spec.identity.id", "string", WIDE),
+        column("Weak", ".spec.identity.weak", "boolean", WIDE),
+        column("Message", ".status.waiting.message", "string", WIDE),
+    ];
+    let record_columns = [
+        column("Node", ".spec.node", "string", ALWAYS),
+        column("Namespace", ".spec.claim.namespace", "string", ALWAYS),
+        column("Claim", ".spec.claim.name", "string", ALWAYS),
+        column("Method", ".spec.method", "string", ALWAYS),
+        column("Check", ".spec.check", "string", ALWAYS),
+        column("Outcome", ".spec.outcome", "string", ALWAYS),
+        column("Finished", ".spec.finishedAt", "date", ALWAYS),
+        column("Path", ".spec.path", "string", WIDE),
+        column("Message", ".spec.message", "string", WIDE),
+    ];
+    let disk = json!({ "spec": schema::<DiskSpec>(), "status": schema::<DiskStatus>() });
+    let record = json!({ "spec": schema::<RecordSpec>() });
+    [
+        definition(LocalDisk::KIND, disk, &disk_columns),
+        definition(ErasureRecord::KIND, record, &record_columns),
+    ]
+}
+
+fn definition(kind: &Kind, properties: Value, columns: &[Value]) -> Value {
+    json!({
+        "apiVersion": Definition::KIND.api_version,
+        "kind": Definition::KIND.name,
+        "metadata": { "name": format!("{}.{GROUP}", kind.plural) },
+        "spec": {
+            "group": GROUP,
+            "scope": "Cluster",
+            "names": { "kind": kind.name, "plural": kind.plural, "categories": ["holystone"] },
+            "versions": [{
+                "name": VERSION,
+                "served": true,
+                "storage": true,
+                "additionalPrinterColumns": columns,
+                "schema": { "openAPIV3Schema": { "type": "object", "required": ["spec"], "properties": properties } },
+            }],
+        },
+    })
+}
+
+fn column(name: &str, path: &str, r#type: &str, priority: u8) -> Value {
+    json!({ "name": name, "jsonPath": path, "type": r#type, "priority": priority })
+}
+
+fn schema<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::openapi3()
+        .with(|settings| {
+            settings.inline_subschemas = true;
+            settings.meta_schema = None;
+        })
+        .with_transform(AddNullable::default())
+        .with_transform(StructuralSchemaRewriter)
+        .with_transform(OptionalEnum)
+        .with_transform(schemars::transform::RecursiveTransform(
+            |schema: &mut schemars::Schema| {
+                // Defaults belong to the reader, and the API server warns of integer formats that it does not know.
+                schema.remove("default");
+                schema.remove("title");
+                if schema.get("type").is_some_and(|kind| kind == "integer") {
+                    schema.insert("format".into(), "int64".into());
+                }
+            },
+        ));
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}

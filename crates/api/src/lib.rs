@@ -1,0 +1,23 @@
+//! Holystone's objects, annotations and policy, free of I/O.
+//!
+//! Objects are read as slim views ([`kubernetes`], [`disk`], [`record`]) and changed only through a [`Write`], so a
+//! field that this build does not know is never lost, and a plan is a value that a test can compare.
+
+pub mod crd;
+pub mod disk;
+pub mod duration;
+mod event;
+pub mod kubernetes;
+pub mod names;
+mod object;
+mod plan;
+pub mod policy;
+pub mod quantity;
+pub mod record;
+pub mod release;
+mod write;
+
+pub use event::Event;
+pub use object::{Kind, Labels, Meta, Object, OwnerReference, Reference, key};
+pub use plan::{Plan, Wait};
+pub use write::{Operation, Write};

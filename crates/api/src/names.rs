@@ -1,0 +1,86 @@
+//! Every label, annotation and finalizer that Holystone defines. They are stored data: never rename one.
+
+use std::hash::Hasher;
+
+// Policy, written by admins.
+
+/// On a PV or StorageClass: `Recycle`, `Delete` or `Retain`.
+pub const RECLAIM: &str = "holystone.dev/reclaim";
+/// On a PV or StorageClass: the time between release and any destruction, or `forever`.
+pub const UNDO_PERIOD: &str = "holystone.dev/undo-period";
+/// On a PV or StorageClass: how a device is erased.
+pub const ERASE_METHOD: &str = "holystone.dev/erase-method";
+
+// State, written by Holystone.
+
+/// Label on PVs, LocalDisks and ErasureRecords: the node whose agent owns the object. See [`label_value`].
+pub const NODE: &str = "holystone.dev/node";
+/// Annotation on an agent's PV: the disk behind it, as a JSON [`crate::disk::Identity`].
+pub const DISK_IDENTITY: &str = "holystone.dev/disk-identity";
+/// Annotation on a PV or cleanup Job: the release that it belongs to, as a JSON [`crate::release::ReleaseState`].
+pub const RELEASE: &str = "holystone.dev/release";
+/// Annotation on a PV: its class's opt-in was seen before its release, so it applies.
+pub const ENROLLED: &str = "holystone.dev/enrolled";
+/// Annotation on a PV and its LocalDisk: recovery gave the claim up, for the reason given. No owner erases these.
+pub const ABANDONED: &str = "holystone.dev/abandoned";
+/// Annotation on the LocalDisk CRD: all destruction is stopped, for the reason given.
+pub const PAUSED: &str = "holystone.dev/paused";
+/// Finalizer on a PV: its data is dealt with before the object goes.
+pub const ERASE_FINALIZER: &str = "holystone.dev/erase";
+/// With [`RESERVED_NAME`], a `claimRef` that keeps a PV from every claim: no namespace can have a dot in its name.
+pub const RESERVED_NAMESPACE: &str = "holystone.dev";
+pub const RESERVED_NAME: &str = "reserved";
+
+// Kubernetes' own.
+
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+/// How the static provisioner's name starts, and so the agent's.
+pub const STATIC_PROVISIONER_PREFIX: &str = "local-volume-provisioner-";
+
+const LABEL_LIMIT: usize = 63;
+
+/// An object name as a label value, which is shorter.
+pub fn label_value(name: &str) -> String {
+    shortened(name, LABEL_LIMIT)
+}
+
+/// `name` if it fits in `limit` bytes, else its start and a digest of the whole.
+pub fn shortened(name: &str, limit: usize) -> String {
+    if name.len() <= limit {
+        return name.to_owned();
+    }
+    let digest = digest(&[name]);
+    let start = &name[..name.floor_char_boundary(limit.saturating_sub(digest.len() + 1))];
+    format!("{}-{digest}", start.trim_end_matches(['-', '.']))
+}
+
+/// Sixteen hex digits of 64-bit FNV-1a, for names that must come out the same in every release.
+pub fn digest(parts: &[&str]) -> String {
+    let mut hasher = fnv::FnvHasher::default();
+    for part in parts {
+        hasher.write(part.as_bytes());
+        hasher.write_u8(0);
+    }
+    format!("{:016x}", hasher.finish())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_names_become_distinct_valid_labels() {
+        assert_eq!(label_value("worker-1"), "worker-1");
+        let stem = format!("{}.{}", "a".repeat(45), "b".repeat(40));
+        let (first, second) = (label_value(&format!("{stem}1")), label_value(&format!("{stem}2")));
+        assert_ne!(first, second);
+        assert!(first.len() <= 63 && !first.contains(".-"), "{first}");
+    }
+
+    #[test]
+    fn digests_tell_where_parts_end() {
+        assert_ne!(digest(&["ab", "c"]), digest(&["a", "bc"]));
+    }
+}

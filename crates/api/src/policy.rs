@@ -1,0 +1,240 @@
+//! What is to happen to a volume after its release, and who does it.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::kubernetes::{Class, Volume};
+use crate::{Object, Reference, duration, names};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Reclaim {
+    #[default]
+    Retain,
+    Recycle,
+    Delete,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UndoPeriod {
+    For(Duration),
+    Forever,
+}
+
+impl UndoPeriod {
+    /// When a hold that began at `released_at` ends; `None` if it never does.
+    pub fn end(self, released_at: Timestamp) -> Option<Timestamp> {
+        match self {
+            Self::For(period) => Some(duration::after(released_at, period)),
+            Self::Forever => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EraseMethod {
+    Zero,
+    Discard,
+    Shred,
+    Signatures,
+}
+
+impl fmt::Display for EraseMethod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Zero => "zero",
+            Self::Discard => "discard",
+            Self::Shred => "shred",
+            Self::Signatures => "signatures",
+        })
+    }
+}
+
+/// An annotation that does not parse. It stops all destruction of the volume; there is no default to fall back on.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{annotation} on {on} is {value:?}; it must be {expected}")]
+pub struct InvalidPolicy {
+    on: Reference,
+    annotation: &'static str,
+    value: String,
+    expected: &'static str,
+}
+
+/// The annotations in force for one volume.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Policy {
+    /// The `reclaim` annotation, where it applies.
+    pub opt_in: Option<Reclaim>,
+    pub undo_period: Option<UndoPeriod>,
+    pub erase_method: Option<EraseMethod>,
+}
+
+impl Policy {
+    /// A PV's annotation beats its class's. A claim has no say: tenants write those.
+    pub fn of(volume: &Volume, class: Option<&Class>) -> Result<Self, InvalidPolicy> {
+        let inherited_opt_in = || {
+            let opt_in = read(class, &RECLAIM)?;
+            Ok(opt_in
+                .filter(|opt_in| *opt_in == Reclaim::Retain || class_opt_in_applies(volume, class)))
+        };
+        Ok(Self {
+            opt_in: read(Some(volume), &RECLAIM)?
+                .map_or_else(inherited_opt_in, |own| Ok(Some(own)))?,
+            undo_period: own_or_inherited(volume, class, &UNDO_PERIOD)?,
+            erase_method: own_or_inherited(volume, class, &ERASE_METHOD)?,
+        })
+    }
+
+    /// What a class alone says, for a disk that has no PV.
+    pub fn of_class(class: Option<&Class>) -> Result<Self, InvalidPolicy> {
+        Ok(Self {
+            opt_in: read(class, &RECLAIM)?,
+            undo_period: read(class, &UNDO_PERIOD)?,
+            erase_method: read(class, &ERASE_METHOD)?,
+        })
+    }
+}
+
+/// A class's opt-in skips a PV whose policy an admin changed, and one that was to be kept when it was released.
+fn class_opt_in_applies(volume: &Volume, class: Option<&Class>) -> bool {
+    let native = volume.spec.reclaim_policy;
+    class.is_some_and(|class| class.reclaim_policy == native)
+        && (native == Reclaim::Delete || volume.metadata.annotation(names::ENROLLED).is_some())
+}
+
+/// Whether the volume's owner should set [`names::ENROLLED`] now, so that its class's opt-in covers its next release.
+pub fn needs_enrolling(volume: &Volume, class: Option<&Class>) -> bool {
+    matches!(read(class, &RECLAIM), Ok(Some(Reclaim::Recycle | Reclaim::Delete)))
+        && volume.spec.reclaim_policy != Reclaim::Delete
+        && volume.metadata.annotation(names::ENROLLED).is_none()
+        && volume.release().is_none()
+}
+
+struct Setting<T> {
+    annotation: &'static str,
+    expected: &'static str,
+    parse: fn(&str) -> Option<T>,
+}
+
+const RECLAIM: Setting<Reclaim> = Setting {
+    annotation: names::RECLAIM,
+    expected: "Recycle, Delete or Retain",
+    parse: |text| match text {
+        "recycle" => Some(Reclaim::Recycle),
+        "delete" => Some(Reclaim::Delete),
+        "retain" => Some(Reclaim::Retain),
+        _ => None,
+    },
+};
+
+const UNDO_PERIOD: Setting<UndoPeriod> = Setting {
+    annotation: names::UNDO_PERIOD,
+    expected: "a duration such as 30m or 168h, or forever",
+    parse: |text| match text {
+        "forever" => Some(UndoPeriod::Forever),
+        _ => duration::parse(text).ok().map(UndoPeriod::For),
+    },
+};
+
+const ERASE_METHOD: Setting<EraseMethod> = Setting {
+    annotation: names::ERASE_METHOD,
+    expected: "zero, discard, shred or signatures",
+    parse: |text| {
+        let methods =
+            [EraseMethod::Zero, EraseMethod::Discard, EraseMethod::Shred, EraseMethod::Signatures];
+        methods.into_iter().find(|method| method.to_string() == text)
+    },
+};
+
+fn own_or_inherited<T>(
+    volume: &Volume,
+    class: Option<&Class>,
+    setting: &Setting<T>,
+) -> Result<Option<T>, InvalidPolicy> {
+    read(Some(volume), setting)?.map_or_else(|| read(class, setting), |own| Ok(Some(own)))
+}
+
+fn read<T>(object: Option<&impl Object>, setting: &Setting<T>) -> Result<Option<T>, InvalidPolicy> {
+    let &Setting { annotation, expected, parse } = setting;
+    let Some(object) = object else { return Ok(None) };
+    let Some(value) = object.meta().annotation(annotation) else { return Ok(None) };
+    let invalid =
+        || InvalidPolicy { on: object.reference(), annotation, value: value.to_owned(), expected };
+    parse(&value.trim().to_ascii_lowercase()).map(Some).ok_or_else(invalid)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn volume(native: &str, annotations: Value) -> Volume {
+        let metadata = json!({ "name": "pv", "annotations": annotations });
+        serde_json::from_value(
+            json!({ "metadata": metadata, "spec": { "persistentVolumeReclaimPolicy": native } }),
+        )
+        .unwrap()
+    }
+
+    fn class(native: &str, annotations: Value) -> Class {
+        let metadata = json!({ "name": "fast", "annotations": annotations });
+        serde_json::from_value(json!({ "metadata": metadata, "reclaimPolicy": native })).unwrap()
+    }
+
+    fn opt_in(volume: &Volume, class: &Class) -> Option<Reclaim> {
+        Policy::of(volume, Some(class)).unwrap().opt_in
+    }
+
+    #[test]
+    fn a_volume_beats_its_class_setting_by_setting() {
+        let class =
+            class("Delete", json!({ names::UNDO_PERIOD: "1h", names::ERASE_METHOD: "shred" }));
+        let policy =
+            Policy::of(&volume("Delete", json!({ names::UNDO_PERIOD: " Forever" })), Some(&class))
+                .unwrap();
+        assert_eq!(
+            (policy.undo_period, policy.erase_method),
+            (Some(UndoPeriod::Forever), Some(EraseMethod::Shred))
+        );
+    }
+
+    #[test]
+    fn a_bad_value_never_falls_back() {
+        let class = class("Delete", json!({ names::UNDO_PERIOD: "1h" }));
+        let error =
+            Policy::of(&volume("Delete", json!({ names::UNDO_PERIOD: "7d" })), Some(&class))
+                .unwrap_err();
+        assert!(
+            error
+                .to_string()
+                .starts_with("holystone.dev/undo-period on PersistentVolume pv is \"7d\""),
+            "{error}"
+        );
+    }
+
+    #[test]
+    fn patching_a_volume_to_retain_beats_its_class() {
+        let class = class("Delete", json!({ names::RECLAIM: "Recycle" }));
+        assert_eq!(opt_in(&volume("Delete", json!({})), &class), Some(Reclaim::Recycle));
+        assert_eq!(opt_in(&volume("Retain", json!({ names::ENROLLED: "true" })), &class), None);
+    }
+
+    #[test]
+    fn a_retained_volume_follows_its_class_only_if_enrolled_before_its_release() {
+        let class = class("Retain", json!({ names::RECLAIM: "Recycle" }));
+        let mut unseen = volume("Retain", json!({}));
+        assert_eq!(opt_in(&unseen, &class), None);
+        assert!(needs_enrolling(&unseen, Some(&class)));
+        unseen.status.phase = crate::kubernetes::Phase::Released;
+        unseen.spec.claim_ref =
+            Some(crate::kubernetes::ClaimRef { uid: "c1".into(), ..Default::default() });
+        assert!(!needs_enrolling(&unseen, Some(&class)));
+        assert_eq!(
+            opt_in(&volume("Retain", json!({ names::ENROLLED: "true" })), &class),
+            Some(Reclaim::Recycle)
+        );
+    }
+}
