@@ -1,0 +1,384 @@
+//! Requests to the API server: bounded in number and in time, and counted.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use holystone_api::{Kind, Object, Operation, Reference, Write};
+use http::header::{CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::Bytes;
+use kube::client::Body;
+use kube::config::KubeConfigOptions;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use tokio::sync::Semaphore;
+
+use crate::{Error, Metrics};
+
+const PAGE_SIZE: &str = "500";
+const THROTTLED_ATTEMPTS: u32 = 5;
+
+#[derive(Clone, Debug)]
+pub struct ClientOptions {
+    pub max_in_flight: usize,
+    /// For one request, retries after a 429 included.
+    pub deadline: Duration,
+    /// Log writes instead of sending them.
+    pub dry_run: bool,
+    pub kubeconfig: Option<std::path::PathBuf>,
+    pub context: Option<String>,
+}
+
+impl Default for ClientOptions {
+    fn default() -> Self {
+        Self {
+            max_in_flight: 16,
+            deadline: Duration::from_secs(30),
+            dry_run: false,
+            kubeconfig: None,
+            context: None,
+        }
+    }
+}
+
+/// Which objects of a kind. The default is all of them.
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    pub namespace: String,
+    pub labels: String,
+    pub fields: String,
+}
+
+impl Query {
+    pub fn namespace(namespace: &str) -> Self {
+        Self { namespace: namespace.to_owned(), ..Self::default() }
+    }
+
+    pub fn name(name: &str) -> Self {
+        Self { fields: format!("metadata.name={name}"), ..Self::default() }
+    }
+
+    pub fn with_label(self, label: &str, value: &str) -> Self {
+        Self { labels: format!("{label}={value}"), ..self }
+    }
+
+    pub(crate) fn url(&self, kind: &Kind, parameters: &[(&str, &str)]) -> String {
+        let selectors =
+            [("labelSelector", self.labels.as_str()), ("fieldSelector", self.fields.as_str())];
+        let set = selectors.iter().chain(parameters).filter(|(_, value)| !value.is_empty());
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(set).finish();
+        format!("{}?{query}", collection_path(kind, &self.namespace))
+    }
+}
+
+/// The result of a live list.
+#[derive(Debug)]
+pub struct Listing<T> {
+    pub objects: Vec<T>,
+    /// Objects that exist but could not be decoded.
+    pub unknown: Vec<Error>,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    kube: kube::Client,
+    options: Arc<ClientOptions>,
+    in_flight: Arc<Semaphore>,
+    metrics: Metrics,
+}
+
+impl Client {
+    /// Connects by the options' kubeconfig, else by `KUBECONFIG`, `~/.kube/config` or the pod's service account.
+    pub async fn connect(options: ClientOptions) -> Result<Self, Error> {
+        let mut config =
+            load_config(&options).await.map_err(|error| Error::Config(error.to_string()))?;
+        // kube's own retries can hold one call for minutes, and repeat writes that may have been applied.
+        config.default_retry = false;
+        config.headers.push((
+            USER_AGENT,
+            HeaderValue::from_static(concat!("holystone/", env!("CARGO_PKG_VERSION"))),
+        ));
+        let kube =
+            kube::Client::try_from(config).map_err(|error| Error::Config(error.to_string()))?;
+        let in_flight = Arc::new(Semaphore::new(options.max_in_flight.max(1)));
+        Ok(Self { kube, options: Arc::new(options), in_flight, metrics: Metrics::new() })
+    }
+
+    /// A client whose requests do not queue behind this one's.
+    pub fn with_own_limit(&self, max_in_flight: usize) -> Self {
+        Self { in_flight: Arc::new(Semaphore::new(max_in_flight)), ..self.clone() }
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.options.dry_run
+    }
+
+    /// The namespace of the kubeconfig's context, or the pod's own.
+    pub fn default_namespace(&self) -> &str {
+        self.kube.default_namespace()
+    }
+
+    /// A live read. The namespace of a cluster-scoped object is empty.
+    pub async fn get<T: Object>(&self, namespace: &str, name: &str) -> Result<Option<T>, Error> {
+        self.get_as(&Reference::named(T::KIND, namespace, name)).await
+    }
+
+    /// A live read into any shape, such as `serde_json::Value` for the whole object.
+    pub async fn get_as<T: DeserializeOwned>(
+        &self,
+        target: &Reference,
+    ) -> Result<Option<T>, Error> {
+        let call = Call::read(format!("read {target}"), "get", target.kind, object_path(target));
+        match self.call(&call).await {
+            Ok(body) => decode(target, &body).map(Some),
+            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A live list that fails if any object cannot be decoded, for callers that reason from what is absent.
+    pub async fn list<T: Object>(&self, query: &Query) -> Result<Vec<T>, Error> {
+        let Listing { objects, unknown } = self.list_known(query).await?;
+        unknown.into_iter().next().map_or(Ok(objects), Err)
+    }
+
+    /// A live list that carries on past objects that cannot be decoded.
+    pub async fn list_known<T: Object>(&self, query: &Query) -> Result<Listing<T>, Error> {
+        let mut listing = Listing { objects: Vec::new(), unknown: Vec::new() };
+        let what = format!("a {}", T::KIND.name);
+        self.list_raw(T::KIND, query, |raw| match decode(&what, raw.get().as_bytes()) {
+            Ok(object) => listing.objects.push(object),
+            Err(error) => listing.unknown.push(error),
+        })
+        .await?;
+        Ok(listing)
+    }
+
+    /// Visits every object, a page at a time, and returns the list's resourceVersion.
+    pub(crate) async fn list_raw(
+        &self,
+        kind: &'static Kind,
+        query: &Query,
+        mut visit: impl FnMut(&RawValue),
+    ) -> Result<String, Error> {
+        let mut next_page = String::new();
+        loop {
+            let url = query.url(kind, &[("limit", PAGE_SIZE), ("continue", &next_page)]);
+            let body =
+                self.call(&Call::read(format!("list {}", kind.plural), "list", kind, url)).await?;
+            let page: Page = decode(&format_args!("the list of {}", kind.plural), &body)?;
+            page.items.into_iter().flatten().for_each(&mut visit);
+            if page.metadata.r#continue.is_empty() {
+                return Ok(page.metadata.resource_version);
+            }
+            next_page = page.metadata.r#continue;
+        }
+    }
+
+    /// Sends one write and returns the server's answer, which is the object unless it was deleted.
+    pub async fn write(&self, write: &Write) -> Result<Bytes, Error> {
+        if self.options.dry_run {
+            log_dry_run(write);
+            return Err(Error::DryRun);
+        }
+        let target = &write.target;
+        let (verb, method, content_type) = match write.operation {
+            Operation::Create(_) | Operation::CreateVerbatim(_) => {
+                ("create", Method::POST, "application/json")
+            }
+            Operation::Patch(_) => ("patch", Method::PATCH, "application/merge-patch+json"),
+            Operation::StrategicPatch(_) => {
+                ("patch", Method::PATCH, "application/strategic-merge-patch+json")
+            }
+            Operation::Delete(_) => ("delete", Method::DELETE, "application/json"),
+        };
+        let url = match write.subresource {
+            Some(subresource) => format!("{}/{subresource}", object_path(target)),
+            None if method == Method::POST => collection_path(target.kind, &target.namespace),
+            None => object_path(target),
+        };
+        let body = Bytes::from(write.body());
+        let answer = self
+            .call(&Call {
+                action: write.to_string(),
+                verb,
+                kind: target.kind,
+                method,
+                url,
+                content_type,
+                body,
+            })
+            .await;
+        tracing::debug!(succeeded = answer.is_ok(), "{write}");
+        answer
+    }
+
+    pub async fn write_and_read<T: DeserializeOwned>(&self, write: &Write) -> Result<T, Error> {
+        decode(&write.target, &self.write(write).await?)
+    }
+
+    /// Opens a watch. It holds a connection of its own and does not count as a request in flight.
+    pub(crate) async fn watch(&self, kind: &'static Kind, url: String) -> Result<Body, Error> {
+        let call = Call::read(format!("watch {}", kind.plural), "watch", kind, url);
+        self.counted(&call, async { Ok(self.send(&call).await?.into_body()) }).await
+    }
+
+    async fn call(&self, call: &Call) -> Result<Bytes, Error> {
+        let _permit = self.in_flight.acquire().await;
+        self.counted(call, async { read_body(call, self.send(call).await?).await }).await
+    }
+
+    async fn counted<T>(
+        &self,
+        call: &Call,
+        exchange: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let (started, deadline) = (Instant::now(), self.options.deadline);
+        let result = tokio::time::timeout(deadline, exchange)
+            .await
+            .unwrap_or_else(|_| Err(Error::Timeout { action: call.action.clone(), deadline }));
+        self.metrics.count_request(call.verb, call.kind, result.as_ref().err(), started.elapsed());
+        result
+    }
+
+    async fn send(&self, call: &Call) -> Result<Response<Body>, Error> {
+        let mut attempt = 1;
+        loop {
+            let request = Request::builder()
+                .method(&call.method)
+                .uri(&call.url)
+                .header(CONTENT_TYPE, call.content_type)
+                .body(Body::from(call.body.clone()))
+                .map_err(|error| Error::connection(&call.action, &error))?;
+            let response = self
+                .kube
+                .send(request)
+                .await
+                .map_err(|error| Error::connection(&call.action, &error))?;
+            let status = response.status();
+            if status.is_success() {
+                return Ok(response);
+            }
+            if status != StatusCode::TOO_MANY_REQUESTS || attempt == THROTTLED_ATTEMPTS {
+                return Err(Error::from_status(
+                    &call.action,
+                    status.as_u16(),
+                    &read_body(call, response).await?,
+                ));
+            }
+            // The permit is kept meanwhile, so a busy server slows the whole process down.
+            let seconds = response
+                .headers()
+                .get(RETRY_AFTER)
+                .and_then(|value| value.to_str().ok()?.parse().ok());
+            tokio::time::sleep(Duration::from_secs(seconds.unwrap_or(1))).await;
+            attempt += 1;
+        }
+    }
+}
+
+pub(crate) fn log_dry_run(write: &Write) {
+    tracing::info!(body = %write.body(), "dry run: would {write}");
+}
+
+async fn load_config(options: &ClientOptions) -> Result<kube::Config, Box<dyn std::error::Error>> {
+    let selection =
+        KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
+    Ok(match &options.kubeconfig {
+        Some(path) => {
+            kube::Config::from_custom_kubeconfig(
+                kube::config::Kubeconfig::read_from(path)?,
+                &selection,
+            )
+            .await?
+        }
+        // A kubeconfig that was asked for and is broken must not fall back to another cluster.
+        None if options.context.is_some()
+            || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty()) =>
+        {
+            kube::Config::from_kubeconfig(&selection).await?
+        }
+        None => kube::Config::infer()
+            .await
+            .map_err(|_| "set KUBECONFIG, or run in a pod with a service account")?,
+    })
+}
+
+struct Call {
+    action: String,
+    verb: &'static str,
+    kind: &'static Kind,
+    method: Method,
+    url: String,
+    content_type: &'static str,
+    body: Bytes,
+}
+
+impl Call {
+    fn read(action: String, verb: &'static str, kind: &'static Kind, url: String) -> Self {
+        Self {
+            action,
+            verb,
+            kind,
+            method: Method::GET,
+            url,
+            content_type: "application/json",
+            body: Bytes::new(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: PageMeta,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PageMeta {
+    resource_version: String,
+    r#continue: String,
+}
+
+async fn read_body(call: &Call, response: Response<Body>) -> Result<Bytes, Error> {
+    let body = response.into_body().collect().await;
+    body.map(|body| body.to_bytes()).map_err(|error| Error::connection(&call.action, &error))
+}
+
+fn decode<'a, T: Deserialize<'a>>(
+    what: &dyn std::fmt::Display,
+    body: &'a [u8],
+) -> Result<T, Error> {
+    serde_json::from_slice(body)
+        .map_err(|error| Error::Unknown { what: what.to_string(), cause: error.to_string() })
+}
+
+fn collection_path(kind: &Kind, namespace: &str) -> String {
+    let root = if kind.api_version.contains('/') { "apis" } else { "api" };
+    match namespace {
+        "" => format!("/{root}/{}/{}", kind.api_version, kind.plural),
+        _ => format!(
+            "/{root}/{}/namespaces/{}/{}",
+            kind.api_version,
+            path_segment(namespace),
+            kind.plural
+        ),
+    }
+}
+
+fn object_path(target: &Reference) -> String {
+    format!("{}/{}", collection_path(target.kind, &target.namespace), path_segment(&target.name))
+}
+
+/// Names also come from command lines and claimRefs, which nothing has validated.
+fn path_segment(name: &str) -> String {
+    form_urlencoded::byte_serialize(name.as_bytes()).collect()
+}

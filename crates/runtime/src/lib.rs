@@ -1,0 +1,30 @@
+//! What the agent and the controllers share: everything between a plan and the API server.
+//!
+//! A [`Cache`] follows one kind of object and feeds a [`Queue`]. A worker gathers a view, plans, and hands the plan
+//! to [`Context::carry_out`], which sends guarded writes through the [`Client`] and publishes [`Events`].
+
+mod cache;
+mod client;
+mod context;
+mod error;
+mod events;
+mod health;
+pub mod kubelet;
+pub mod lease;
+mod metrics;
+mod pause;
+mod queue;
+pub mod server;
+pub mod shutdown;
+mod store;
+mod watch;
+
+pub use cache::{Cache, Index};
+pub use client::{Client, ClientOptions, Listing, Query};
+pub use context::Context;
+pub use error::Error;
+pub use events::Events;
+pub use health::Health;
+pub use metrics::Metrics;
+pub use pause::Pause;
+pub use queue::{Next, Queue};
