@@ -1,0 +1,1 @@
+//! Holystone's node agent: finds disks, publishes them and erases released ones.

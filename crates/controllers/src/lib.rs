@@ -1,0 +1,58 @@
+//! Holystone's cluster-wide controllers, a folder each.
+//!
+//! Each is a `plan(view, now)` with no I/O, beside a `run` that watches, gathers views and carries plans out.
+
+pub mod growth;
+pub mod protection;
+pub mod reclaim;
+pub mod recovery;
+pub mod statefulset;
+pub mod unstick;
+
+use std::collections::BTreeSet;
+
+use futures::FutureExt;
+use holystone_runtime::Context;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+enum Controller {
+    Reclaim,
+    Recovery,
+    Growth,
+    Unstick,
+    Statefulset,
+    PvProtection,
+    PvcProtection,
+}
+
+#[derive(clap::Args)]
+#[group(id = "controller-options")]
+pub struct Options {
+    /// The controllers to run. statefulset needs the stock one switched off
+    #[arg(
+        long,
+        value_name = "A,B",
+        value_delimiter = ',',
+        default_value = "reclaim,recovery,growth,unstick"
+    )]
+    controllers: Vec<Controller>,
+    #[command(flatten, next_help_heading = "reclaim")]
+    reclaim: reclaim::Flags,
+    #[command(flatten, next_help_heading = "recovery")]
+    recovery: recovery::Flags,
+}
+
+/// Runs the chosen controllers until one of them cannot go on.
+pub async fn run(context: &Context, namespace: &str, options: &Options) -> anyhow::Result<()> {
+    let chosen: BTreeSet<Controller> = options.controllers.iter().copied().collect();
+    let running = chosen.into_iter().map(|controller| match controller {
+        Controller::Reclaim => reclaim::run(context, namespace, &options.reclaim).boxed_local(),
+        Controller::Recovery => recovery::run(context, &options.recovery).boxed_local(),
+        Controller::Growth => growth::run(context).boxed_local(),
+        Controller::Unstick => unstick::run(context).boxed_local(),
+        Controller::Statefulset => statefulset::run(context).boxed_local(),
+        Controller::PvProtection => protection::run_for_volumes(context).boxed_local(),
+        Controller::PvcProtection => protection::run_for_claims(context).boxed_local(),
+    });
+    futures::future::try_join_all(running).await.map(drop)
+}
