@@ -159,3 +159,45 @@ fn ext_superblock_uuid(folder: &Folder) -> io::Result<[u8; 16]> {
     File::from(device).read_exact_at(&mut uuid, UUID_OFFSET)?;
     Ok(uuid)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The identity of `device` in a stand-in for sysfs that holds these files.
+    fn identify(device: &str, files: &[(&str, &str)]) -> (String, bool) {
+        let sysfs = tempfile::tempdir().unwrap();
+        for (name, value) in files.iter().chain(&[("dev", "8:0"), ("sda1/dev", "8:1")]) {
+            let path = sysfs.path().join("sda").join(name);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, format!("{value}\n")).unwrap();
+        }
+        let device = BlockDevice::stand_in(&sysfs.path().join(device));
+        let identity = of_block_device(&device, File::open(&sysfs).unwrap().as_fd()).unwrap();
+        (identity.id, identity.strong)
+    }
+
+    #[test]
+    fn the_best_name_is_chosen() {
+        for (files, id, strong) in [
+            (&[("wwid", "eui.01"), ("device/serial", "S")][..], "wwid:eui.01", true),
+            (&[("device/wwid", "t10.ATA  X ")], "wwid:t10.ATA%20%20X", true),
+            (&[("serial", "vol-1")], "serial:vol-1", true),
+            (&[("dm/uuid", "LVM-a"), ("dm/name", "data")], "dm:LVM-a", true),
+            (&[("dm/uuid", ""), ("dm/name", "data")], "dm-name:data", false),
+            (&[("serial", " ")], "name:sda", false),
+        ] {
+            assert_eq!(identify("sda", files), (id.to_owned(), strong));
+        }
+    }
+
+    #[test]
+    fn a_partition_is_named_after_its_disk_if_that_has_a_strong_name() {
+        let mut files = vec![("sda1/partition", "1"), ("sda1/start", "2"), ("sda1/size", "8")];
+        assert_eq!(identify("sda/sda1", &files), ("name:sda@1024".to_owned(), false));
+        files.push(("sda1/uevent", "PARTN=1\nPARTUUID=ab-01"));
+        assert_eq!(identify("sda/sda1", &files), ("part:ab-01".to_owned(), true));
+        files.push(("wwid", "naa.5"));
+        assert_eq!(identify("sda/sda1", &files), ("wwid:naa.5@1024".to_owned(), true));
+    }
+}

@@ -169,3 +169,6 @@ impl Erasure<'_> {
         Err(not_zero(offset))
     }
 }
+
+#[cfg(test)]
+mod tests;
