@@ -1,0 +1,58 @@
+//! What a cluster is made of.
+
+/// What a [`Cluster`](super::Cluster) is started with.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) nodes: usize,
+    pub(crate) scheduler: bool,
+    pub(crate) controller_manager: Option<Vec<String>>,
+    pub(crate) api_server: Vec<String>,
+}
+
+impl Options {
+    /// etcd, the API server and kube-controller-manager, with no scheduler. It needs no privileges.
+    pub fn control_plane() -> Self {
+        Self::nodes(0)
+    }
+
+    /// The control plane with a scheduler, and real nodes named `node-1`, `node-2` and so on. They need root.
+    pub fn nodes(count: usize) -> Self {
+        Self {
+            nodes: count,
+            scheduler: count > 0,
+            controller_manager: Some(vec![]),
+            api_server: vec![],
+        }
+    }
+
+    /// Runs kube-scheduler, or leaves it out.
+    pub fn scheduler(mut self, run: bool) -> Self {
+        self.scheduler = run;
+        self
+    }
+
+    /// Adds a flag to kube-controller-manager, such as `--controllers=*,-statefulset-controller`.
+    /// It overrides the lab's own, which lift the client's rate limit.
+    pub fn controller_manager_flag(mut self, flag: impl Into<String>) -> Self {
+        self.controller_manager.get_or_insert_default().push(flag.into());
+        self
+    }
+
+    /// Leaves kube-controller-manager out.
+    pub fn without_controller_manager(mut self) -> Self {
+        self.controller_manager = None;
+        self
+    }
+
+    /// Adds a flag to the API server.
+    pub fn api_server_flag(mut self, flag: impl Into<String>) -> Self {
+        self.api_server.push(flag.into());
+        self
+    }
+
+    /// Why such a cluster cannot run here, or `None` if it can.
+    pub fn missing_privileges(&self) -> Option<&'static str> {
+        if self.nodes == 0 { None } else { crate::missing_privileges() }
+    }
+}

@@ -1,0 +1,93 @@
+//! The `main` of a test binary whose tests need clusters.
+
+mod group;
+mod session;
+
+use std::process::ExitCode;
+use std::sync::mpsc;
+
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+
+pub use group::Group;
+use session::{Job, Session};
+
+/// The tests of one binary, declared in Cargo.toml with `harness = false`.
+///
+/// ```no_run
+/// use holystone_lab::{Cluster, Group, Options, Suite};
+///
+/// async fn has_a_default_namespace(cluster: Cluster) -> anyhow::Result<()> {
+///     cluster.kubectl(["get", "namespace", "default"]).await.map(drop)
+/// }
+///
+/// fn main() -> std::process::ExitCode {
+///     let api = Group::new("api", Options::control_plane()).test("has_a_default_namespace", has_a_default_namespace);
+///     Suite::new().group(api).run()
+/// }
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct Suite {
+    sessions: Vec<Session>,
+}
+
+impl Suite {
+    /// A suite with no tests.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a group. Groups run one after another.
+    pub fn group<T: Clone + Send + Sync + 'static>(mut self, group: Group<T>) -> Self {
+        self.sessions.extend(group.into_sessions());
+        self
+    }
+
+    /// Runs the tests that the command line selects, with the flags and the output of `cargo test`.
+    pub fn run(mut self) -> ExitCode {
+        let mut arguments = Arguments::from_args();
+        let skips_fail = std::env::var("CI").is_ok_and(|value| value == "true");
+        let mut trials = Vec::new();
+        for session in &mut self.sessions {
+            session.concurrency =
+                arguments.test_threads.unwrap_or(session.concurrency).min(session.concurrency);
+            let obstacle = session.options.missing_privileges();
+            session.jobs.retain_mut(|job| {
+                let trial = trial(job, obstacle, skips_fail);
+                let selected = !(arguments.is_filtered_out(&trial) || arguments.is_ignored(&trial));
+                trials.push(trial);
+                selected && obstacle.is_none() && !arguments.list && !arguments.bench
+            });
+        }
+
+        // The sessions decide what runs when. libtest-mimic only collects the outcomes, in order.
+        arguments.test_threads = Some(1);
+        let sessions = std::thread::spawn(move || {
+            let runtime = tokio::runtime::Runtime::new()?;
+            self.sessions.into_iter().for_each(|session| session.run(runtime.handle()));
+            std::io::Result::Ok(())
+        });
+        let conclusion = libtest_mimic::run(&arguments, trials);
+        match sessions.join() {
+            Ok(Ok(())) => conclusion.exit_code(),
+            outcome => {
+                eprintln!("lab: the tests could not be run: {outcome:?}");
+                ExitCode::FAILURE
+            }
+        }
+    }
+}
+
+/// A trial that reports the job's outcome, or that it was skipped because of `obstacle`.
+fn trial(job: &mut Job, obstacle: Option<&'static str>, skips_fail: bool) -> Trial {
+    let (report, outcome) = mpsc::channel();
+    job.report = Some(report);
+    let conclude = move || match obstacle {
+        Some(reason) if skips_fail => {
+            Err(Failed::from(format!("skipped, which CI=true forbids: {reason}")))
+        }
+        Some(reason) => Ok(Completion::ignored_with(format!("skipped: {reason}"))),
+        None => outcome.recv()?.map(|()| Completion::Completed).map_err(Failed::from),
+    };
+    Trial::ignorable_test(&job.name, conclude).with_ignored_flag(job.on_demand)
+}

@@ -1,0 +1,39 @@
+//! Whether this process may run real nodes.
+
+use std::fs::File;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use rustix::fs::{Access, access};
+
+use crate::{node::cgroups, programs::search_path};
+
+/// Why real nodes and disks cannot run here, or `None` if they can.
+pub fn missing_privileges() -> Option<&'static str> {
+    static REASON: LazyLock<Option<String>> = LazyLock::new(|| probe().err());
+    REASON.as_deref()
+}
+
+fn probe() -> Result<(), String> {
+    if !rustix::process::geteuid().is_root() {
+        return Err("real nodes and disks need root".into());
+    }
+    let confined = |what: String| {
+        format!("real nodes and disks need a machine or a privileged container: {what}")
+    };
+    let unshare = Command::new("unshare")
+        .args(["--mount", "--net", "--pid", "--fork", "--mount-proc", "true"])
+        .env("PATH", search_path())
+        .output()
+        .map_err(|error| format!("real nodes need util-linux's unshare: {error}"))?;
+    if !unshare.status.success() {
+        return Err(confined(String::from_utf8_lossy(&unshare.stderr).trim().into()));
+    }
+    File::open("/dev/loop-control")
+        .map_err(|error| confined(format!("/dev/loop-control: {error}")))?;
+    for hierarchy in cgroups::hierarchies().map_err(|error| confined(format!("{error:#}")))? {
+        access(&hierarchy, Access::WRITE_OK)
+            .map_err(|error| confined(format!("{}: {error}", hierarchy.display())))?;
+    }
+    Ok(())
+}
