@@ -16,6 +16,17 @@ use tempfile::{NamedTempFile, TempDir};
 pub const MIB: u64 = 1 << 20;
 pub const MARKER: &[u8] = b"the last tenant's secret";
 
+pub fn can_attach_loop_devices() -> Result<(), &'static str> {
+    if !rustix::process::geteuid().is_root() {
+        return Err("needs root");
+    }
+    File::open("/dev/loop-control").map(drop).map_err(|_| "needs loop devices")
+}
+
+pub fn in_ci() -> bool {
+    std::env::var("CI").is_ok_and(|value| value == "true")
+}
+
 /// Starts this program again in a mount namespace of its own, or says why that cannot be done.
 pub fn enter_private_namespace() -> Result<(), &'static str> {
     const INSIDE: &str = "HOLYSTONE_TEST_NAMESPACE";
@@ -24,12 +35,9 @@ pub fn enter_private_namespace() -> Result<(), &'static str> {
         command.args(["--mount", "--propagation", "private"]);
         command
     };
+    can_attach_loop_devices()?;
     if std::env::var_os(INSIDE).is_some() {
         Ok(())
-    } else if !rustix::process::geteuid().is_root() {
-        Err("needs root")
-    } else if File::open("/dev/loop-control").is_err() {
-        Err("needs loop devices")
     } else if !unshare().arg("true").output().is_ok_and(|output| output.status.success()) {
         Err("needs a mount namespace")
     } else {
@@ -42,7 +50,6 @@ pub fn enter_private_namespace() -> Result<(), &'static str> {
 
 /// A test that is skipped, or in CI fails, if there is an `obstacle`.
 pub fn trial(name: &str, test: fn(), obstacle: Option<&'static str>) -> Trial {
-    let in_ci = std::env::var("CI").is_ok_and(|value| value == "true");
     match obstacle {
         None => Trial::test(name, move || {
             test();
@@ -50,7 +57,7 @@ pub fn trial(name: &str, test: fn(), obstacle: Option<&'static str>) -> Trial {
         }),
         Some(reason) => Trial::test(name, move || Err(reason.into()))
             .with_kind(reason)
-            .with_ignored_flag(!in_ci),
+            .with_ignored_flag(!in_ci()),
     }
 }
 
