@@ -18,9 +18,11 @@ use crate::programs::search_path;
 /// All that a program inherits: no proxy setting or credential of the user's may reach it.
 const INHERITED_VARIABLES: [&str; 3] = ["RUST_BACKTRACE", "RUST_LOG", "LLVM_PROFILE_FILE"];
 
-/// A program to run, from [`Cluster::command`](crate::Cluster::command) or [`Node::command`](crate::Node::command).
+/// A program to run, from [`Cluster::command`](crate::Cluster::command) or
+/// [`Node::command`](crate::Node::command).
 ///
-/// Its environment holds `PATH`, a `HOME` inside the cluster's folder, and the admin's `KUBECONFIG`.
+/// Its environment holds `PATH`, a `HOME` inside the cluster's folder, and the admin's
+/// `KUBECONFIG`.
 #[derive(Clone)]
 #[must_use]
 pub struct Command {

@@ -25,10 +25,11 @@ pub enum Filesystem {
     Xfs,
 }
 
-/// A loop device from [`Cluster::disk`](crate::Cluster::disk), at the same path on the host and on every node.
+/// A loop device from [`Cluster::disk`](crate::Cluster::disk), at the same path on the host and on
+/// every node.
 ///
-/// It stays attached until its cluster ends. Were it detached sooner, a link left on a node could come to point at
-/// someone else's device of the same number.
+/// It stays attached until its cluster ends. Were it detached sooner, a link left on a node could
+/// come to point at someone else's device of the same number.
 #[derive(Clone)]
 pub struct Disk {
     janitor: Arc<Janitor>,
@@ -80,7 +81,8 @@ impl Disk {
             .map(drop)
     }
 
-    /// Grows the device to `size` bytes. A filesystem on it keeps its size: see [`Node::grow`](crate::Node::grow).
+    /// Grows the device to `size` bytes. A filesystem on it keeps its size: see
+    /// [`Node::grow`](crate::Node::grow).
     pub async fn grow(&self, size: u64) -> Result<()> {
         ensure!(size >= self.size()?, "a disk cannot shrink");
         File::options().write(true).open(&self.backing_file)?.set_len(size)?;

@@ -12,7 +12,8 @@ use tar::{Builder, EntryType, Header};
 
 use crate::programs;
 
-/// An image with busybox alone, which every node has. By default it sleeps until it is told to stop.
+/// An image with busybox alone, which every node has. By default it sleeps until it is told to
+/// stop.
 pub const BUSYBOX_IMAGE: &str = "localhost/busybox:lab";
 /// The name of [`Image::holystone`].
 pub const HOLYSTONE_IMAGE: &str = "localhost/holystone:lab";
@@ -101,9 +102,12 @@ impl Image {
         let busybox = programs::find("busybox").context("busybox is not installed")?;
         let mut copies = self.programs.clone();
         copies.insert(BUSYBOX_PATH.into(), busybox.clone());
-        for program in copies.clone().values() {
+        // A Go program may need the dynamic loader although ldd calls it static. The shell's
+        // libraries include it.
+        let shell = (!self.programs.is_empty()).then(|| PathBuf::from("/bin/sh"));
+        for program in copies.clone().into_values().chain(shell) {
             copies.extend(
-                shared_libraries(program)?.into_iter().map(|library| (library.clone(), library)),
+                shared_libraries(&program)?.into_iter().map(|library| (library.clone(), library)),
             );
         }
 

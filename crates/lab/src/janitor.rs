@@ -1,4 +1,5 @@
-//! A cluster's folders and process group, and the supervisor that removes them however this process ends.
+//! A cluster's folders and process group, and the supervisor that removes them however this process
+//! ends.
 
 use std::io::Write;
 use std::os::unix::{fs::PermissionsExt, process::CommandExt};

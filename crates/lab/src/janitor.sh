@@ -1,5 +1,6 @@
-# Removes everything that one cluster made, once the pipe on stdin closes. The kernel closes it however the
-# owning process ends, so this also runs after SIGKILL. It is a script because it must outlive that process.
+# Removes everything that one cluster made, once the pipe on stdin closes. The kernel closes it
+# however the owning process ends, so this also runs after SIGKILL. It is a script because it must
+# outlive that process.
 #
 # Arguments: the state folder, whose name is also the cgroup's; the log folder.
 # The pipe carries one line: the process group that holds the cluster's processes.
@@ -27,7 +28,8 @@ cgroups() {
     done
 }
 
-# A node's first process is in the group, and ends last of all in its PID namespace. Its mounts go with it.
+# A node's first process is in the group, and ends last of all in its PID namespace. Its mounts go
+# with it.
 processes_ended() {
     # runc freezes a container while it updates it, and a frozen process does not die.
     cgroups -name freezer.state | while read -r freezer; do echo THAWED >"$freezer"; done
@@ -41,8 +43,8 @@ cgroups_removed() {
 
 loops_on() { losetup --noheadings --output NAME --associated "$1"; }
 
-# Devices are found by what backs them, never by a remembered number, which could be someone else's by now.
-# The kubelet stacks a loop device of its own on each Block volume.
+# Devices are found by what backs them, never by a remembered number, which could be someone else's
+# by now. The kubelet stacks a loop device of its own on each Block volume.
 detach_loops_on() {
     for device in $(loops_on "$1"); do
         (detach_loops_on "$device")

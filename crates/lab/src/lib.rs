@@ -1,10 +1,12 @@
 //! Throwaway real Kubernetes clusters for tests, benchmarks and the trial run.
 //!
 //! - [`Cluster`] is etcd and the stock control plane, started from [`Options`].
-//! - A [`Node`] adds containerd and a kubelet; a [`Disk`] is a loop device; an [`Image`] needs no registry.
+//! - A [`Node`] adds containerd and a kubelet; a [`Disk`] is a loop device; an [`Image`] needs no
+//!   registry.
 //! - A [`Command`] runs a program on the host or in a node, to its end or as a [`Process`].
 //! - A [`Proxy`] stands between a process and the API server and injects faults.
-//! - A [`Suite`] of [`Group`]s is the `main` of a test binary; [`eventually`] is how its tests wait.
+//! - A [`Suite`] of [`Group`]s is the `main` of a test binary; [`eventually`] is how its tests
+//!   wait.
 //!
 //! docs/lab.md shows how they fit together.
 

@@ -86,9 +86,10 @@ impl Namespaces {
             .map_err(|_| anyhow!("panic in a network namespace"))?
     }
 
-    /// The root folder, as this process can reach it.
+    /// The root folder, as this process can reach it. Once the holder has ended, a path that leads
+    /// nowhere.
     pub fn root(&self) -> PathBuf {
-        format!("/proc/{}/root", self.holder.pid()).into()
+        format!("/proc/{}/root", self.pid().unwrap_or(0)).into()
     }
 
     fn open(&self, kind: &str) -> Result<File> {

@@ -1,4 +1,5 @@
-//! Loopback ports: finding free ones, reading from them, and joining them across network namespaces.
+//! Loopback ports: finding free ones, reading from them, and joining them across network
+//! namespaces.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::Range;
@@ -26,7 +27,8 @@ pub(crate) struct Port {
 impl Port {
     pub fn reserve() -> Result<Self> {
         let claim = |number| {
-            // An abstract socket is a machine-wide lock that needs no file and ends with its process.
+            // An abstract socket is a machine-wide lock that needs no file and ends with its
+            // process.
             let name =
                 net::SocketAddr::from_abstract_name(format!("holystone-lab-port-{number}")).ok()?;
             let _claim = UnixDatagram::bind_addr(&name).ok()?;
@@ -36,7 +38,8 @@ impl Port {
             probe.bind(loopback(number)).ok()?;
             Some(Self { number, _claim })
         };
-        // Each process starts elsewhere, so that a port is not reused right after its last owner's end.
+        // Each process starts elsewhere, so that a port is not reused right after its last owner's
+        // end.
         let start = std::process::id() as usize * 61 % PORTS.len();
         PORTS
             .cycle()
@@ -47,7 +50,8 @@ impl Port {
     }
 }
 
-/// A port that is free on the host's loopback and on every node's, reserved until this process ends.
+/// A port that is free on the host's loopback and on every node's, reserved until this process
+/// ends.
 pub fn free_port() -> Result<u16> {
     let port = Port::reserve()?;
     let number = port.number;
@@ -64,7 +68,8 @@ pub struct HttpResponse {
     pub body: String,
 }
 
-/// GETs `path` from a port on the host's loopback. [`Node::http_get`](crate::Node::http_get) reaches a node's.
+/// GETs `path` from a port on the host's loopback. [`Node::http_get`](crate::Node::http_get)
+/// reaches a node's.
 pub async fn http_get(port: u16, path: &str) -> Result<HttpResponse> {
     Endpoint { namespaces: None, address: loopback(port) }.http_get(path).await
 }
@@ -133,7 +138,8 @@ impl Endpoint {
     }
 }
 
-/// Handles each connection in a task of its own, until `stop` is cancelled. An error closes only that connection.
+/// Handles each connection in a task of its own, until `stop` is cancelled. An error closes only
+/// that connection.
 pub(crate) fn serve<F>(
     listener: tokio::net::TcpListener,
     stop: &CancellationToken,

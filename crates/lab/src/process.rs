@@ -15,7 +15,8 @@ use crate::wait::{DEADLINE, eventually};
 
 const LOG_LINES_IN_ERRORS: usize = 15;
 
-/// A program started by [`Command::spawn`](crate::Command::spawn). It is killed on drop, and with its cluster.
+/// A program started by [`Command::spawn`](crate::Command::spawn). It is killed on drop, and with
+/// its cluster.
 pub struct Process {
     pid: u32,
     /// Unlike the pid, this can never come to name another process.
@@ -34,8 +35,9 @@ pub struct Usage {
 }
 
 impl Process {
-    /// Each process gets a thread: only a thread can choose its children's PID namespace, and a namespace cannot
-    /// end until they are reaped, which must not depend on an async runtime that may be blocked or gone.
+    /// Each process gets a thread: only a thread can choose its children's PID namespace, and a
+    /// namespace cannot end until they are reaped, which must not depend on an async runtime that
+    /// may be blocked or gone.
     pub(crate) fn start(
         mut command: Command,
         pid_namespace: Option<File>,
@@ -125,7 +127,8 @@ impl Process {
         self.wait_until(&format!("{text:?} in the log"), line).await
     }
 
-    /// Like [`eventually`], but gives up at once if this process ends, and shows the end of its log.
+    /// Like [`eventually`], but gives up at once if this process ends, and shows the end of its
+    /// log.
     pub async fn wait_until<T>(
         &self,
         description: &str,
@@ -174,7 +177,8 @@ impl Usage {
     /// The usage of any running process.
     pub fn of(pid: u32) -> Result<Self> {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-        // The name in brackets may hold spaces. utime and stime are the 12th and 13th fields after it.
+        // The name in brackets may hold spaces. utime and stime are the 12th and 13th fields after
+        // it.
         let (_, fields) = stat.rsplit_once(')').context("malformed stat file")?;
         let ticks = fields
             .split_whitespace()

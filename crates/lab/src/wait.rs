@@ -39,7 +39,8 @@ pub async fn eventually_within<T>(
     Err(last_error.context(format!("waited {limit:?} in vain for: {description}")))
 }
 
-/// Polls `check` throughout `period` and fails at its first error: for showing that something does not happen.
+/// Polls `check` throughout `period` and fails at its first error: for showing that something does
+/// not happen.
 pub async fn consistently(
     period: Duration,
     description: &str,

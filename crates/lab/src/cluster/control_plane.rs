@@ -18,7 +18,8 @@ use crate::{Program, lock};
 
 const UNTHROTTLED_SINGLETON: [&str; 4] =
     ["--leader-elect=false", "--secure-port=0", "--kube-api-qps=5000", "--kube-api-burst=5000"];
-/// Trades memory for CPU time. Not for the controllers, which benchmarks measure as they are in production.
+/// Trades memory for CPU time. Not for the controllers, which benchmarks measure as they are in
+/// production.
 const LAZY_GARBAGE_COLLECTION: &str = "300";
 
 /// A process of the control plane.
@@ -33,7 +34,8 @@ pub enum Component {
 
 pub(crate) struct ControlPlane {
     janitor: Arc<Janitor>,
-    /// The network that the nodes are joined to. Without nodes, everything is on the host's loopback.
+    /// The network that the nodes are joined to. Without nodes, everything is on the host's
+    /// loopback.
     pub network: Option<Arc<Namespaces>>,
     pub credentials: Credentials,
     /// Where the API server listens, inside `network` if there is one.
@@ -98,8 +100,9 @@ impl ControlPlane {
             .args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients])
             .args(["--listen-peer-urls", &peers, "--initial-advertise-peer-urls", &peers])
             .arg(format!("--initial-cluster=default={peers}"))
-            // This etcd cannot be asked for a watch's progress. Unless it reports that unasked, the watch cache
-            // lags, and a watch with no resourceVersion ends in "Too large resource version".
+            // This etcd cannot be asked for a watch's progress. Unless it reports that unasked, the
+            // watch cache lags, and a watch with no resourceVersion ends in "Too large resource
+            // version".
             .env("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "500ms")
             .env("GOGC", LAZY_GARBAGE_COLLECTION);
         self.spawn(Component::Etcd, "etcd", &etcd)?
@@ -153,7 +156,8 @@ impl ControlPlane {
             .args(flags);
         let process =
             self.spawn(Component::ControllerManager, "kube-controller-manager", &manager)?;
-        // The informers start only after every controller has, so the first synced cache means that all are up.
+        // The informers start only after every controller has, so the first synced cache means that
+        // all are up.
         process.wait_for_log("Caches are synced").await.map(drop)
     }
 

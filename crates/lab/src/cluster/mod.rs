@@ -27,14 +27,15 @@ use crate::node::{Node, NodeOptions, wiring};
 use crate::programs::debian;
 use crate::{Process, Program, Proxy, lock};
 
-/// The `kubernetes` Service's address. The API server itself listens there, so pods need no kube-proxy.
+/// The `kubernetes` Service's address. The API server itself listens there, so pods need no
+/// kube-proxy.
 pub(crate) const SERVICE_ADDRESS: SocketAddr =
     SocketAddr::new(IpAddr::V4(Ipv4Addr::new(10, 96, 0, 1)), 443);
 
 /// A real, throwaway Kubernetes cluster. Clones share it.
 ///
-/// Everything that it made is removed by [`shutdown`](Self::shutdown), when the last clone is dropped, or when this
-/// process ends in any way.
+/// Everything that it made is removed by [`shutdown`](Self::shutdown), when the last clone is
+/// dropped, or when this process ends in any way.
 #[derive(Clone)]
 pub struct Cluster(Arc<Parts>);
 
@@ -68,14 +69,11 @@ impl Cluster {
         }
         fetch_programs(&options).await?;
         let janitor = Arc::new(Janitor::start()?);
-        let started = async {
-            let cluster = Self::assemble(&janitor, &options).await?;
-            cluster.boot(&options).await?;
-            anyhow::Ok(cluster)
-        };
-        started.await.with_context(|| {
-            format!("starting a cluster (logs: {})", janitor.keep_logs().display())
-        })
+        let failure =
+            || format!("starting a cluster (logs are kept in {})", janitor.keep_logs().display());
+        let cluster = Self::assemble(&janitor, &options).await.with_context(failure)?;
+        cluster.boot(&options).await.with_context(failure)?;
+        Ok(cluster)
     }
 
     async fn assemble(janitor: &Arc<Janitor>, options: &Options) -> Result<Self> {
@@ -154,12 +152,14 @@ impl Cluster {
         Command::new(&self.0.janitor, program).kubeconfig(self.kubeconfig())
     }
 
-    /// A new empty folder that is removed with the cluster. The host and all nodes see it at the same path.
+    /// A new empty folder that is removed with the cluster. The host and all nodes see it at the
+    /// same path.
     pub fn temp_dir(&self) -> Result<PathBuf> {
         self.0.janitor.folder(self.0.janitor.unique("folder"))
     }
 
-    /// A process of the control plane: for its log, its [`usage`](Process::usage), or a signal such as `STOP`.
+    /// A process of the control plane: for its log, its [`usage`](Process::usage), or a signal such
+    /// as `STOP`.
     pub fn component(&self, component: Component) -> Result<Arc<Process>> {
         self.0.control_plane.process(component)
     }
@@ -225,7 +225,7 @@ impl Cluster {
         Ok(node)
     }
 
-    /// A new disk of `size` bytes, all zeros. It needs root.
+    /// A new disk of `size` bytes, all zeros. It needs nodes or [`Options::with_disks`].
     pub async fn disk(&self, size: u64) -> Result<Disk> {
         Disk::create(&self.0.janitor, size).await
     }
@@ -323,8 +323,10 @@ impl Drop for Parts {
 /// Fetches side by side what the cluster would otherwise fetch one by one.
 async fn fetch_programs(options: &Options) -> Result<()> {
     let mut programs = vec![Program::Etcd, Program::ApiServer, Program::Kubectl];
-    if options.nodes > 0 {
+    if options.needs_root() {
         tokio::task::spawn_blocking(debian::install_missing).await??;
+    }
+    if options.nodes > 0 {
         programs.push(Program::Kubelet);
     }
     try_join_all(programs.into_iter().map(Program::path)).await.map(drop)

@@ -54,17 +54,20 @@ impl Cluster {
         Ok(())
     }
 
-    /// GETs an API path, such as `/api/v1/persistentvolumes/a`. It costs far less than kubectl, so it suits polling.
+    /// GETs an API path, such as `/api/v1/persistentvolumes/a`. It costs far less than kubectl, so
+    /// it suits polling.
     pub async fn get(&self, path: &str) -> Result<Value> {
         Ok(self.0.client.request(http::Request::get(path).body(vec![])?).await?)
     }
 
-    /// `stem` with a number that makes it unique in this cluster, for cluster-scoped objects and folders on nodes.
+    /// `stem` with a number that makes it unique in this cluster, for cluster-scoped objects and
+    /// folders on nodes.
     pub fn unique_name(&self, stem: &str) -> String {
         self.0.janitor.unique(stem)
     }
 
-    /// Creates a namespace with a unique name that starts with `stem`, ready for pods, and returns the name.
+    /// Creates a namespace with a unique name that starts with `stem`, ready for pods, and returns
+    /// the name.
     pub async fn namespace(&self, stem: &str) -> Result<String> {
         let name = self.unique_name(stem);
         let metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
@@ -89,7 +92,8 @@ impl Cluster {
         Ok(path)
     }
 
-    /// Pods are refused until it exists, and the controller that would create it may be slow or switched off.
+    /// Pods are refused until it exists, and the controller that would create it may be slow or
+    /// switched off.
     pub(super) async fn create_default_service_account(&self, namespace: &str) -> Result<()> {
         let accounts = Api::<ServiceAccount>::namespaced(self.client(), namespace);
         let account = Patch::Apply(

@@ -5,6 +5,7 @@
 #[must_use]
 pub struct Options {
     pub(crate) nodes: usize,
+    disks: bool,
     pub(crate) scheduler: bool,
     pub(crate) controller_manager: Option<Vec<String>>,
     pub(crate) api_server: Vec<String>,
@@ -16,14 +17,23 @@ impl Options {
         Self::nodes(0)
     }
 
-    /// The control plane with a scheduler, and real nodes named `node-1`, `node-2` and so on. They need root.
+    /// The control plane with a scheduler, and real nodes named `node-1`, `node-2` and so on. They
+    /// need root.
     pub fn nodes(count: usize) -> Self {
         Self {
             nodes: count,
+            disks: false,
             scheduler: count > 0,
             controller_manager: Some(vec![]),
             api_server: vec![],
         }
+    }
+
+    /// Declares that disks will be made although there are no nodes, so that root is needed all the
+    /// same.
+    pub fn with_disks(mut self) -> Self {
+        self.disks = true;
+        self
     }
 
     /// Runs kube-scheduler, or leaves it out.
@@ -39,7 +49,7 @@ impl Options {
         self
     }
 
-    /// Leaves kube-controller-manager out.
+    /// Leaves kube-controller-manager out. Real pods do not start without it.
     pub fn without_controller_manager(mut self) -> Self {
         self.controller_manager = None;
         self
@@ -53,6 +63,10 @@ impl Options {
 
     /// Why such a cluster cannot run here, or `None` if it can.
     pub fn missing_privileges(&self) -> Option<&'static str> {
-        if self.nodes == 0 { None } else { crate::missing_privileges() }
+        if self.needs_root() { crate::missing_privileges() } else { None }
+    }
+
+    pub(super) fn needs_root(&self) -> bool {
+        self.nodes > 0 || self.disks
     }
 }

@@ -12,7 +12,8 @@ use crate::{Cluster, Options};
 const DEFAULT_CONCURRENCY: usize = 4;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// Tests that share one cluster and run side by side. The cluster starts only if one of them is selected.
+/// Tests that share one cluster and run side by side. The cluster starts only if one of them is
+/// selected.
 ///
 /// Each test is given a clone of a `T`: the [`Cluster`], or what the group's setup made of it.
 #[must_use]
@@ -35,8 +36,8 @@ impl Group {
 }
 
 impl<T: Clone + Send + Sync + 'static> Group<T> {
-    /// A group that runs `setup` once on each of its clusters, to install CRDs or start the product, say.
-    /// What it returns lives until that cluster's last test has ended.
+    /// A group that runs `setup` once on each of its clusters, to install CRDs or start the
+    /// product, say. What it returns lives until that cluster's last test has ended.
     pub fn with_setup<F>(
         name: &str,
         options: Options,
@@ -80,7 +81,8 @@ impl<T: Clone + Send + Sync + 'static> Group<T> {
         self
     }
 
-    /// Adds a test with a cluster to itself, of the same options and setup. It runs after the others.
+    /// Adds a test with a cluster to itself, of the same options and setup. It runs after the
+    /// others.
     pub fn test_alone<F>(mut self, name: &str, test: impl FnOnce(T) -> F + Send + 'static) -> Self
     where
         F: Future<Output = Result<()>> + 'static,

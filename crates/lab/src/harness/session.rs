@@ -59,12 +59,14 @@ impl Session {
             Err(error) => return fail_all(&jobs, explain(error)),
         };
 
-        // The last outcome is held back until the cluster is gone, so that a failed clean-up fails a test.
+        // The last outcome is held back until the cluster is gone, so that a failed clean-up fails
+        // a test.
         let unfinished = Mutex::new(jobs.len());
         let last = Mutex::new(None);
         let queue = Mutex::new(jobs.into_iter());
         let next = || lock(&queue).next();
-        // A thread per running test: its future need not be Send, and it may block without stalling the others.
+        // A thread per running test: its future need not be Send, and it may block without stalling
+        // the others.
         let work = || {
             while let Some(Job { body, report, .. }) = next() {
                 let outcome = contain(runtime, timeout, || body(shared.clone())).map_err(explain);

@@ -34,7 +34,8 @@ pub(super) fn create(cluster: &str, node: &str) -> Result<String> {
     Ok(format!("/{cluster}/{node}"))
 }
 
-/// With cgroup v2, the kubelet refuses a cgroup whose parents have not handed these controllers down.
+/// With cgroup v2, the kubelet refuses a cgroup whose parents have not handed these controllers
+/// down.
 fn delegate_controllers(cgroup: &Path) -> Result<()> {
     let available = fs::read_to_string(cgroup.join("cgroup.controllers"))?;
     let needed =

@@ -22,7 +22,8 @@ use crate::network::{Endpoint, HttpResponse, loopback};
 use crate::programs::{self, debian};
 use crate::{Cluster, Command, Process, Program, lock};
 
-/// A folder that every node has for itself, empty at first: the place for disk folders and hostPath volumes.
+/// A folder that every node has for itself, empty at first: the place for disk folders and hostPath
+/// volumes.
 pub const SCRATCH: &str = "/mnt";
 
 /// What a node is [added](Cluster::add_node) with.
@@ -145,14 +146,16 @@ impl Node {
         self.0.namespaces.holder().is_running()
     }
 
-    /// A program to run in the node, given by name or by absolute path. It starts in the node's root folder.
+    /// A program to run in the node, given by name or by absolute path. It starts in the node's
+    /// root folder.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         Command::new(&self.0.janitor, program)
             .inside(Some(&self.0.namespaces))
             .kubeconfig(&self.0.kubeconfig)
     }
 
-    /// Runs a shell script in the node and returns its standard output. Its first failing command is an error.
+    /// Runs a shell script in the node and returns its standard output. Its first failing command
+    /// is an error.
     pub async fn sh(&self, script: &str) -> Result<String> {
         self.command("sh").args(["-ec", script]).run().await
     }
@@ -188,7 +191,8 @@ impl Node {
         Ok(())
     }
 
-    /// Starts a new kubelet and waits until the node is Ready. A deleted Node object is registered again.
+    /// Starts a new kubelet and waits until the node is Ready. A deleted Node object is registered
+    /// again.
     pub async fn restart_kubelet(&self) -> Result<()> {
         self.stop_kubelet().await?;
         let kubelet =

@@ -1,6 +1,7 @@
 # Turns fresh namespaces into a machine of its own. No mount made here is seen outside.
 #
-# Arguments: host name, the node's folder, its log folder, the scratch path, then the paths that must stay visible.
+# Arguments: host name, the node's folder, its log folder, the scratch path, then the paths that
+# must stay visible.
 set -eu
 hostname=$1 home=$2 logs=$3 scratch=$4
 shift 4
@@ -17,7 +18,8 @@ findmnt --raw --noheadings --output SOURCE,TARGET | while read -r source target;
     umount --lazy --no-mtab "$target" 2>/dev/null || true
 done
 
-# cover FOLDER TARGET PATH...: mounts FOLDER over TARGET, and carries over each PATH that this would hide.
+# cover FOLDER TARGET PATH...: mounts FOLDER over TARGET, and carries over each PATH that this would
+# hide.
 cover() {
     folder=$1 target=$2
     shift 2
@@ -40,7 +42,8 @@ cover "$home/lib" /var/lib "$@"
 cover "$logs" /var/log "$@"
 cover "$home/scratch" "$scratch" "$@"
 
-# The kubelet would change these for the whole machine unless it finds these values, so it is shown copies.
+# The kubelet would change these for the whole machine unless it finds these values, so it is shown
+# copies.
 while read -r setting value; do
     [ -e "/proc/sys/$setting" ] || continue
     echo "$value" >"$home/sysctl/${setting##*/}"
@@ -54,5 +57,6 @@ vm/overcommit_memory 1
 vm/panic_on_oom 0
 SETTINGS
 
-# For HostToContainer propagation. The mounts were private until now, so they have no peers on the host.
+# For HostToContainer propagation. The mounts were private until now, so they have no peers on the
+# host.
 mount --make-rshared /

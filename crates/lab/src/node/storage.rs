@@ -12,8 +12,9 @@ use crate::Disk;
 impl Node {
     /// Where this process finds the node's `path`, for use with `std::fs`.
     ///
-    /// Only what is under [`SCRATCH`](super::SCRATCH), /run, /var/lib and /var/log is the node's own. An absolute
-    /// symlink on the way is resolved on the host, which is right for links to devices only.
+    /// Only what is under [`SCRATCH`](super::SCRATCH), /run, /var/lib and /var/log is the node's
+    /// own. An absolute symlink on the way is resolved on the host, which is right for links to
+    /// devices only.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
         self.0.namespaces.root().join(path.strip_prefix("/").unwrap_or(path))
@@ -64,6 +65,7 @@ impl Node {
     }
 
     /// Grows a disk that is mounted on this node to `size` bytes, and its filesystem with it.
+    /// For ext4 that takes `CAP_SYS_RESOURCE`, which some sandboxes withhold even from root.
     pub async fn grow(&self, disk: &Disk, size: u64) -> Result<()> {
         disk.grow(size).await?;
         let kind = self

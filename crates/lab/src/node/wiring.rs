@@ -1,6 +1,7 @@
 //! The cluster's private network: a hub that holds the control plane and routes between the nodes.
 //!
-//! Node N is 10.89.N.2 on a link to the hub, and its pods are in 10.88.N.0/24. Nothing leads outside.
+//! Node N is 10.89.N.2 on a link to the hub, and its pods are in 10.88.N.0/24. Nothing leads
+//! outside.
 
 use std::sync::Arc;
 

@@ -14,7 +14,8 @@ const CHANNEL: &str = "conda-forge";
 const DOWNLOAD_ATTEMPTS: usize = 3;
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(900);
 
-/// A linux-64 package. These are Go programs that need no other package, so there is nothing to solve.
+/// A linux-64 package. These are Go programs that need no other package, so there is nothing to
+/// solve.
 pub(super) struct Package {
     file: &'static str,
     sha256: &'static str,
@@ -70,7 +71,8 @@ impl Package {
         lock.lock()?;
         if !folder.exists() {
             eprintln!("lab: fetching {} from {CHANNEL} into {}", self.file, cache.display());
-            // The folder gets its name only when complete, so an interrupted fetch is never mistaken for one.
+            // The folder gets its name only when complete, so an interrupted fetch is never
+            // mistaken for one.
             let partial = folder.with_added_extension("partial");
             fs::create_dir_all(&partial)?;
             self.unpack(&self.download(&cache)?, &partial)?;

@@ -45,7 +45,8 @@ pub(crate) fn install_missing() -> Result<()> {
     let advice = format!("real nodes need these packages (Debian's names): {}", packages.join(" "));
     ensure!(find("apt-get").is_some(), advice);
     eprintln!("lab: installing {}", packages.join(" "));
-    // One unreachable source fails the update but seldom the installation, so only the latter counts.
+    // One unreachable source fails the update but seldom the installation, so only the latter
+    // counts.
     let _ = apt_get(&["update"]);
     apt_get(
         &[&["install", "--yes", "--no-remove", "--no-install-recommends"], &packages[..]].concat(),

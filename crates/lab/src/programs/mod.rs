@@ -26,7 +26,8 @@ pub enum Program {
 }
 
 impl Program {
-    /// Its path: in `KUBEBUILDER_ASSETS` if it is there, else in the cache, which is filled if need be.
+    /// Its path: in `KUBEBUILDER_ASSETS` if it is there, else in the cache, which is filled if need
+    /// be.
     pub async fn path(self) -> Result<PathBuf> {
         let (name, package) = self.source();
         if let Some(present) =
@@ -59,7 +60,8 @@ pub(crate) fn folders() -> impl Iterator<Item = PathBuf> {
     assets().into_iter().chain(cache().ok())
 }
 
-/// The caller's `PATH` with the system folders, which hold `losetup` and `mkfs` and are not on everyone's.
+/// The caller's `PATH` with the system folders, which hold `losetup` and `mkfs` and are not on
+/// everyone's.
 pub(crate) fn search_path() -> OsString {
     let mut path = OsString::from("/usr/sbin:/usr/bin:/sbin:/bin");
     if let Some(own) = env::var_os("PATH") {

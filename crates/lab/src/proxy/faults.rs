@@ -39,8 +39,8 @@ impl Fault {
 
 /// A point at which requests are stopped, from [`Proxy::stop_at`](super::Proxy::stop_at).
 ///
-/// Dropping it closes the stopped requests' connections: one stopped before is never applied, and the answer to one
-/// stopped after is lost.
+/// Dropping it closes the stopped requests' connections: one stopped before is never applied, and
+/// the answer to one stopped after is lost.
 #[must_use = "the stop is lifted when this is dropped"]
 pub struct Stop {
     pub(super) fault: Fault,
@@ -48,7 +48,8 @@ pub struct Stop {
 }
 
 impl Stop {
-    /// Waits until the request has come, and with [`Moment::After`] has been applied, and returns it.
+    /// Waits until the request has come, and with [`Moment::After`] has been applied, and returns
+    /// it.
     pub async fn reached(&self) -> Result<Request> {
         self.fault.reached().await
     }
@@ -105,7 +106,8 @@ impl Rule {
         }
     }
 
-    /// Waits for as long as it stops the present request at `now`. An error means that the request is abandoned.
+    /// Waits for as long as it stops the present request at `now`. An error means that the request
+    /// is abandoned.
     pub async fn pass(&self, now: Moment, request: &Request) -> Result<()> {
         let Effect::Stop { nth, moment, resumed } = &self.effect else { return Ok(()) };
         if self.seen == *nth && now == *moment {

@@ -24,8 +24,8 @@ use crate::{Cluster, lock};
 
 /// A plain-HTTP proxy on loopback, from [`Cluster::proxy`]. It stops when dropped.
 ///
-/// Give its [`kubeconfig`](Self::kubeconfig) to a process on the host or in a node. Pods cannot reach it, and it does
-/// not carry `exec` or `port-forward`.
+/// Give its [`kubeconfig`](Self::kubeconfig) to a process on the host or in a node. Pods cannot
+/// reach it, and it does not carry `exec` or `port-forward`.
 pub struct Proxy {
     relay: Arc<Relay>,
     kubeconfig: PathBuf,
@@ -53,7 +53,8 @@ impl Proxy {
             json!({}),
         )?;
         cluster.share_port(port.number, &stop)?;
-        // A client that outlives this proxy must not come to reach another, so the port stays reserved.
+        // A client that outlives this proxy must not come to reach another, so the port stays
+        // reserved.
         cluster.keep_reserved(port);
         serve(listener, &stop, move |stream| {
             let relay = relay.clone();
@@ -87,7 +88,8 @@ impl Proxy {
 
     /// Stops the `nth` matching request from now, counted from 1, and every matching one after it.
     ///
-    /// To crash a process between two writes: wait until the stop is reached, kill the process, then drop the stop.
+    /// To crash a process between two writes: wait until the stop is reached, kill the process,
+    /// then drop the stop.
     pub fn stop_at(&self, which: Match, nth: usize, moment: Moment) -> Stop {
         let resumed = CancellationToken::new();
         Stop {
@@ -96,7 +98,8 @@ impl Proxy {
         }
     }
 
-    /// Answers matching requests with `status` in place of the API server. A 429 comes with `Retry-After: 1`.
+    /// Answers matching requests with `status` in place of the API server. A 429 comes with
+    /// `Retry-After: 1`.
     pub fn reject(&self, which: Match, status: u16) -> Fault {
         self.reject_times(which, status, usize::MAX)
     }
@@ -106,13 +109,14 @@ impl Proxy {
         self.add(which, Effect::Reject { status, times })
     }
 
-    /// Holds back the events of open and new watches of a plural, such as `pods`, so that the client's cache goes
-    /// stale. They are delivered in order when the fault is dropped.
+    /// Holds back the events of open and new watches of a plural, such as `pods`, so that the
+    /// client's cache goes stale. They are delivered in order when the fault is dropped.
     pub fn hold_watches(&self, resource: &str) -> Fault {
         self.add(Match::watches().resource(resource), Effect::HoldEvents)
     }
 
-    /// Breaks the open watches of a plural, with any events held back, and returns how many there were.
+    /// Breaks the open watches of a plural, with any events held back, and returns how many there
+    /// were.
     pub fn cut_watches(&self, resource: &str) -> usize {
         let state = lock(&self.relay.state);
         let open = state

@@ -73,7 +73,8 @@ impl Relay {
         })
     }
 
-    /// Logs the request, and returns its position in the log and the rules that it has just been counted by.
+    /// Logs the request, and returns its position in the log and the rules that it has just been
+    /// counted by.
     fn admit(&self, request: &Request) -> (usize, Vec<Rule>) {
         let mut state = lock(&self.state);
         state.log.push(request.clone());

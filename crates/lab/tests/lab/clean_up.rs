@@ -63,18 +63,18 @@ pub async fn ctrl_c_leaves_nothing(cluster: Cluster) -> Result<()> {
     nothing_remains_of(&victim).await
 }
 
-pub async fn without_root_a_test_is_skipped_or_fails_in_ci(cluster: Cluster) -> Result<()> {
-    let unprivileged =
-        victim(&cluster, &["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"])?
-            .arg("busy");
-    let skipped = unprivileged.run().await?;
-    ensure!(
-        skipped.contains("skipped: real nodes and disks need root")
-            && skipped.contains("1 ignored"),
-        "{skipped}"
-    );
-    let in_ci = unprivileged.env("CI", "true").output().await?;
-    ensure!(!in_ci.status.success() && in_ci.stdout.contains("1 failed"), "{in_ci:?}");
+pub async fn without_privileges_a_test_is_skipped_or_fails_in_ci(cluster: Cluster) -> Result<()> {
+    let ordinary_user = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+    let plain_container = ["setpriv", "--bounding-set=-sys_admin", "--inh-caps=-all"];
+    for (wrapper, reason) in
+        [(&ordinary_user[..], "need root"), (&plain_container[..], "a privileged container")]
+    {
+        let unprivileged = victim(&cluster, wrapper)?.arg("busy");
+        let report = unprivileged.run().await?;
+        ensure!(report.contains(reason) && report.contains("0 failed; 1 ignored"), "{report}");
+        let in_ci = unprivileged.env("CI", "true").output().await?;
+        ensure!(!in_ci.status.success() && in_ci.stdout.contains("1 failed"), "{in_ci:?}");
+    }
     Ok(())
 }
 

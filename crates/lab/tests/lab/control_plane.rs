@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use holystone_lab::{Cluster, Component, MIB, Program, eventually, eventually_within};
+use anyhow::{Context, Result, bail, ensure};
+use holystone_lab::{Cluster, Component, MIB, Options, Program, eventually, eventually_within};
 use serde_json::json;
 
 pub async fn a_service_account_has_only_its_own_rights(cluster: Cluster) -> Result<()> {
@@ -81,4 +81,24 @@ pub async fn components_restart_and_the_data_stays(cluster: Cluster) -> Result<(
         cluster.get(&format!("/api/v1/namespaces/{namespace}/configmaps/kube-root-ca.crt")).await;
     ensure!(published.is_err(), "a controller runs that was switched off");
     Ok(())
+}
+
+pub async fn a_failed_start_says_why_and_keeps_its_logs(_: Cluster) -> Result<()> {
+    let outcome = Cluster::start(Options::control_plane().api_server_flag("--no-such-flag")).await;
+    let error = format!("{:#}", outcome.err().context("it started")?);
+    ensure!(error.contains("unknown flag: --no-such-flag"), "{error}");
+    let logs = error
+        .split_once("kept in ")
+        .and_then(|(_, rest)| rest.split(')').next())
+        .context("no logs named")?;
+    Ok(std::fs::remove_dir_all(logs)?)
+}
+
+pub async fn helm_and_promtool_are_fetched(cluster: Cluster) -> Result<()> {
+    assert_eq!(
+        cluster.command(Program::Helm.path().await?).args(["list", "--short"]).run().await?,
+        ""
+    );
+    let promtool = cluster.command(Program::Promtool.path().await?).args(["check", "metrics"]);
+    promtool.stdin("# HELP disks Disks found.\n# TYPE disks gauge\ndisks 1\n").run().await.map(drop)
 }

@@ -32,13 +32,15 @@ fn main() -> ExitCode {
         proxy::rejections_end_after_their_count,
         proxy::a_watch_can_be_held_back_and_cut,
         control_plane::components_restart_and_the_data_stays,
+        control_plane::a_failed_start_says_why_and_keeps_its_logs,
         clean_up::failures_are_contained_and_leave_only_logs,
-    );
+    )
+    .test_on_demand("helm_and_promtool_are_fetched", control_plane::helm_and_promtool_are_fetched);
     let nodes = tests!(
         Group::new("nodes", Options::nodes(1)).concurrency(8),
         clean_up::sigkill_leaves_nothing_and_spares_other_clusters,
         clean_up::ctrl_c_leaves_nothing,
-        clean_up::without_root_a_test_is_skipped_or_fails_in_ci,
+        clean_up::without_privileges_a_test_is_skipped_or_fails_in_ci,
         nodes::pods_write_block_and_filesystem_volumes,
         nodes::a_daemon_set_has_credentials_and_sees_later_mounts,
         nodes::an_added_node_is_separate_registers_again_and_dies,

@@ -40,7 +40,8 @@ pub async fn pods_write_block_and_filesystem_volumes(cluster: Cluster) -> Result
 
 pub async fn a_daemon_set_has_credentials_and_sees_later_mounts(cluster: Cluster) -> Result<()> {
     let (node, namespace) = (cluster.node("node-1")?, cluster.namespace("daemon").await?);
-    // kubectl stands in for the product: it is large, needs shared libraries and speaks to the API server.
+    // kubectl stands in for the product: it is large, needs shared libraries and speaks to the API
+    // server.
     let image = cluster.load_holystone_image(Program::Kubectl.path().await?).await?;
     node.create_dir("/mnt/daemon")?;
     let daemon_set = format!(
