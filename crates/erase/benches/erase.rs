@@ -90,8 +90,11 @@ fn populate(root: &Path, folders: u32, files_each: u32, contents: &[u8]) {
 }
 
 fn tree() {
-    let device = uncached_device(4 * GIB);
-    run("mkfs.ext4", "-q -E lazy_itable_init=0,lazy_journal_init=0", &[&device.path]);
+    // Copying an image is quicker than making the files again, and gives everyone the same layout.
+    let (original, device) = (Loop::new(GIB + GIB / 4), uncached_device(GIB + GIB / 4));
+    let options = "-q -N 220000 -J size=64 -E lazy_itable_init=0,lazy_journal_init=0";
+    run("mkfs.ext4", options, &[&original.path]);
+    populate(&Mounted::new("", &original.path).path, 200, 1000, &[7; 2048]);
     let shell = |script: &str, root: &Path| drop(run("sh", "-c", &[&script, &"sh", &root]));
     let contenders: [Contender; 3] = [
         ("holystone", 3, &|root| drop(erased(root, &Request::default()))),
@@ -99,7 +102,9 @@ fn tree() {
         ("8 x rm -rf", 3, &|root| shell(r#"cd "$1" && ls | xargs -P 8 -n 25 rm -rf"#, root)),
     ];
     race("200,000 files of 2 KB on ext4", &contenders, |work| {
-        populate(&Mounted::new("", &device.path).path, 200, 1000, &[7; 2048]);
+        let ends = [("if", &original.backing), ("of", &device.path)];
+        let [from, to] = ends.map(|(end, path)| format!("{end}={}", path.display()));
+        run("dd", "bs=4M oflag=direct conv=fsync", &[&from, &to]);
         run("blockdev", "--flushbufs", &[&device.path]);
         let cold = Mounted::new("", &device.path);
         let time = seconds(|| {

@@ -1,47 +1,44 @@
 //! A limit on bytes per second that several erasures can share.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 /// A limit on bytes per second. Clones share one budget. The default is no limit.
 #[derive(Clone, Debug, Default)]
-pub struct Bandwidth(Arc<Mutex<Budget>>);
+pub struct Bandwidth(Arc<Budget>);
 
 #[derive(Debug, Default)]
 struct Budget {
-    bytes_per_second: u64,
-    spent_until: Option<Instant>,
+    bytes_per_second: AtomicU64,
+    spent_until: Mutex<Option<Instant>>,
 }
 
 impl Bandwidth {
     /// A new budget. Zero means no limit.
     pub fn new(bytes_per_second: u64) -> Self {
-        Self(Arc::new(Mutex::new(Budget { bytes_per_second, spent_until: None })))
+        Self(Arc::new(Budget { bytes_per_second: bytes_per_second.into(), ..Budget::default() }))
     }
 
     /// Changes the limit, also for erasures under way. Zero means no limit.
     pub fn set(&self, bytes_per_second: u64) {
-        self.budget().bytes_per_second = bytes_per_second;
+        if self.0.bytes_per_second.swap(bytes_per_second, Ordering::Relaxed) != bytes_per_second {
+            *self.0.spent_until.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        }
     }
 
     pub(crate) fn limit(&self) -> Option<u64> {
-        Some(self.budget().bytes_per_second).filter(|&limit| limit > 0)
+        Some(self.0.bytes_per_second.load(Ordering::Relaxed)).filter(|&limit| limit > 0)
     }
 
     /// Books `bytes`, and says when their turn comes. Unused time is not saved up for a burst.
     pub(crate) fn book(&self, bytes: u64, now: Instant) -> Instant {
-        let mut budget = self.budget();
-        let Some(nanos) = bytes.saturating_mul(1_000_000_000).checked_div(budget.bytes_per_second)
-        else {
-            return now;
-        };
-        let turn = budget.spent_until.map_or(now, |spent_until| spent_until.max(now));
-        budget.spent_until = turn.checked_add(Duration::from_nanos(nanos));
+        let Some(limit) = self.limit() else { return now };
+        let cost = Duration::from_nanos(bytes.saturating_mul(1_000_000_000) / limit);
+        let mut spent_until = self.0.spent_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let turn = spent_until.map_or(now, |spent_until| spent_until.max(now));
+        *spent_until = turn.checked_add(cost);
         turn
-    }
-
-    fn budget(&self) -> MutexGuard<'_, Budget> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -68,10 +65,12 @@ mod tests {
     }
 
     #[test]
-    fn lifting_the_limit_ends_the_queue() {
+    fn a_new_limit_ends_the_queue() {
         let (bandwidth, now) = (Bandwidth::new(1), Instant::now());
         bandwidth.book(u64::MAX, now);
-        bandwidth.set(0);
-        assert_eq!(bandwidth.book(1, now), now);
+        for limit in [1000, 0] {
+            bandwidth.set(limit);
+            assert_eq!(bandwidth.book(1, now), now);
+        }
     }
 }

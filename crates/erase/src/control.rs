@@ -75,13 +75,15 @@ impl Control {
 
     /// Waits until the bandwidth limit allows `bytes` more.
     pub(crate) fn throttle(&self, bytes: u64) -> Result<()> {
+        let Some(limit) = self.bandwidth.limit() else { return self.proceed() };
         let turn = self.bandwidth.book(bytes, Instant::now());
         loop {
             self.proceed()?;
-            match turn.saturating_duration_since(Instant::now()) {
-                Duration::ZERO => return Ok(()),
-                wait => std::thread::sleep(wait.min(CANCEL_LATENCY)),
+            let wait = turn.saturating_duration_since(Instant::now());
+            if wait.is_zero() || self.bandwidth.limit() != Some(limit) {
+                return Ok(());
             }
+            std::thread::sleep(wait.min(CANCEL_LATENCY));
         }
     }
 

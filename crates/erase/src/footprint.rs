@@ -71,6 +71,11 @@ impl Footprint {
             || other.folder.iter().chain(&other.backing_files).any(is_inside)
     }
 
+    /// Whether `device` is this disk or one of the layers below it.
+    pub(crate) fn passes_through(&self, device: &BlockDevice) -> bool {
+        self.owns.iter().any(|extent| extent.store == Store::Device(device.number))
+    }
+
     pub(crate) fn of_device(device: &BlockDevice) -> io::Result<Self> {
         let mut footprint = Self::default();
         footprint.own(device, EVERYTHING)?;

@@ -109,7 +109,7 @@ fn use_through_other_device(device: &BlockDevice) -> io::Result<Option<Use>> {
         }
         let backing = other.is_attached_loop().then(|| other.loop_backing().ok()?.device).flatten();
         let backing = backing.and_then(|number| BlockDevice::numbered(number).ok());
-        if let Some(backing) = backing.filter(|backing| backing.whole_disk() == disk) {
+        if let Some(backing) = backing.filter(|_| !footprint.passes_through(&other)) {
             return Ok(Some(Use::Held { device: backing.name(), holder: other.name() }));
         }
         let claim = other.open(OFlags::RDONLY | OFlags::EXCL);

@@ -1,5 +1,7 @@
 //! One stretch of one pass over a device: as much as gets done before a deadline.
 
+use std::io;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
@@ -68,27 +70,21 @@ impl Stretch<'_> {
 
     /// Has the device clear itself from `offset` on.
     ///
-    /// Samples of a mostly blank device would read as zeros even if it ignored every request. So a
-    /// marker is written into each range first, and has to be gone afterwards.
+    /// Samples of a mostly blank device would read as zeros even if it ignored every request. So
+    /// markers are written into each range first, and have to be gone afterwards.
     pub fn offload(&self, offset: &mut u64, offload: Offload) -> Result<()> {
         let length = match offload {
             Offload::Discard => DISCARD_REQUEST,
             Offload::WriteZeroes => self.control.request_size(WRITE_ZEROES_REQUEST),
         };
-        let mut buffer = Buffer::new(BLOCK);
         for range in pieces(*offset..self.medium.size(), length) {
             let covered = range.end - range.start;
             self.control.throttle(if offload == Offload::Discard { BLOCK } else { covered })?;
-            let marked = random_block(&range);
-            let marker = buffer.sized_for(&marked);
-            marker.fill(0xA5);
-            self.medium
-                .write(marker, marked.start)
-                .and_then(|()| self.medium.offload(offload, range.clone()))
-                .and_then(|()| self.medium.read(marker, marked.start))
+            let survivor = self
+                .clear_marked(offload, &range)
                 .trying_to(format_args!("clear from byte {}", range.start))?;
-            if !is_zero(marker) {
-                let problem = format!("the device left byte {} as it was", marked.start);
+            if let Some(offset) = survivor {
+                let problem = format!("the device left the block at byte {offset} as it was");
                 return Err(Error::VerificationFailed(problem));
             }
             *offset = range.end;
@@ -98,5 +94,26 @@ impl Stretch<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The offset of a marker that survived.
+    fn clear_marked(&self, offload: Offload, range: &Range<u64>) -> io::Result<Option<u64>> {
+        // A device skips the edges of a range that is not aligned to its own, larger blocks.
+        let first = range.start..range.end.min(range.start + BLOCK);
+        let last = (range.end - 1) / BLOCK * BLOCK..range.end;
+        let markers = [first, random_block(range), last];
+        let mut buffer = Buffer::new(BLOCK);
+        buffer.sized_for(&(0..BLOCK)).fill(0xA5);
+        for marker in &markers {
+            self.medium.write(buffer.sized_for(marker), marker.start)?;
+        }
+        self.medium.offload(offload, range.clone())?;
+        for marker in &markers {
+            self.medium.read(buffer.sized_for(marker), marker.start)?;
+            if !is_zero(buffer.sized_for(marker)) {
+                return Ok(Some(marker.start));
+            }
+        }
+        Ok(None)
     }
 }

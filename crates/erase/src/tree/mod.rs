@@ -57,7 +57,11 @@ pub fn erase(
 
     // Or a power cut could bring the files back. A shared filesystem's other writes can wait.
     let flush = if is_whole_filesystem { rustix::fs::syncfs } else { rustix::fs::fsync };
-    flush(root).trying_to("flush the folder")?;
+    match flush(root) {
+        // Some network filesystems have nothing to flush for a folder.
+        Err(Errno::INVAL) => {}
+        result => result.trying_to("flush the folder")?,
+    }
     if let Some(name) = leftover()? {
         let problem = format!("{name:?} is still there; something may be writing to the folder");
         return Err(Error::VerificationFailed(problem));

@@ -157,8 +157,11 @@ pub fn explain(verb: &str, folder: BorrowedFd, name: &CStr, errno: Errno) -> Err
     // The kernel cannot name a folder whose path is longer than a page.
     let parent = path_of(folder).unwrap_or_else(|_| "...".into());
     let path = parent.join(OsStr::from_bytes(name.to_bytes()));
+    // NFS also says "busy", for a removed file that is still open.
+    let is_mount_point = || matches!(open_confined(folder, name, OFlags::PATH), Err(Errno::XDEV));
     match errno {
-        Errno::XDEV | Errno::BUSY => Error::NestedMount(path),
+        Errno::XDEV => Error::NestedMount(path),
+        Errno::BUSY if is_mount_point() => Error::NestedMount(path),
         _ => Error::io(format_args!("{verb} {path:?}"), errno),
     }
 }

@@ -138,9 +138,9 @@ fn stale_partitions_are_dropped() {
 fn a_cancelled_erasure_resumes() {
     let device = Loop::filled(16 * MIB);
     let request = Request { no_offload: true, ..Request::default() };
-    let control = Control::new(Bandwidth::new(MIB));
+    let control = Control::new(Bandwidth::new(MIB / 4));
     interrupt(&device.path, &request, &control, || {
-        wait_until(|| control.progress().done >= MIB / 4);
+        wait_until(|| control.progress().checkpoint.is_some());
     });
     let progress = control.progress();
     assert!(progress.destroyed && !device.is_zero());

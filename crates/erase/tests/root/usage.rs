@@ -62,6 +62,8 @@ fn a_device_under_a_loop_device() {
         matches!(use_of(&device.path), Use::Held { holder, .. } if upper.path.ends_with(&holder))
     );
     assert_eq!(in_use(&upper.path).unwrap(), None);
+    let alias = Loop::over(&device.backing, "");
+    assert!(matches!(use_of(&alias.path), Use::Held { .. }));
 }
 
 fn a_second_loop_device_over_a_mounted_file() {

@@ -24,6 +24,8 @@ struct Fake {
     state: Mutex<State>,
     ignores: Vec<Offload>,
     rejects: Vec<Offload>,
+    /// Bytes at the start of an offloaded range that stay as they are.
+    skips: u64,
     /// A byte that nothing can change.
     stuck: Option<usize>,
     /// Cancelled once this many bytes have been written.
@@ -90,6 +92,7 @@ impl Medium for Fake {
         if self.rejects.contains(&offload) {
             return Err(io::ErrorKind::Unsupported.into());
         }
+        let range = range.start + self.skips..range.end;
         if !self.ignores.contains(&offload) {
             self.store(&vec![0; (range.end - range.start) as usize], range.start);
         }
@@ -125,6 +128,12 @@ fn an_ignored_discard_is_noticed_even_on_a_nearly_blank_device() {
     let report = device.erased(&by(Method::Discard));
     assert_eq!(report.action, Action::ZeroOffloaded);
     assert!(report.fallback.unwrap().starts_with("discard did not work"));
+}
+
+#[test]
+fn an_offload_that_skips_an_edge_is_not_trusted() {
+    let device = Fake { skips: 512, ..Fake::default() }.holding(0);
+    assert_eq!(device.erased(&by(Method::Discard)).action, Action::Zero);
 }
 
 #[test]
