@@ -4,8 +4,6 @@ use std::fs::File;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use rustix::fs::{Access, access};
-
 use crate::{node::cgroups, programs::search_path};
 
 /// Why real nodes and disks cannot run here, or `None` if they can.
@@ -31,9 +29,5 @@ fn probe() -> Result<(), String> {
     }
     File::open("/dev/loop-control")
         .map_err(|error| confined(format!("/dev/loop-control: {error}")))?;
-    for hierarchy in cgroups::hierarchies().map_err(|error| confined(format!("{error:#}")))? {
-        access(&hierarchy, Access::WRITE_OK)
-            .map_err(|error| confined(format!("{}: {error}", hierarchy.display())))?;
-    }
-    Ok(())
+    cgroups::check_usable().map_err(|error| confined(format!("{error:#}")))
 }

@@ -94,8 +94,8 @@ impl ControlPlane {
             .args([
                 "--unsafe-no-fsync",
                 "--logger=zap",
-                "--heartbeat-interval=20",
-                "--election-timeout=100",
+                "--heartbeat-interval=100",
+                "--election-timeout=500",
             ])
             .args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients])
             .args(["--listen-peer-urls", &peers, "--initial-advertise-peer-urls", &peers])

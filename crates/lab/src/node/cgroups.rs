@@ -3,12 +3,31 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{Access, access};
 
 const ROOT: &str = "/sys/fs/cgroup";
 
+/// Fails if this process could not give a node its cgroup.
+pub(crate) fn check_usable() -> Result<()> {
+    for hierarchy in hierarchies()? {
+        access(&hierarchy, Access::WRITE_OK).with_context(|| hierarchy.display().to_string())?;
+    }
+    // With cgroup v2, only the machine's true root, which has no type, may both hold processes and
+    // delegate.
+    let root = Path::new(ROOT);
+    if root.join("cgroup.type").exists() {
+        let is_empty = fs::read(root.join("cgroup.procs"))?.is_empty();
+        ensure!(
+            is_empty,
+            "the container's root cgroup holds processes; run it with --cgroupns=host"
+        );
+    }
+    Ok(())
+}
+
 /// Where cgroup hierarchies are mounted: one place with cgroup v2, one per controller with v1.
-pub(crate) fn hierarchies() -> Result<Vec<PathBuf>> {
+fn hierarchies() -> Result<Vec<PathBuf>> {
     let is_hierarchy = |path: &Path| path.join("cgroup.procs").exists();
     if is_hierarchy(Path::new(ROOT)) {
         return Ok(vec![ROOT.into()]);

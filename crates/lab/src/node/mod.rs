@@ -245,6 +245,6 @@ fn paths_to_keep(janitor: &Janitor) -> Vec<PathBuf> {
     let folders = programs::folders()
         .chain(built)
         .chain(env::current_dir())
-        .chain([janitor.state().to_owned()]);
+        .chain([janitor.state().into(), janitor.logs().into()]);
     folders.filter_map(|folder| folder.canonicalize().ok()).collect()
 }

@@ -1,6 +1,5 @@
 //! Pinned conda-forge packages, fetched once into the user's cache.
 
-use std::fs::{self, File};
 use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,6 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rattler_conda_types::{Channel, ChannelConfig, Subdir};
 use ureq::tls::{RootCerts, TlsConfig};
+
+use super::cache;
 
 const CHANNEL: &str = "conda-forge";
 const DOWNLOAD_ATTEMPTS: usize = 3;
@@ -47,11 +48,6 @@ pub(super) const HELM: Package = Package {
     sha256: "fe3c66055645592d83f85603ad03392cb1df5fa205786f6b3dd5e8548009a899",
     programs: &["helm"],
 };
-pub(super) const PROMETHEUS: Package = Package {
-    file: "prometheus-2.34.0-ha8f183a_0.tar.bz2",
-    sha256: "8fa3d0b91d722c2e98ce9f74f497f9e5a7134f60cd9454766a84bd887b948954",
-    programs: &["promtool"],
-};
 
 impl Package {
     /// Returns the folder with the package's programs, after fetching them if need be.
@@ -61,29 +57,13 @@ impl Package {
             architecture == "x86_64",
             "the lab pins its programs for x86_64 only, and this is {architecture}"
         );
-        let cache = super::cache()?;
-        let folder = cache.join(self.file.trim_end_matches(".conda").trim_end_matches(".tar.bz2"));
-        if folder.exists() {
-            return Ok(folder);
-        }
-        fs::create_dir_all(&cache).with_context(|| format!("creating {}", cache.display()))?;
-        let lock = File::create(folder.with_added_extension("lock"))?;
-        lock.lock()?;
-        if !folder.exists() {
-            eprintln!("lab: fetching {} from {CHANNEL} into {}", self.file, cache.display());
-            // The folder gets its name only when complete, so an interrupted fetch is never
-            // mistaken for one.
-            let partial = folder.with_added_extension("partial");
-            fs::create_dir_all(&partial)?;
-            self.unpack(&self.download(&cache)?, &partial)?;
-            fs::rename(&partial, &folder)?;
-        }
-        Ok(folder)
+        let name = self.file.trim_end_matches(".conda").trim_end_matches(".tar.bz2");
+        cache::fill(name, |folder| self.unpack(&self.download(folder)?, folder))
     }
 
-    fn download(&self, cache: &Path) -> Result<Vec<u8>> {
+    fn download(&self, folder: &Path) -> Result<Vec<u8>> {
         let channel =
-            Channel::from_str(CHANNEL, &ChannelConfig::default_with_root_dir(cache.into()))?;
+            Channel::from_str(CHANNEL, &ChannelConfig::default_with_root_dir(folder.into()))?;
         let url = channel.platform_url(Subdir::Linux64).join(self.file)?;
         #[allow(
             deprecated,

@@ -1,5 +1,6 @@
 //! The programs that the lab runs, and where they come from.
 
+mod cache;
 mod conda;
 pub(crate) mod debian;
 
@@ -9,9 +10,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use conda::Package;
-
-/// A program that the lab fetches from conda-forge on first use.
+/// A program that the lab fetches on first use: from conda-forge, but for promtool, which is
+/// Debian's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Program {
@@ -29,35 +29,49 @@ impl Program {
     /// Its path: in `KUBEBUILDER_ASSETS` if it is there, else in the cache, which is filled if need
     /// be.
     pub async fn path(self) -> Result<PathBuf> {
-        let (name, package) = self.source();
+        let name = self.name();
         if let Some(present) =
             assets().map(|assets| assets.join(name)).filter(|path| path.is_file())
         {
             return Ok(present);
         }
-        let folder = tokio::task::spawn_blocking(|| package.install()).await?;
+        let folder = tokio::task::spawn_blocking(move || self.fetch()).await?;
         Ok(folder
             .with_context(|| format!("fetching {name}; or put it in $KUBEBUILDER_ASSETS"))?
             .join(name))
     }
 
-    fn source(self) -> (&'static str, &'static Package) {
+    fn name(self) -> &'static str {
         match self {
-            Self::Etcd => ("etcd", &conda::ETCD),
-            Self::ApiServer => ("kube-apiserver", &conda::KUBERNETES_SERVER),
-            Self::ControllerManager => ("kube-controller-manager", &conda::KUBERNETES_SERVER),
-            Self::Scheduler => ("kube-scheduler", &conda::KUBERNETES_SERVER),
-            Self::Kubelet => ("kubelet", &conda::KUBERNETES_NODE),
-            Self::Kubectl => ("kubectl", &conda::KUBERNETES_CLIENT),
-            Self::Helm => ("helm", &conda::HELM),
-            Self::Promtool => ("promtool", &conda::PROMETHEUS),
+            Self::Etcd => "etcd",
+            Self::ApiServer => "kube-apiserver",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Scheduler => "kube-scheduler",
+            Self::Kubelet => "kubelet",
+            Self::Kubectl => "kubectl",
+            Self::Helm => "helm",
+            Self::Promtool => "promtool",
+        }
+    }
+
+    /// Returns the folder that holds it.
+    fn fetch(self) -> Result<PathBuf> {
+        match self {
+            Self::Etcd => conda::ETCD.install(),
+            Self::ApiServer | Self::ControllerManager | Self::Scheduler => {
+                conda::KUBERNETES_SERVER.install()
+            }
+            Self::Kubelet => conda::KUBERNETES_NODE.install(),
+            Self::Kubectl => conda::KUBERNETES_CLIENT.install(),
+            Self::Helm => conda::HELM.install(),
+            Self::Promtool => debian::promtool_folder(),
         }
     }
 }
 
 /// The folders that fetched programs can be in.
 pub(crate) fn folders() -> impl Iterator<Item = PathBuf> {
-    assets().into_iter().chain(cache().ok())
+    assets().into_iter().chain(cache::root().ok())
 }
 
 /// The caller's `PATH` with the system folders, which hold `losetup` and `mkfs` and are not on
@@ -78,11 +92,4 @@ pub(crate) fn find(name: &str) -> Option<PathBuf> {
 
 fn assets() -> Option<PathBuf> {
     std::path::absolute(env::var_os("KUBEBUILDER_ASSETS")?).ok()
-}
-
-fn cache() -> Result<PathBuf> {
-    let configured =
-        env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let base = configured.or_else(|| env::home_dir().map(|home| home.join(".cache")));
-    Ok(base.context("neither XDG_CACHE_HOME nor HOME is set")?.join("holystone-lab"))
 }
