@@ -104,9 +104,11 @@ impl Publisher {
         let allowance = last.map_or(BURST, |last| {
             BURST.min(last.allowance + last.at.elapsed().div_duration_f64(REFILL))
         });
-        if allowance < 1.0
-            || (only_if_changed && last.is_some_and(|last| last.message == event.message))
-        {
+        if only_if_changed && last.is_some_and(|last| last.message == event.message) {
+            return false;
+        }
+        log(event);
+        if allowance < 1.0 {
             return false;
         }
         self.recent.insert(
@@ -117,19 +119,10 @@ impl Publisher {
                 allowance: allowance - 1.0,
             },
         );
-        true
+        !self.client.is_dry_run()
     }
 
     async fn publish(&mut self, event: Event) {
-        let Event { about, warning, reason, message } = &event;
-        if *warning {
-            tracing::warn!(reason, "{about}: {message}");
-        } else {
-            tracing::info!(reason, "{about}: {message}");
-        }
-        if self.client.is_dry_run() {
-            return;
-        }
         if let Err(error) = self.client.write(&self.creation(&event, Timestamp::now())).await {
             tracing::debug!("{error}");
             if !matches!(error, Error::Api { .. }) {
@@ -160,5 +153,13 @@ impl Publisher {
             "count": 1,
         });
         Write::create(&EVENT, event)
+    }
+}
+
+fn log(Event { about, warning, reason, message }: &Event) {
+    if *warning {
+        tracing::warn!(reason, "{about}: {message}");
+    } else {
+        tracing::info!(reason, "{about}: {message}");
     }
 }
