@@ -13,7 +13,7 @@ use crate::commands::Command;
 
 /// Looks after a Kubernetes volume from its first claim to its next
 #[derive(Parser)]
-#[command(name = "holystone", version)]
+#[command(name = "holystone", version, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -1,0 +1,14 @@
+//! Fixtures for the tests, benchmarks and trial run that use a real cluster.
+//!
+//! Include it with `#[path = "../common/mod.rs"] mod common;`.
+
+#![allow(dead_code, unused_imports, reason = "each binary uses a part of it")]
+
+pub mod manifests;
+mod objects;
+mod product;
+
+pub use objects::{Handle, Objects, text};
+pub use product::{
+    AgentConfig, agent_command, binary, controller_command, holystone, install_crds,
+};
