@@ -21,8 +21,8 @@ use session::{Job, Session};
 /// }
 ///
 /// fn main() -> std::process::ExitCode {
-///     let api = Group::new("api", Options::control_plane()).test("has_a_default_namespace", has_a_default_namespace);
-///     Suite::new().group(api).run()
+///     let api = Group::new("api", Options::control_plane());
+///     Suite::new().group(api.test("has_a_default_namespace", has_a_default_namespace)).run()
 /// }
 /// ```
 #[derive(Default)]

@@ -14,7 +14,9 @@ use holystone_lab::{Group, Options, Suite};
 
 /// Adds tests to a group under their functions' names.
 macro_rules! tests {
-    ($group:expr, $($module:ident::$test:ident),+ $(,)?) => { $group$(.test(stringify!($test), $module::$test))+ };
+    ($group:expr, $($module:ident::$test:ident),+ $(,)?) => {
+        $group$(.test(stringify!($test), $module::$test))+
+    };
 }
 
 fn main() -> ExitCode {

@@ -22,8 +22,8 @@ pub fn suite_if_asked() -> Option<Suite> {
         .test("panics", async |_| panic!("on purpose"))
         .test("hangs", async |_| pending().await)
         .test("passes", async |_| Ok(()));
-    let idle =
-        Group::with_setup("idle", bare.with_disks(), announce).test("waits", wait_with_a_disk);
+    let idle = Group::with_setup("idle", bare.with_disks(), announce)
+        .test_alone("waits", wait_with_a_disk);
     let busy = Group::with_setup("busy", Options::nodes(1), announce).test("waits", wait_with_pods);
     Some(Suite::new().group(endings).group(idle).group(busy))
 }

@@ -14,15 +14,22 @@ pub async fn run_on_volume(
 ) -> Result<Value> {
     let name = cluster.namespace("volume").await?;
     let on_node = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": ["node-1"]});
-    let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": {
-        "capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"], "volumeMode": mode, "local": {"path": path},
-        "storageClassName": name, "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_node]}]}},
-    }});
+    let volume = json!({
+        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name},
+        "spec": {
+            "capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"], "volumeMode": mode,
+            "local": {"path": path}, "storageClassName": name,
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_node]}]}},
+        },
+    });
     let metadata = json!({"name": "tenant", "namespace": name});
-    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": {
-        "resources": {"requests": {"storage": "1Mi"}}, "accessModes": ["ReadWriteOnce"], "volumeMode": mode,
-        "storageClassName": name, "volumeName": name,
-    }});
+    let claim = json!({
+        "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata,
+        "spec": {
+            "resources": {"requests": {"storage": "1Mi"}}, "accessModes": ["ReadWriteOnce"],
+            "volumeMode": mode, "storageClassName": name, "volumeName": name,
+        },
+    });
     let script = format!("{script}; echo done; exec sleep 3600");
     let mut container =
         json!({"name": "main", "image": BUSYBOX_IMAGE, "command": ["sh", "-ec", script]});
@@ -31,7 +38,8 @@ pub async fn run_on_volume(
         _ => container["volumeMounts"] = json!([{"name": "data", "mountPath": "/volume"}]),
     }
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {
-        "containers": [container], "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "tenant"}}],
+        "containers": [container],
+        "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "tenant"}}],
     }});
     cluster
         .apply(json!({"apiVersion": "v1", "kind": "List", "items": [volume, claim, pod]}))
