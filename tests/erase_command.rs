@@ -59,7 +59,7 @@ fn device() -> Option<Loop> {
     assert!(!support::in_ci(), "this test {obstacle}");
     // Past the test runner's capture, so that it is seen.
     let test = std::thread::current();
-    writeln!(std::io::stderr(), "skipped {}: {obstacle}", test.name().unwrap()).unwrap();
+    let _ = writeln!(std::io::stderr(), "skipped {}: {obstacle}", test.name().unwrap());
     None
 }
 
