@@ -2,6 +2,7 @@
 
 mod cluster;
 mod commands;
+mod go_flags;
 mod logging;
 mod terminal;
 
@@ -20,7 +21,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    match Cli::parse().command.run() {
+    match Cli::parse_from(go_flags::translate(std::env::args_os())).command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if terminal::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {

@@ -1,19 +1,36 @@
 //! The commands, one file each.
 
+mod agent;
+mod completions;
 mod controller;
 mod crds;
+mod disk;
 mod erase;
+mod handback;
 mod pause;
+mod preflight;
 mod reclaim;
+mod records;
 mod replace;
 mod restore;
+mod status;
+mod unused;
+mod why;
 
 use anyhow::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Find this node's disks, publish them and erase released ones
+    Agent(agent::Args),
     /// Run the cluster-wide controllers
     Controller(controller::Args),
+    /// Show what is where, and what needs a person
+    Status(status::Args),
+    /// Explain what an object waits for, and what to do about it
+    Why(why::Args),
+    /// List what was erased
+    Records(records::Args),
     /// Undo a claim's deletion
     Restore(restore::Args),
     /// Give one replica of a StatefulSet fresh volumes
@@ -24,23 +41,44 @@ pub enum Command {
     Pause(pause::PauseArgs),
     /// Let destruction go on after a pause
     Resume(pause::ResumeArgs),
+    /// Decide what becomes of a disk
+    Disk(disk::Args),
     /// Empty a folder or erase a device, with no cluster
-    Erase(erase::Args),
+    Erase {
+        #[command(flatten)]
+        erase: erase::Args,
+        #[command(flatten)]
+        unused: unused::Args,
+    },
     /// Print the CustomResourceDefinitions
     Crds,
+    /// Say what a switch-over from the static provisioner would do
+    Preflight(preflight::Args),
+    /// Prepare the cluster for an uninstall
+    Handback(handback::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
 }
 
 impl Command {
     pub fn run(self) -> Result<()> {
         match self {
+            Self::Agent(args) => block_on(agent::run(args)),
             Self::Controller(args) => block_on(controller::run(args)),
             Self::Restore(args) => block_on(restore::run(args)),
             Self::Replace(args) => block_on(replace::run(args)),
             Self::Reclaim(args) => block_on(reclaim::run(args)),
             Self::Pause(args) => block_on(pause::pause(args)),
             Self::Resume(args) => block_on(pause::resume(args)),
-            Self::Erase(args) => erase::run(args),
+            Self::Disk(args) => block_on(disk::run(args)),
+            Self::Erase { erase, unused } => unused::wait(&unused).and_then(|()| erase::run(erase)),
             Self::Crds => crds::run(),
+            Self::Status(args) => block_on(status::run(args)),
+            Self::Why(args) => block_on(why::run(args)),
+            Self::Records(args) => block_on(records::run(args)),
+            Self::Preflight(args) => block_on(preflight::run(args)),
+            Self::Handback(args) => block_on(handback::run(args)),
+            Self::Completions(args) => completions::run(args),
         }
     }
 }

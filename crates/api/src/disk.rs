@@ -62,6 +62,8 @@ pub struct Decision {
     /// The last claim when the decision was taken. It does not apply to the data of a later one.
     #[serde(rename = "claimUID", default)]
     pub claim_uid: String,
+    /// With Adopt: the only claim that may have the disk.
+    pub reserve_for: Option<ClaimRef>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -146,6 +148,8 @@ pub struct Progress {
 pub struct Erasure {
     /// Absent if a person or the class ordered it for a disk with no PV.
     pub release: Option<Release>,
+    /// The claim whose data it is.
+    pub claim: Option<ClaimRef>,
     /// A person ordered it, so neither Retain nor an undo period stops it.
     #[serde(default)]
     pub ordered: bool,
@@ -153,6 +157,9 @@ pub struct Erasure {
     pub started_at: Timestamp,
     /// Set once it has passed its check.
     pub finished_at: Option<Timestamp>,
+    /// Some data is, or may be, gone already.
+    #[serde(default)]
+    pub destroyed: bool,
     /// Where a restart goes on, as JSON.
     pub checkpoint: Option<String>,
     pub failure: Option<Failure>,
@@ -167,6 +174,20 @@ pub struct Failure {
     /// The release's count of `holystone reclaim` requests at the time. A higher one retries at once.
     #[serde(default)]
     pub reclaim_requests: u32,
+}
+
+impl DiskSpec {
+    pub fn new(node: &str, identity: Identity, class: &str, path: &str, agent_path: &str) -> Self {
+        Self {
+            node: node.to_owned(),
+            storage_class: class.to_owned(),
+            path: path.to_owned(),
+            agent_path: agent_path.to_owned(),
+            identity,
+            cordoned: false,
+            decision: None,
+        }
+    }
 }
 
 impl Identity {

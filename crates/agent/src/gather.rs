@@ -1,0 +1,201 @@
+//! Puts together the view of one disk, from the caches or by live reads.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures::future::{OptionFuture, try_join_all};
+use holystone_api::disk::LocalDisk;
+use holystone_api::kubernetes::{Claim, Class, Volume};
+use holystone_api::{Object, Wait};
+use holystone_runtime::{Error, kubelet};
+
+use crate::agent::{Agent, blocking};
+use crate::config::Config;
+use crate::inventory::{self, Inventory};
+use crate::job::{self, Job, JobNews, Placement};
+use crate::lifecycle::{Live, View};
+use crate::{survey, volume};
+
+impl Agent {
+    pub async fn view<'a>(
+        &'a self,
+        disk: &'a LocalDisk,
+        config: &'a Config,
+        inventory: &Inventory,
+    ) -> Result<View<'a>, Error> {
+        let spec = disk.spec.clone();
+        let sighting = blocking(&disk.spec.path, move || inventory::sight(&spec)).await?;
+        let spec = &disk.spec;
+        let volumes = survey::volumes_of(&self.volumes_by_identity.find(&spec.identity.id)?, spec);
+        let rivals = self.volumes_by_path.find(&spec.path)?;
+        let volume_name = volumes
+            .first()
+            .map(|volume| volume.name())
+            .or(disk.status.persistent_volume.as_deref());
+        let job_key = volume_name
+            .map(|name| holystone_api::key(&self.settings.namespace, &job::name_for(name)));
+        let disks = self.disks.all()?;
+        let mut view = View {
+            settings: &self.settings,
+            config,
+            disk,
+            sighting,
+            found_elsewhere: inventory
+                .paths_to(&spec.identity)
+                .map(|entry| entry.host_path.clone())
+                .find(|path| *path != spec.path),
+            overlap: survey::overlapping(
+                inventory,
+                disks.iter().map(|disk| &disk.spec),
+                &spec.identity,
+            )
+            .map(|other| other.path.clone()),
+            path_taken_by: rivals
+                .iter()
+                .find(|rival| !volumes.contains(rival))
+                .map(|rival| rival.key()),
+            namesakes: Vec::new(),
+            user: None,
+            node: self.node(),
+            class: self.classes.get(&spec.storage_class)?,
+            paused: self.pause.cached()?,
+            job: job_key.map(|key| self.jobs.get(&key)).transpose()?.flatten(),
+            task: self.tasks.get(disk.name()),
+            slot_is_free: false,
+            live: None,
+            volumes,
+        };
+        self.look_at_unclaimed(&mut view).await?;
+        Ok(view)
+    }
+
+    /// Reads again, live, all that destruction depends on.
+    pub async fn make_live(&self, view: &mut View<'_>) -> Result<(), Error> {
+        let client = &self.context.client;
+        let volume = view.volumes.first().cloned();
+        let claim_ref = volume.as_ref().and_then(|volume| volume.claim());
+        let job_name = volume.as_ref().map(|volume| job::name_for(volume.name()));
+        let (live_volume, claim, job, class, paused) = tokio::join!(
+            OptionFuture::from(
+                volume.as_ref().map(|volume| client.get::<Volume>("", volume.name()))
+            ),
+            OptionFuture::from(
+                claim_ref.map(|claim| client.get::<Claim>(&claim.namespace, &claim.name))
+            ),
+            OptionFuture::from(
+                job_name.as_ref().map(|name| client.get::<Job>(&self.settings.namespace, name))
+            ),
+            client.get::<Class>("", &view.disk.spec.storage_class),
+            self.pause.live(),
+        );
+        let live_volume = live_volume.transpose()?.flatten();
+        let same = |live: &Volume, cached: &Volume| live.metadata.uid == cached.metadata.uid;
+        match (live_volume, view.volumes.first_mut()) {
+            (Some(live), Some(cached)) if same(&live, cached) => *cached = Arc::new(live),
+            // Gone or replaced. The look-up by name below takes it from there.
+            _ => view.volumes.clear(),
+        }
+        let claim = claim
+            .transpose()?
+            .flatten()
+            .zip(claim_ref)
+            .filter(|(claim, wanted)| claim.metadata.uid == wanted.uid);
+        let claim_exists = view.volume().is_some_and(|volume| {
+            let bound_here = |(claim, _): (Claim, _)| {
+                claim.spec.volume_name.is_empty() || claim.spec.volume_name == volume.name()
+            };
+            // A claim that the cache had not heard of was not read, and so cannot be known to be gone.
+            volume.claim() != claim_ref || claim.is_some_and(bound_here)
+        });
+        (view.class, view.paused) = (class?.map(Arc::new), paused?);
+        if let Some(job) = job {
+            view.job = job?.map(Arc::new);
+        }
+        let job_news =
+            OptionFuture::from(view.job.as_deref().map(|job| JobNews::gather(client, job))).await;
+        let starts_job = view.config.use_job_for_cleaning && view.job.is_none();
+        let placement =
+            OptionFuture::from(starts_job.then(|| Placement::of_own_pod(client, &self.settings)))
+                .await;
+        let (job_news, placement) =
+            (job_news.transpose()?.unwrap_or_default(), placement.transpose()?.unwrap_or_default());
+        view.live = Some(Live { claim_exists, job_news, placement });
+        self.look_at_unclaimed(view).await
+    }
+
+    /// A disk that seems to have no PV is looked up by name, and one that no claim can be using is checked for users.
+    async fn look_at_unclaimed(&self, view: &mut View<'_>) -> Result<(), Error> {
+        let spec = &view.disk.spec;
+        let entry = Path::new(&spec.path).file_name().unwrap_or_default().to_string_lossy();
+        let mut names = volume::candidate_names(&entry, &spec.node, &spec.storage_class).to_vec();
+        let last =
+            view.volume().map(|volume| volume.key()).or(view.disk.status.persistent_volume.clone());
+        names.extend(last.clone().filter(|last| !names.contains(last)));
+        match view.volume() {
+            None => {
+                let found = try_join_all(
+                    names.iter().map(|name| self.context.client.get::<Volume>("", name)),
+                )
+                .await?;
+                view.namesakes = found.into_iter().flatten().collect();
+                names.retain(|name| view.namesakes.iter().all(|taken| taken.name() != name));
+            }
+            Some(volume)
+                if volume.is_reserved() || (view.live.is_some() && volume.release().is_some()) =>
+            {
+                names = vec![volume.key()]
+            }
+            Some(_) => return Ok(()),
+        }
+        if view.sighting.is_ok() && view.task.is_none() && view.job.is_none() {
+            // No pod runs on a node that has never had a kubelet, and none needs ruling out on a disk with no past.
+            let has_kubelet = view
+                .node
+                .as_ref()
+                .is_none_or(|node| !node.status.node_info.kubelet_version.is_empty());
+            let (path, kubelet_dir) =
+                (PathBuf::from(&spec.agent_path), self.settings.kubelet_dir.clone());
+            view.user = blocking(&spec.path, move || {
+                find_user(&path, &kubelet_dir, &names, has_kubelet && last.is_some())
+            })
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+fn find_user(
+    path: &Path,
+    kubelet_dir: &Path,
+    volumes: &[String],
+    must_know_pods: bool,
+) -> Option<Wait> {
+    for volume in volumes {
+        match kubelet::pods_using(kubelet_dir, volume).as_deref() {
+            Ok([pod, ..]) => {
+                let message = format!(
+                    "the kubelet still has {volume} set up for the pod with UID {pod}, which may be writing"
+                );
+                return Some(Wait::new("InUse", message));
+            }
+            Err(error) if must_know_pods => {
+                let remedy =
+                    "mount the kubelet's folder into the agent, and name it with --kubelet-dir";
+                let message = format!(
+                    "cannot tell whether a pod still uses it: {}/pods: {error}; {remedy}",
+                    kubelet_dir.display()
+                );
+                return Some(Wait::new("NoKubeletFolder", message));
+            }
+            _ => {}
+        }
+    }
+    match holystone_erase::in_use(path) {
+        Ok(usage) => {
+            usage.map(|usage| Wait::new("InUse", format!("the device is in use: {usage}")))
+        }
+        Err(error) => {
+            Some(Wait::new("InUse", format!("cannot tell whether the device is in use: {error}")))
+        }
+    }
+}

@@ -1,0 +1,282 @@
+//! Cleanup Jobs: the static provisioner's names, labels and environment around `holystone erase`.
+
+use std::path::Path;
+
+use holystone_api::disk::{DiskKind, LocalDisk};
+use holystone_api::kubernetes::{Condition, Pod, Volume, true_condition};
+use holystone_api::release::{Release, ReleaseState};
+use holystone_api::{Meta, Object, Reference, Write, names, object};
+use holystone_erase::{Method, Outcome, Request};
+use holystone_runtime::{Client, Error, Query};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::Settings;
+use crate::config::Config;
+use crate::volume::fnv32a;
+
+const START_TIME: &str = "start-time";
+const VOLUME_UID: &str = "pvuuid";
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Job {
+    pub metadata: Meta,
+    status: JobStatus,
+}
+object!(Job, "batch/v1", "Job", "jobs");
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct JobStatus {
+    succeeded: u32,
+    conditions: Vec<Condition>,
+}
+
+pub fn name_for(volume: &str) -> String {
+    format!("cleanup-{volume}")
+}
+
+impl Job {
+    pub fn has_succeeded(&self) -> bool {
+        self.status.succeeded > 0
+    }
+
+    pub fn failure(&self) -> Option<&str> {
+        true_condition(&self.status.conditions, "Failed")
+            .map(|condition| condition.message.as_str())
+    }
+
+    pub fn is_active(&self) -> bool {
+        !self.has_succeeded() && self.failure().is_none()
+    }
+
+    pub fn started_at(&self) -> Option<Timestamp> {
+        self.metadata.annotation(START_TIME)?.parse().ok()
+    }
+
+    /// Whether it was made for this release of this PV. No other Job's result means anything.
+    pub fn serves(&self, release: &Release) -> bool {
+        let state = self
+            .metadata
+            .annotation(names::RELEASE)
+            .and_then(|text| serde_json::from_str::<ReleaseState>(text).ok());
+        self.metadata.label(VOLUME_UID) == Some(&release.volume_uid)
+            && state.is_some_and(|state| state.release == *release)
+    }
+
+    pub fn is_static_provisioners_for(&self, volume: &Volume) -> bool {
+        self.metadata.label(VOLUME_UID) == Some(&volume.metadata.uid)
+            && self.metadata.annotation(names::RELEASE).is_none()
+    }
+}
+
+/// What a Job's pods have to say.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct JobNews {
+    /// What `holystone erase` last reported; a success beats any failure.
+    pub outcome: Option<Outcome>,
+    /// Why it is not running, or why it last failed.
+    pub trouble: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct JobEvent {
+    metadata: Meta,
+    #[serde(default)]
+    message: String,
+}
+object!(JobEvent, "v1", "Event", "events");
+
+impl JobNews {
+    pub async fn gather(client: &Client, job: &Job) -> Result<Self, Error> {
+        let in_namespace = Query::namespace(&job.metadata.namespace);
+        let own = in_namespace
+            .clone()
+            .with_label("batch.kubernetes.io/controller-uid", &job.metadata.uid);
+        let mut pods: Vec<Pod> = client.list(&own).await?;
+        pods.sort_by_key(|pod| (pod.status.phase == "Succeeded", pod.metadata.creation_timestamp));
+        let mut news = Self::of(&pods);
+        // Why a pod was refused, or why its volumes cannot be mounted, is told only in events.
+        if let Some(uid) = pods.last().map_or(Some(&job.metadata.uid), |pod| {
+            (pod.status.phase == "Pending").then_some(&pod.metadata.uid)
+        }) {
+            let warnings =
+                Query { fields: format!("involvedObject.uid={uid},type=Warning"), ..in_namespace };
+            news.trouble = client
+                .list::<JobEvent>(&warnings)
+                .await?
+                .pop()
+                .map(|event| event.message)
+                .or(news.trouble);
+        }
+        Ok(news)
+    }
+
+    fn of(pods: &[Pod]) -> Self {
+        let states = || {
+            pods.iter()
+                .rev()
+                .flat_map(|pod| &pod.status.container_statuses)
+                .map(|container| &container.state)
+        };
+        let ended = states().find_map(|state| state.terminated.as_deref());
+        let outcome = ended.and_then(|ended| serde_json::from_str(&ended.message).ok());
+        let stuck = states()
+            .next()
+            .and_then(|state| state.waiting.as_deref())
+            .filter(|waiting| !waiting.message.is_empty());
+        let trouble = match (stuck, &outcome, ended) {
+            (Some(waiting), ..) => Some(waiting.message.clone()),
+            (_, Some(Outcome::Failed(failure)), _) => {
+                Some(crate::lifecycle::describe_failure(failure))
+            }
+            (_, None, Some(ended)) => {
+                Some(format!("exit code {}: {}", ended.exit_code, ended.message.trim()))
+            }
+            _ => pods
+                .last()
+                .map(|pod| pod.status.message.clone())
+                .filter(|message| !message.is_empty()),
+        };
+        Self { outcome, trouble }
+    }
+}
+
+/// The parts of the agent's own pod that let a Job run wherever the agent does.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Placement {
+    image_pull_secrets: Option<Value>,
+    priority_class_name: Option<String>,
+    service_account_name: Option<String>,
+}
+
+impl Placement {
+    pub async fn of_own_pod(client: &Client, settings: &Settings) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        struct OwnPod {
+            spec: Placement,
+        }
+        let Some(name) = &settings.pod_name else { return Ok(Self::default()) };
+        let pod = client
+            .get_as::<OwnPod>(&Reference::named(Pod::KIND, &settings.namespace, name))
+            .await?;
+        Ok(pod.map(|pod| pod.spec).unwrap_or_default())
+    }
+}
+
+/// Everything that a new Job is made from.
+pub struct NewJob<'a> {
+    pub settings: &'a Settings,
+    pub config: &'a Config,
+    pub placement: &'a Placement,
+    pub disk: &'a LocalDisk,
+    pub volume: &'a Volume,
+    pub release: &'a ReleaseState,
+    pub request: &'a Request,
+}
+
+impl NewJob<'_> {
+    pub fn create(&self, now: Timestamp) -> Write {
+        let labels = json!({
+            names::HOSTNAME: names::label_value(&self.settings.node_name),
+            "pv": self.volume.name(),
+            VOLUME_UID: self.volume.metadata.uid,
+        });
+        let annotations = json!({
+            "device": self.disk.spec.agent_path,
+            START_TIME: format!("{now:.9}"),
+            names::RELEASE: self.release.to_annotation(),
+        });
+        let name = name_for(self.volume.name());
+        let job = json!({
+            "metadata": { "name": name, "namespace": self.settings.namespace, "labels": labels, "annotations": annotations },
+            "spec": {
+                "backoffLimit": self.config.job_backoff_limit,
+                "podReplacementPolicy": "Failed",
+                "template": { "spec": self.pod() },
+            },
+        });
+        Write::create(Job::KIND, job)
+    }
+
+    fn pod(&self) -> Value {
+        let disk = &self.disk.spec;
+        let folder = |path: &str| {
+            Path::new(path).parent().unwrap_or(Path::new("/")).to_string_lossy().into_owned()
+        };
+        let (host_dir, mount_dir) = (folder(&disk.path), folder(&disk.agent_path));
+        let kubelet_pods = self.settings.kubelet_dir.join("pods").to_string_lossy().into_owned();
+        let disks_name = format!("mount-{:x}", fnv32a(&[&host_dir, &mount_dir]));
+        let mut folders = vec![
+            (&*disks_name, &*host_dir, &*mount_dir),
+            ("kubelet-pods", &kubelet_pods, &kubelet_pods),
+        ];
+        folders.extend((mount_dir != "/dev").then_some(("dev", "/dev", "/dev")));
+        let volumes = folders
+            .iter()
+            .map(|(name, host, _)| json!({ "name": name, "hostPath": { "path": host } }));
+        // Without propagation the pod would pin every volume of the node that was mounted when it started.
+        let mounts = folders.iter().map(|(name, _, path)| json!({ "name": name, "mountPath": path, "mountPropagation": "HostToContainer" }));
+        let variable = if disk.identity.kind == DiskKind::Device {
+            "LOCAL_PV_BLKDEVICE"
+        } else {
+            "LOCAL_PV_FILESYSTEM"
+        };
+        let mut pod = json!(self.placement);
+        pod["nodeName"] = self.settings.node_name.as_str().into();
+        pod["tolerations"] = self
+            .config
+            .job_tolerations
+            .iter()
+            .cloned()
+            .chain([json!({ "operator": "Exists" })])
+            .collect();
+        pod["restartPolicy"] = "Never".into();
+        pod["automountServiceAccountToken"] = false.into();
+        pod["volumes"] = volumes.collect();
+        pod["containers"] = json!([{
+            "name": "cleaner",
+            "image": self.settings.job_image,
+            "command": self.command().iter().map(|word| unexpanded(word)).collect::<Vec<_>>(),
+            "env": [{ "name": variable, "value": unexpanded(&disk.agent_path) }],
+            "securityContext": { "privileged": true },
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "volumeMounts": mounts.collect::<Vec<_>>(),
+        }]);
+        pod
+    }
+
+    fn command(&self) -> Vec<String> {
+        let Request { method, verification, idle_priority, .. } = self.request;
+        let mut command = ["holystone", "erase", "--yes", "--report-file=/dev/termination-log"]
+            .map(String::from)
+            .to_vec();
+        command.push(format!("--identity={}", self.disk.spec.identity.id));
+        command.push(format!("--verify={verification}"));
+        command.push(format!("--kubelet-dir={}", self.settings.kubelet_dir.display()));
+        command.push(format!("--volume={}", self.volume.name()));
+        command.extend(
+            self.disk.status.root_attributes.iter().map(|json| format!("--root-attributes={json}")),
+        );
+        command.extend(idle_priority.then(|| "--idle-priority".to_owned()));
+        // Jobs cannot share one budget, so each gets its part.
+        let share =
+            self.config.erase_bandwidth.div_ceil(self.config.max_concurrent_erasures as u64);
+        command.extend((share > 0).then(|| format!("--bandwidth={share}")));
+        match method {
+            Method::Command(cleaner) => {
+                command.extend(["--".to_owned()].into_iter().chain(cleaner.iter().cloned()))
+            }
+            method => command.push(format!("--method={method}")),
+        }
+        command
+    }
+}
+
+/// The kubelet would replace `$(NAME)` and `$$` in a command or a variable.
+fn unexpanded(word: &str) -> String {
+    word.replace('$', "$$")
+}

@@ -1,0 +1,100 @@
+//! All that a step for one disk is decided on.
+
+use std::sync::Arc;
+
+use holystone_api::disk::{Erasure, LocalDisk};
+use holystone_api::kubernetes::{Class, Node, Volume};
+use holystone_api::{Object, Wait};
+
+use crate::config::{ClassConfig, Config};
+use crate::job::{Job, JobNews, Placement};
+use crate::tasks::Task;
+use crate::{Settings, volume};
+
+pub struct View<'a> {
+    pub settings: &'a Settings,
+    pub config: &'a Config,
+    pub disk: &'a LocalDisk,
+    /// The disk's size, or why it is not at its path.
+    pub sighting: Result<u64, String>,
+    /// Another path that leads to this disk.
+    pub found_elsewhere: Option<String>,
+    /// The path of another disk that shares storage with this one.
+    pub overlap: Option<String>,
+    /// Its PVs, in the order of [`crate::survey::volumes_of`].
+    pub volumes: Vec<Arc<Volume>>,
+    /// Where it has none: the PVs, read live, that have a name that it had or could have.
+    pub namesakes: Vec<Volume>,
+    /// Another disk's PV that points at this one's path.
+    pub path_taken_by: Option<String>,
+    /// What uses the disk on the node. Looked for only where no claim can be about to.
+    pub user: Option<Wait>,
+    pub node: Option<Arc<Node>>,
+    pub class: Option<Arc<Class>>,
+    pub paused: Option<Wait>,
+    pub job: Option<Arc<Job>>,
+    pub task: Option<Task>,
+    pub slot_is_free: bool,
+    /// Present when the PV, class, pause and Job above were read live, as a step can ask.
+    pub live: Option<Live>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Live {
+    /// The claim that the PV refers to is still there, and is not bound elsewhere.
+    pub claim_exists: bool,
+    pub job_news: JobNews,
+    pub placement: Placement,
+}
+
+impl View<'_> {
+    pub fn volume(&self) -> Option<&Volume> {
+        self.volumes.first().map(|volume| &**volume)
+    }
+
+    /// A PV of this disk that lacks the node's label: the static provisioner's, or one that lost it.
+    pub fn unlabelled_volume(&self) -> Option<&Volume> {
+        let spec = &self.disk.spec;
+        self.namesakes.iter().find(|namesake| match holystone_api::disk::Identity::of(namesake) {
+            Some(identity) if identity.id != spec.identity.id => false,
+            None if self.sighting.is_err() => false,
+            _ => volume::was_published_for(namesake, &spec.node, &spec.path),
+        })
+    }
+
+    /// The class's configuration and the entry's name, while the configuration covers the disk's path.
+    pub fn entry(&self) -> Option<(&ClassConfig, &str)> {
+        let class = self.config.classes.get(&self.disk.spec.storage_class)?;
+        Some((class, class.entry_name(&self.disk.spec.path)?))
+    }
+
+    pub fn is_for_another_node(&self, volume: &Volume) -> bool {
+        self.node
+            .as_ref()
+            .zip(volume.required_nodes())
+            .is_some_and(|(node, nodes)| nodes.admits(node) == Some(false))
+    }
+
+    /// Why the disk can be neither offered nor erased, although it is there.
+    pub fn conflict(&self) -> Option<Wait> {
+        if let Some(other) = &self.overlap {
+            let message =
+                format!("it shares storage with {other:?}; take one of the two out of its folder");
+            return Some(Wait::new("SharedStorage", message));
+        }
+        let second = self.volumes.get(1)?;
+        let message = format!(
+            "{} is a second PV of this disk; delete the claim and PV of one of the two",
+            second.name()
+        );
+        Some(Wait::new("SecondVolume", message))
+    }
+}
+
+/// Whether the PV still refers to the claim whose data the erasure is for.
+pub fn is_for(erasure: &Erasure, volume: &Volume) -> bool {
+    erasure.release.as_ref().is_some_and(|release| {
+        release.volume_uid == volume.metadata.uid
+            && volume.claim().is_some_and(|claim| claim.uid == release.claim_uid)
+    })
+}

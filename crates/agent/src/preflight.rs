@@ -1,0 +1,1 @@
+//! What a switch-over would do.

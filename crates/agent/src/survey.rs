@@ -1,0 +1,208 @@
+//! Decides which disk each entry and each PV is: one `LocalDisk` per disk, however it is reached.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use holystone_api::disk::{Contents, DiskKind, DiskSpec, DiskStatus, Identity, LocalDisk};
+use holystone_api::kubernetes::{Phase, Volume};
+use holystone_api::{Write, names};
+use serde_json::json;
+
+use crate::config::Config;
+use crate::inventory::{Entry, Inventory};
+use crate::volume;
+
+pub struct View<'a> {
+    pub node: &'a str,
+    pub config: &'a Config,
+    pub inventory: &'a Inventory,
+    pub disks: &'a [Arc<LocalDisk>],
+    /// The PVs with this node's label.
+    pub volumes: &'a [Arc<Volume>],
+    /// PVs without it that have the name that an entry's PV would have.
+    pub namesakes: &'a [Volume],
+}
+
+/// The parts do not depend on each other, so one that fails holds up no other.
+#[derive(Debug, Default, PartialEq)]
+pub struct Survey {
+    pub writes: Vec<Write>,
+    pub new_disks: Vec<(DiskSpec, DiskStatus)>,
+    /// Why entries are not disks of their own, and other things that an admin should hear once.
+    pub notes: BTreeSet<String>,
+}
+
+pub fn plan(view: &View) -> Survey {
+    let (writes, adopting): (_, Vec<_>) = adoptions(view).unzip();
+    let mut survey = Survey { writes, notes: view.inventory.strays.clone(), ..Survey::default() };
+    let mut placed: Vec<DiskSpec> = view.disks.iter().map(|disk| disk.spec.clone()).collect();
+    for (disk, spec) in view.disks.iter().zip(&mut placed) {
+        *spec = place_of(view, spec);
+        if *spec != disk.spec {
+            let place = json!({ "path": spec.path, "agentPath": spec.agent_path, "storageClass": spec.storage_class });
+            survey.writes.push(Write::patch(&**disk, json!({ "spec": place })));
+        }
+    }
+    let known = |placed: &[DiskSpec], identity: &Identity| {
+        placed.iter().any(|spec| spec.identity.id == identity.id)
+    };
+    for volume in view.volumes.iter().filter(|volume| !is_let_go(volume)) {
+        if let Some(identity) = Identity::of(volume).filter(|identity| !known(&placed, identity)) {
+            let spec = place_of(view, &DiskSpec::new(view.node, identity, "", "", ""));
+            placed.push(spec.clone());
+            let contents =
+                if volume.claim().is_some() { Contents::Used } else { Contents::Unknown };
+            let persistent_volume = Some(volume.metadata.name.clone());
+            survey
+                .new_disks
+                .push((spec, DiskStatus { contents, persistent_volume, ..DiskStatus::default() }));
+        }
+    }
+    // Which entry stands for a disk is settled by its PV, so that comes first.
+    let settled =
+        |entry: &&Entry| !adopting.iter().any(|other| other.footprint.overlaps(&entry.footprint));
+    for entry in view.inventory.entries.iter().filter(settled) {
+        match obstacle(view, &placed, entry) {
+            Some(why) => survey.notes.extend([format!("{:?} is skipped: {why}", entry.host_path)]),
+            None if known(&placed, &entry.identity) => {}
+            None => {
+                placed.push(entry.spec(view.node));
+                survey.new_disks.push((entry.spec(view.node), DiskStatus::default()));
+            }
+        }
+    }
+    survey.notes.extend(shared_filesystems(view.inventory));
+    survey
+}
+
+fn adoptions<'a>(view: &'a View) -> impl Iterator<Item = (Write, &'a Entry)> {
+    let unidentified =
+        view.volumes.iter().map(|volume| &**volume).filter(|volume| Identity::of(volume).is_none());
+    let adopt = |volume: &Volume| {
+        let entry = view.inventory.at(volume.path()?).next()?;
+        volume::was_published_for(volume, view.node, &entry.host_path)
+            .then(|| (volume::adopt(volume, view.node, &entry.identity), entry))
+    };
+    view.namesakes.iter().chain(unidentified).filter_map(adopt)
+}
+
+fn is_let_go(volume: &Volume) -> bool {
+    volume.metadata.is_terminating()
+        && !volume.metadata.has_finalizer(names::ERASE_FINALIZER)
+        && volume.status.phase != Phase::Bound
+}
+
+/// A disk's PVs, the one that matters most first. There are several only where the static provisioner made them.
+pub fn volumes_of(volumes: &[Arc<Volume>], disk: &DiskSpec) -> Vec<Arc<Volume>> {
+    let is_own = |volume: &&Arc<Volume>| {
+        Identity::of(volume).is_some_and(|identity| identity.id == disk.identity.id)
+    };
+    let mut own: Vec<_> = volumes.iter().filter(is_own).cloned().collect();
+    own.sort_by_cached_key(|volume| {
+        let unbound = (volume.claim().is_none(), volume.release().is_some());
+        (unbound, volume.path() != Some(&disk.path), volume.metadata.name.clone())
+    });
+    own
+}
+
+/// A disk with a PV stays where that points. One without follows its entry.
+fn place_of(view: &View, disk: &DiskSpec) -> DiskSpec {
+    let (class, path) = match volumes_of(view.volumes, disk).first() {
+        Some(volume) => {
+            (volume.spec.storage_class_name.clone(), volume.path().unwrap_or_default().to_owned())
+        }
+        None => {
+            let usable = view
+                .inventory
+                .paths_to(&disk.identity)
+                .filter(|entry| volume_at(view, entry).is_none());
+            let entry = usable.min_by_key(|entry| {
+                (entry.host_path != disk.path, entry.class != disk.storage_class)
+            });
+            entry.map_or((disk.storage_class.clone(), disk.path.clone()), |entry| {
+                (entry.class.clone(), entry.host_path.clone())
+            })
+        }
+    };
+    let configured = view
+        .config
+        .classes
+        .get(&class)
+        .and_then(|class| Some(class.mount_dir.join(class.entry_name(&path)?)));
+    let agent_path = match configured {
+        Some(configured) => configured.to_string_lossy().into_owned(),
+        // Without its class it may still be where it was. Its identity is checked whatever the path.
+        None if path == disk.path => disk.agent_path.clone(),
+        None => path.clone(),
+    };
+    DiskSpec { storage_class: class, path, agent_path, ..disk.clone() }
+}
+
+fn volume_at<'a>(view: &View<'a>, entry: &Entry) -> Option<&'a Volume> {
+    view.volumes
+        .iter()
+        .map(|volume| &**volume)
+        .find(|volume| volume.path() == Some(&entry.host_path))
+}
+
+/// Why this entry is not to be a disk's place.
+fn obstacle(view: &View, placed: &[DiskSpec], entry: &Entry) -> Option<String> {
+    if let Some(same) = placed.iter().find(|spec| spec.identity.id == entry.identity.id) {
+        let elsewhere = same.path != entry.host_path || same.storage_class != entry.class;
+        return elsewhere.then(|| {
+            format!("it is the same disk as {:?} of class {}", same.path, same.storage_class)
+        });
+    }
+    if let Some(volume) = volume_at(view, entry) {
+        return Some(format!("{} points there, and belongs to another disk", volume.metadata.name));
+    }
+    if let Some(absent) = placed
+        .iter()
+        .find(|spec| spec.path == entry.host_path && entry.identity.kind == DiskKind::Folder)
+    {
+        let name = LocalDisk::name_for(view.node, &absent.identity);
+        return Some(format!(
+            "it may be the bare mount point of a missing disk; if that is gone for good, run: holystone disk forget {name}"
+        ));
+    }
+    overlapping(view.inventory, placed.iter(), &entry.identity)
+        .map(|other| format!("it shares storage with {:?}", other.path))
+}
+
+/// Another of `disks` that erasing this one could destroy.
+pub fn overlapping<'a>(
+    inventory: &Inventory,
+    mut disks: impl Iterator<Item = &'a DiskSpec>,
+    identity: &Identity,
+) -> Option<&'a DiskSpec> {
+    let own = &inventory.paths_to(identity).next()?.footprint;
+    let others: Vec<&Entry> = inventory
+        .entries
+        .iter()
+        .filter(|entry| entry.identity.id != identity.id && entry.footprint.overlaps(own))
+        .collect();
+    disks.find(|disk| others.iter().any(|entry| entry.identity.id == disk.identity.id))
+}
+
+fn shared_filesystems(inventory: &Inventory) -> Vec<String> {
+    let mut groups: Vec<Vec<&Entry>> = Vec::new();
+    for entry in &inventory.entries {
+        let shares = |other: &&Entry| {
+            other.identity.id != entry.identity.id
+                && other.footprint.shares_filesystem(&entry.footprint)
+        };
+        match groups.iter_mut().find(|group| group.first().is_some_and(shares)) {
+            Some(group) => group.push(entry),
+            None => groups.push(vec![entry]),
+        }
+    }
+    let warning = |group: &Vec<&Entry>| match &group[..] {
+        [first, _, ..] => Some(format!(
+            "{} disks share one filesystem, {:?} among them: each PV shows all of its size, and they can fill it for each other",
+            group.len(),
+            first.host_path
+        )),
+        _ => None,
+    };
+    groups.iter().filter_map(warning).collect()
+}

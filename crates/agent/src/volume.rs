@@ -1,0 +1,197 @@
+//! The agent's PVs, named and shaped as the static provisioner's are.
+
+use holystone_api::disk::{DiskSpec, Identity};
+use holystone_api::kubernetes::{Class, Node, Volume};
+use holystone_api::{Labels, Object, Write, names, quantity};
+use serde_json::{Value, json};
+
+use crate::config::{ClassConfig, Config};
+
+const ALPHA_AFFINITY: &str = "volume.alpha.kubernetes.io/node-affinity";
+const UID_LENGTH: usize = 36;
+
+/// The static provisioner's name for an entry, and a longer one for when another disk has that.
+pub fn candidate_names(entry: &str, node: &str, class: &str) -> [String; 2] {
+    let parts = [entry, node, class];
+    [format!("local-pv-{:x}", fnv32a(&parts)), format!("local-pv-{}", names::digest(&parts))]
+}
+
+/// 32-bit FNV-1a of the parts, joined with nothing between them.
+pub fn fnv32a(parts: &[&str]) -> u32 {
+    let bytes = parts.iter().flat_map(|part| part.bytes());
+    bytes.fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
+
+/// Rounded down to the largest of GiB and MiB that leaves at least ten.
+pub fn capacity(size: u64) -> u64 {
+    [1 << 30, 1 << 20]
+        .into_iter()
+        .find(|unit| size / unit >= 10)
+        .map_or(size, |unit| size - size % unit)
+}
+
+pub fn provisioner_name(node: &Node, config: &Config) -> String {
+    let name = format!("{}{}", names::STATIC_PROVISIONER_PREFIX, node.name());
+    if config.use_node_name_only { name } else { format!("{name}-{}", node.metadata.uid) }
+}
+
+/// Whether a provisioner made it for this path on this node, under whatever UID the Node had then.
+pub fn was_published_for(volume: &Volume, node: &str, path: &str) -> bool {
+    let provisioner = volume.metadata.annotation(names::PROVISIONED_BY).unwrap_or_default();
+    let suffix = provisioner
+        .strip_prefix(names::STATIC_PROVISIONER_PREFIX)
+        .and_then(|rest| rest.strip_prefix(node));
+    volume.spec.local.as_ref().is_some_and(|local| local.path == path)
+        && suffix.is_some_and(|suffix| {
+            suffix.is_empty() || (suffix.starts_with('-') && suffix.len() == 1 + UID_LENGTH)
+        })
+}
+
+/// Makes a PV the agent's. An unbound one is reserved in the same write, until its disk is seen to be clean.
+pub fn adopt(volume: &Volume, node: &str, found: &Identity) -> Write {
+    let mut finalizers = volume.metadata.finalizers.clone();
+    // The API server refuses a new finalizer on a terminating object.
+    if !volume.metadata.is_terminating() && !volume.metadata.has_finalizer(names::ERASE_FINALIZER) {
+        finalizers.push(names::ERASE_FINALIZER.to_owned());
+    }
+    let identity = Identity::of(volume).unwrap_or_else(|| found.clone());
+    let mut patch = json!({
+        "metadata": {
+            "labels": { names::NODE: names::label_value(node) },
+            "annotations": { names::DISK_IDENTITY: json!(identity).to_string() },
+            "finalizers": finalizers,
+        },
+    });
+    if volume.spec.claim_ref.is_none() {
+        patch["spec"] = json!({ "claimRef": reservation() });
+    }
+    Write::patch(volume, patch)
+}
+
+/// Keeps a PV from every claim, and drops what its last release left on it.
+pub fn reserve(volume: &Volume) -> Write {
+    let annotations = json!({ names::RELEASE: null, names::BOUND_BY_CONTROLLER: null });
+    Write::patch(
+        volume,
+        json!({ "metadata": { "annotations": annotations }, "spec": { "claimRef": reservation() } }),
+    )
+}
+
+fn reservation() -> Value {
+    json!({ "namespace": names::RESERVED_NAMESPACE, "name": names::RESERVED_NAME, "uid": null, "resourceVersion": null })
+}
+
+pub fn resize(volume: &Volume, capacity: u64) -> Write {
+    Write::patch(
+        volume,
+        json!({ "spec": { "capacity": { "storage": quantity::format(capacity) } } }),
+    )
+}
+
+/// Everything that a new PV is made from.
+pub struct NewVolume<'a> {
+    pub name: &'a str,
+    pub disk: &'a DiskSpec,
+    pub size: u64,
+    pub node: &'a Node,
+    pub hostname: &'a str,
+    pub class: &'a Class,
+    pub class_config: &'a ClassConfig,
+    pub config: &'a Config,
+    /// `null` offers it to any claim.
+    pub claim_ref: Value,
+}
+
+impl NewVolume<'_> {
+    pub fn create(&self) -> Write {
+        let Self { node, config, class, class_config, .. } = self;
+        let own_term = json!({ "matchExpressions": [{ "key": names::HOSTNAME, "operator": "In", "values": [self.hostname] }] });
+        let terms: Vec<Value> = [own_term]
+            .into_iter()
+            .chain(class_config.selector.iter().map(|term| json!(term)))
+            .collect();
+        let mut volume = json!({
+            "metadata": {
+                "name": self.name,
+                "labels": self.labels(),
+                "annotations": {
+                    names::PROVISIONED_BY: provisioner_name(node, config),
+                    names::DISK_IDENTITY: json!(self.disk.identity).to_string(),
+                },
+                "finalizers": [names::ERASE_FINALIZER],
+            },
+            "spec": {
+                "storageClassName": class.name(),
+                "persistentVolumeReclaimPolicy": class.reclaim_policy,
+                "mountOptions": class.mount_options,
+                "capacity": { "storage": quantity::format(capacity(self.size)) },
+                "volumeMode": if class_config.block { "Block" } else { "Filesystem" },
+                "accessModes": [class_config.access_mode],
+                "local": { "path": self.disk.path, "fsType": class_config.fs_type },
+                "nodeAffinity": { "required": { "nodeSelectorTerms": terms } },
+                "claimRef": self.claim_ref,
+            },
+        });
+        if config.set_pv_owner_ref {
+            let owner = json!({ "apiVersion": "v1", "kind": "Node", "name": node.name(), "uid": node.metadata.uid });
+            volume["metadata"]["ownerReferences"] = json!([owner]);
+        }
+        if config.use_alpha_api {
+            // Beside the field, not instead of it: today's API server refuses a local PV without that.
+            let affinity = json!({ "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": terms } });
+            volume["metadata"]["annotations"][ALPHA_AFFINITY] = affinity.to_string().into();
+        }
+        Write::create(Volume::KIND, volume)
+    }
+
+    fn labels(&self) -> Labels {
+        let node_labels = self.node.metadata.labels.iter();
+        let copied =
+            node_labels.filter(|(label, _)| self.config.node_labels_for_pv.contains(label));
+        let mut labels: Labels =
+            copied.chain(&self.config.labels_for_pv).map(|(k, v)| (k.clone(), v.clone())).collect();
+        labels.insert(names::NODE.to_owned(), names::label_value(self.node.name()));
+        labels
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_the_static_provisioners() {
+        let name = |entry, node, class| candidate_names(entry, node, class)[0].clone();
+        assert_eq!(name("mount1", "test-node", "sc1"), "local-pv-aaaafef5");
+        assert_eq!(name("nvme0n1", "worker-1", "fast-disks"), "local-pv-db35c661");
+        assert_eq!(name("nvme1n1", "worker-2", "fast-disks"), "local-pv-c74f9fb");
+    }
+
+    #[test]
+    fn capacity_is_rounded_as_the_static_provisioner_does() {
+        let sizes =
+            [1_000_204_886_016, 10_737_418_239, 5_368_709_120, 1 << 40, 102_400, 10_485_759];
+        assert_eq!(
+            sizes.map(|size| quantity::format(capacity(size))),
+            ["931Gi", "10239Mi", "5Gi", "1Ti", "100Ki", "10485759"]
+        );
+    }
+
+    #[test]
+    fn either_form_of_the_owner_is_recognised_but_not_another_nodes() {
+        let published = |owner: &str, path| {
+            let metadata = json!({ "annotations": { names::PROVISIONED_BY: format!("local-volume-provisioner-{owner}") } });
+            let volume = serde_json::from_value(
+                json!({ "metadata": metadata, "spec": { "local": { "path": "/d/a" } } }),
+            );
+            was_published_for(&volume.unwrap(), "n1", path)
+        };
+        let uid = "0b5e6f1c-1111-2222-3333-444455556666";
+        assert!(published("n1", "/d/a") && published(&format!("n1-{uid}"), "/d/a"));
+        assert!(
+            !published("n1", "/d/b")
+                && !published("n10", "/d/a")
+                && !published(&format!("n1-b-{uid}"), "/d/a")
+        );
+    }
+}

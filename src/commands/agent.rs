@@ -1,0 +1,88 @@
+//! `holystone agent`
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::builder::NonEmptyStringValueParser;
+use holystone_agent::Settings;
+use holystone_api::duration;
+use holystone_runtime::{Client, ClientOptions, Health, server, shutdown};
+
+use crate::cluster::ClusterArgs;
+use crate::logging::LogArgs;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Flags can also be written as Go does, with one dash. klog's flags are accepted and ignored, but for -v."
+)]
+pub struct Args {
+    /// The node that the agent runs on
+    #[arg(long, value_name = "NAME", env = "MY_NODE_NAME", value_parser = NonEmptyStringValueParser::new())]
+    node_name: String,
+    /// Where cleanup Jobs run
+    #[arg(long, env = "MY_NAMESPACE", default_value = "default")]
+    namespace: String,
+    /// The image of cleanup Jobs, which must have holystone on its PATH
+    #[arg(
+        long,
+        value_name = "IMAGE",
+        env = "JOB_CONTAINER_IMAGE",
+        default_value = "",
+        hide_default_value = true
+    )]
+    job_image: String,
+    /// The configuration folder: a file per key
+    #[arg(long, value_name = "DIR", default_value = "/etc/provisioner/config")]
+    config_dir: PathBuf,
+    /// The kubelet's folder, at the same path as on the node. It shows whether a pod still has a volume
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
+    kubelet_dir: PathBuf,
+    /// Where metrics and probes are served; empty turns them off
+    #[arg(long, value_name = "ADDR", default_value = ":8080")]
+    listen_address: String,
+    /// The path of the metrics
+    #[arg(long, value_name = "PATH", default_value = "/metrics")]
+    metrics_path: String,
+    /// The time between scans for changes that raise no event, such as a disk that grew
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = period)]
+    discovery_period: Duration,
+    /// The time between looks at the configuration folder
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = period)]
+    config_sync_period: Duration,
+    /// Log what would be done, and neither write nor erase
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    #[command(flatten)]
+    log: LogArgs,
+}
+
+fn period(text: &str) -> Result<Duration> {
+    let period = duration::parse(text)?;
+    anyhow::ensure!(!period.is_zero(), "it must be longer than zero");
+    Ok(period)
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    args.log.start();
+    let stop = shutdown::requested()?;
+    let client =
+        Client::connect(ClientOptions { dry_run: args.dry_run, ..args.cluster.options() }).await?;
+    let health = Health::default();
+    server::start(&args.listen_address, &args.metrics_path, client.metrics(), &health).await?;
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let settings = Settings {
+        node_name: args.node_name,
+        namespace: if args.namespace.is_empty() { "default".into() } else { args.namespace },
+        job_image: args.job_image,
+        // A pod's host name is its own name, unless it shares the node's network.
+        pod_name: variable("MY_POD_NAME").or_else(|| variable("HOSTNAME")),
+        config_dir: args.config_dir,
+        kubelet_dir: args.kubelet_dir,
+        discovery_period: args.discovery_period,
+        config_sync_period: args.config_sync_period,
+    };
+    Ok(holystone_agent::run(settings, client, health, stop).await?)
+}
