@@ -10,7 +10,7 @@ use super::session::{Job, Session, Setup, Shared};
 use crate::{Cluster, Options};
 
 const DEFAULT_CONCURRENCY: usize = 4;
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Tests that share one cluster and run side by side. The cluster starts only if one of them is
 /// selected.
@@ -128,7 +128,7 @@ impl<T: Clone + Send + Sync + 'static> Group<T> {
         batches
             .map(|jobs| Session {
                 options: options.clone(),
-                setup: setup.clone(),
+                setup: Some(setup.clone()),
                 concurrency,
                 timeout,
                 jobs,

@@ -6,10 +6,13 @@ mod session;
 use std::process::ExitCode;
 use std::sync::mpsc;
 
+use futures::FutureExt;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 pub use group::Group;
 use session::{Job, Session};
+
+use crate::Options;
 
 /// The tests of one binary, declared in Cargo.toml with `harness = false`.
 ///
@@ -40,6 +43,31 @@ impl Suite {
     /// Adds a group. Groups run one after another.
     pub fn group<T: Clone + Send + Sync + 'static>(mut self, group: Group<T>) -> Self {
         self.sessions.extend(group.into_sessions());
+        self
+    }
+
+    /// Adds a test that is given no cluster.
+    pub fn test<F>(self, name: &str, test: impl FnOnce() -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = anyhow::Result<()>> + 'static,
+    {
+        self.test_that_starts(Options::control_plane(), name, test)
+    }
+
+    /// Adds a test that starts a cluster by other means, and is skipped where that cannot run.
+    pub fn test_that_starts<F>(
+        mut self,
+        options: Options,
+        name: &str,
+        test: impl FnOnce() -> F + Send + 'static,
+    ) -> Self
+    where
+        F: Future<Output = anyhow::Result<()>> + 'static,
+    {
+        let body = Box::new(move |_| test().boxed_local());
+        let jobs = vec![Job { name: name.into(), on_demand: false, body, report: None }];
+        let timeout = group::DEFAULT_TIMEOUT;
+        self.sessions.push(Session { options, setup: None, concurrency: 1, timeout, jobs });
         self
     }
 

@@ -28,7 +28,8 @@ pub(super) struct Job {
 
 pub(super) struct Session {
     pub options: Options,
-    pub setup: Setup,
+    /// Without it no cluster is started, and `options` only tell which privileges are needed.
+    pub setup: Option<Setup>,
     pub concurrency: usize,
     pub timeout: Duration,
     pub jobs: Vec<Job>,
@@ -40,6 +41,13 @@ impl Session {
         if jobs.is_empty() {
             return;
         }
+        let Some(setup) = setup else {
+            for Job { body, report, .. } in jobs {
+                let outcome = contain(runtime, timeout, || body(Arc::new(())));
+                send(&report, outcome.map_err(|error| format!("{error:?}")));
+            }
+            return;
+        };
         let fail_all = |jobs: &[Job], why: String| {
             jobs.iter().for_each(|job| send(&job.report, Err(why.clone())))
         };
