@@ -1,0 +1,472 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: localdisks.holystone.dev
+spec:
+  group: holystone.dev
+  names:
+    categories:
+    - holystone
+    kind: LocalDisk
+    plural: localdisks
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.node
+      name: Node
+      priority: 0
+      type: string
+    - jsonPath: .spec.path
+      name: Path
+      priority: 0
+      type: string
+    - jsonPath: .status.capacity
+      name: Capacity
+      priority: 0
+      type: string
+    - jsonPath: .status.state
+      name: State
+      priority: 0
+      type: string
+    - jsonPath: .status.persistentVolume
+      name: Volume
+      priority: 0
+      type: string
+    - jsonPath: .status.claim.name
+      name: Claim
+      priority: 0
+      type: string
+    - jsonPath: .status.progress.summary
+      name: Progress
+      priority: 0
+      type: string
+    - jsonPath: .status.waiting.reason
+      name: Waiting
+      priority: 0
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    - jsonPath: .spec.storageClass
+      name: Class
+      priority: 1
+      type: string
+    - jsonPath: .spec.identity.id
+      name: Identity
+      priority: 1
+      type: string
+    - jsonPath: .spec.identity.weak
+      name: Weak
+      priority: 1
+      type: boolean
+    - jsonPath: .status.waiting.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            description: Which disk this is, and what a person has decided about it.
+            properties:
+              agentPath:
+                description: Where the agent has it.
+                type: string
+              cordoned:
+                description: A cordoned disk is offered to no new claim.
+                type: boolean
+              decision:
+                description: >-
+                  Set by `holystone disk`, and removed by the agent when it acts on it or refuses
+                  it.
+                nullable: true
+                properties:
+                  action:
+                    enum:
+                    - Erase
+                    - Adopt
+                    type: string
+                  claimUID:
+                    description: >-
+                      The last claim when the decision was taken. It does not apply to the data of a
+                      later one.
+                    type: string
+                  reserve_for:
+                    description: "With Adopt: the only claim that may have the disk."
+                    nullable: true
+                    properties:
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      uid:
+                        type: string
+                    type: object
+                required:
+                - action
+                type: object
+              identity:
+                description: Tells one disk from another, whatever path leads to it.
+                properties:
+                  id:
+                    type: string
+                  kind:
+                    enum:
+                    - Device
+                    - Mount
+                    - Folder
+                    type: string
+                  weak:
+                    description: A weak identity may change at a reboot, or be shared by another disk.
+                    type: boolean
+                required:
+                - id
+                - kind
+                type: object
+              node:
+                type: string
+              path:
+                description: Where the node has it.
+                type: string
+              storageClass:
+                type: string
+            required:
+            - agentPath
+            - identity
+            - node
+            - path
+            - storageClass
+            type: object
+          status:
+            description: What the agent last saw and did.
+            properties:
+              availableSince:
+                description: >-
+                  When its PV became Available. A later time on the PV shows that it was claimed
+                  unseen.
+                format: date-time
+                nullable: true
+                type: string
+              capacity:
+                description: The size that its PV offers.
+                nullable: true
+                type: string
+              claim:
+                description: The last claim to have it, until it is erased.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    type: string
+                type: object
+              contents:
+                description: "The dirty mark: everything but Clean is dirty."
+                enum:
+                - Unknown
+                - Clean
+                - Offered
+                - Adopted
+                - Used
+                - Unexplained
+                type: string
+              damaged:
+                description: An erasure was stopped midway, so part of the data is gone.
+                type: boolean
+              erasure:
+                description: An erasure that has begun.
+                nullable: true
+                properties:
+                  checkpoint:
+                    description: Where a restart goes on, as JSON.
+                    nullable: true
+                    type: string
+                  claim:
+                    description: The claim whose data it is.
+                    nullable: true
+                    properties:
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      uid:
+                        type: string
+                    type: object
+                  destroyed:
+                    description: Some data is, or may be, gone already.
+                    type: boolean
+                  failure:
+                    nullable: true
+                    properties:
+                      count:
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      message:
+                        type: string
+                      reclaimRequests:
+                        description: >-
+                          The release's count of `holystone reclaim` requests at the time. A higher one
+                          retries at once.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      retryAt:
+                        format: date-time
+                        type: string
+                    required:
+                    - count
+                    - message
+                    - retryAt
+                    type: object
+                  finishedAt:
+                    description: Set once it has passed its check.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  method:
+                    type: string
+                  ordered:
+                    description: A person ordered it, so neither Retain nor an undo period stops it.
+                    type: boolean
+                  release:
+                    description: Absent if a person or the class ordered it for a disk with no PV.
+                    nullable: true
+                    properties:
+                      claimUID:
+                        type: string
+                      volumeUID:
+                        type: string
+                    required:
+                    - claimUID
+                    - volumeUID
+                    type: object
+                  startedAt:
+                    format: date-time
+                    type: string
+                required:
+                - method
+                - startedAt
+                type: object
+              persistentVolume:
+                description: Its PV, or the last one that it had.
+                nullable: true
+                type: string
+              progress:
+                nullable: true
+                properties:
+                  doneBytes:
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  files:
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  summary:
+                    description: For people, such as `42%, 3m left`.
+                    type: string
+                  totalBytes:
+                    format: int64
+                    minimum: 0
+                    type: integer
+                required:
+                - doneBytes
+                - files
+                - summary
+                - totalBytes
+                type: object
+              rootAttributes:
+                description: >-
+                  Owner, mode and extended attributes of its root when it was first found, as
+                  JSON.
+                nullable: true
+                type: string
+              since:
+                description: When it entered this state.
+                format: date-time
+                nullable: true
+                type: string
+              sizeBytes:
+                format: int64
+                minimum: 0
+                nullable: true
+                type: integer
+              state:
+                enum:
+                - Found
+                - Checking
+                - Available
+                - Bound
+                - Released
+                - Held
+                - Retained
+                - Erasing
+                - Quarantined
+                - Cordoned
+                - Missing
+                type: string
+              waiting:
+                description: Why something is not going on.
+                nullable: true
+                properties:
+                  message:
+                    description: What is awaited, and what a person can do about it.
+                    type: string
+                  reason:
+                    description: One word in CamelCase, for programs.
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: erasurerecords.holystone.dev
+spec:
+  group: holystone.dev
+  names:
+    categories:
+    - holystone
+    kind: ErasureRecord
+    plural: erasurerecords
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.node
+      name: Node
+      priority: 0
+      type: string
+    - jsonPath: .spec.claim.namespace
+      name: Namespace
+      priority: 0
+      type: string
+    - jsonPath: .spec.claim.name
+      name: Claim
+      priority: 0
+      type: string
+    - jsonPath: .spec.method
+      name: Method
+      priority: 0
+      type: string
+    - jsonPath: .spec.check
+      name: Check
+      priority: 0
+      type: string
+    - jsonPath: .spec.outcome
+      name: Outcome
+      priority: 0
+      type: string
+    - jsonPath: .spec.finishedAt
+      name: Finished
+      priority: 0
+      type: date
+    - jsonPath: .spec.path
+      name: Path
+      priority: 1
+      type: string
+    - jsonPath: .spec.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            description: One erasure, or the reason that there was none.
+            properties:
+              bytes:
+                format: int64
+                minimum: 0
+                nullable: true
+                type: integer
+              check:
+                description: How the result was checked.
+                nullable: true
+                type: string
+              claim:
+                description: The claim whose data it was.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    type: string
+                type: object
+              dataMayRemain:
+                description: >-
+                  The method does not overwrite or remove everything, or its result was not
+                  checked.
+                nullable: true
+                type: boolean
+              disk:
+                description: The LocalDisk, if the volume had one.
+                nullable: true
+                type: string
+              files:
+                format: int64
+                minimum: 0
+                nullable: true
+                type: integer
+              finishedAt:
+                format: date-time
+                type: string
+              identity:
+                nullable: true
+                type: string
+              message:
+                description: The cause of a failure, or the end of a cleaner command's output.
+                nullable: true
+                type: string
+              method:
+                description: What was really done, which may be more than what was asked for.
+                nullable: true
+                type: string
+              node:
+                nullable: true
+                type: string
+              outcome:
+                enum:
+                - Erased
+                - Failed
+                - Abandoned
+                - NotErased
+                type: string
+              path:
+                nullable: true
+                type: string
+              persistentVolume:
+                nullable: true
+                type: string
+              startedAt:
+                format: date-time
+                type: string
+              volumeUID:
+                nullable: true
+                type: string
+            required:
+            - finishedAt
+            - outcome
+            - startedAt
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true

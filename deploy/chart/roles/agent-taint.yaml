@@ -1,0 +1,5 @@
+# Added by removeNodeNotReadyTaint.
+cluster:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]

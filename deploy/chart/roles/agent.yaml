@@ -1,0 +1,33 @@
+# What every agent needs. The own-node admission policy narrows its writes.
+cluster:
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [holystone.dev]
+    resources: [localdisks]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [holystone.dev]
+    resources: [erasurerecords]
+    verbs: [list, create, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # The switch of `holystone pause`.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [localdisks.holystone.dev]
+    verbs: [get, list, watch]
+namespace:
+  # A Job that is still running is waited for, even after Job cleaning was switched off.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch, delete]

@@ -1,0 +1,5 @@
+# What the pv-protection controller needs.
+cluster:
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list, watch, patch]

@@ -1,0 +1,16 @@
+# What the unstick controller needs.
+cluster:
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # The switch of `holystone pause`.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [localdisks.holystone.dev]
+    verbs: [get, list, watch]

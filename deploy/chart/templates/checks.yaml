@@ -1,0 +1,29 @@
+{{- /* Mistakes that the schema could refuse, but not explain. */}}
+{{- if or .Values.common .Values.daemonset }}
+{{- fail "these values are nested under common and daemonset, as before version 2 of the static provisioner's chart; move them to the top level" }}
+{{- end }}
+{{- if .Values.enableWindows }}
+{{- fail "enableWindows: Holystone runs on Linux only; keep the static provisioner for the Windows nodes" }}
+{{- end }}
+{{- if contains "/local-volume-provisioner" (include "holystone.image" .) }}
+{{- fail "image names the static provisioner's image; set it to your build of Holystone" }}
+{{- end }}
+{{- if and (not .Values.serviceAccount.create) .Values.agent.enabled (not .Values.serviceAccount.name) }}
+{{- fail "serviceAccount.name is needed when serviceAccount.create is false" }}
+{{- end }}
+{{- if eq (include "holystone.agentAccount" .) (include "holystone.controllerAccount" .) }}
+{{- fail "the agent and the controller need different service accounts" }}
+{{- end }}
+{{- if dig "rollingUpdate" "maxSurge" 0 (.Values.updateStrategy | default dict) | toString | trimSuffix "%" | ne "0" }}
+{{- fail "updateStrategy.rollingUpdate.maxSurge would run two agents on one node; leave it out" }}
+{{- end }}
+{{- if and (.Values.nodeCleanupController).enabled (not (and .Values.controller.enabled (has "recovery" .Values.controller.controllers))) }}
+{{- fail "nodeCleanupController.enabled needs recovery in controller.controllers, which does that work" }}
+{{- end }}
+{{- $seen := list }}
+{{- range .Values.classes }}
+{{- if has .name $seen }}
+{{- fail (printf "classes: %s is listed twice" .name) }}
+{{- end }}
+{{- $seen = append $seen .name }}
+{{- end }}

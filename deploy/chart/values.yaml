@@ -1,0 +1,125 @@
+# The values of the static provisioner's chart keep their names and meanings, and those about a pod apply to the
+# agent's. docs/install.md lists the differences.
+
+# Your build of the Dockerfile. Cleanup Jobs and recycler pods use it too. It is rendered as a template.
+image: "holystone:{{ .Chart.AppVersion }}"
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+nameOverride: ""
+fullnameOverride: ""
+# text or json
+logFormat: text
+# The kubelet's --root-dir. Nothing is erased until that folder shows that no pod has the volume.
+kubeletDir: /var/lib/kubelet
+
+# A folder of disks for each StorageClass. With none, the agent touches nothing.
+classes: []
+#  - name: fast-disks
+#    hostDir: /mnt/fast-disks
+#    volumeMode: Filesystem
+#    storageClass:          # or `true`; leave it out if you make the class yourself
+#      reclaimPolicy: Delete
+#      annotations:
+#        holystone.dev/undo-period: 24h
+
+# New PVs: labels copied from the node, fixed labels, and whether the Node owns them.
+nodeLabels: []
+labelsForPV: {}
+setPVOwnerRef: false
+useNodeNameOnly: false
+
+# Erase in Jobs rather than in the agent.
+useJobForCleaning: false
+# Left empty, each of these has the agent's default.
+jobBackoffLimit:
+maxConcurrentErasures:
+# Bytes per second for a whole node, such as 200Mi.
+eraseBandwidth:
+recordMaxAge:
+recordMaxCount:
+minResyncPeriod:
+
+# Remove this taint from a node once its disks have been found.
+removeNodeNotReadyTaint: false
+provisionerNotReadyNodeTaintKey: sig-storage-local-static-provisioner/agent-not-ready
+
+agent:
+  enabled: true
+  extraArgs: []
+
+# The agent's pod. Block devices need `privileged` and `mountDevVolume`.
+privileged: true
+mountDevVolume: true
+hostPID: false
+securityContext: {}
+nodeSelector: {}
+affinity: {}
+tolerations: []
+resources: {}
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
+initContainers: []
+additionalVolumes: []
+additionalVolumeMounts: []
+kubeConfigEnv: ""
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxUnavailable: 1
+# A probe that is set here replaces the chart's whole: /healthz for liveness, /ready for readiness.
+livenessProbe: {}
+readinessProbe: {}
+startupProbe: {}
+
+controller:
+  enabled: true
+  # Each brings its own ClusterRole. statefulset, pv-protection and pvc-protection stand in for the stock ones.
+  controllers: [reclaim, recovery, growth, unstick]
+  replicas: 1
+  extraArgs: []
+  resources: {}
+  nodeSelector: {}
+  affinity: {}
+  tolerations: []
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
+  # Set it to null where the cluster assigns user IDs.
+  runAsUser: 65532
+  serviceAccountName: ""
+  # A Pod manifest with tolerations, resources or a security context for recycler pods.
+  recyclerPodTemplate: {}
+
+serviceAccount:
+  create: true
+  # The agent's.
+  name: ""
+rbac:
+  create: true
+  # Added to the agent's ClusterRole, for init containers.
+  extraRules: []
+
+admissionPolicies:
+  # An agent can change only what belongs to its own node.
+  ownNode: true
+  # Nobody clears a dirty PV's claimRef by hand.
+  claimRef: true
+
+# These two need the Prometheus operator.
+serviceMonitor:
+  enabled: false
+  interval: 10s
+  namespace: ""
+  additionalLabels: {}
+  relabelings: []
+prometheusRule:
+  enabled: false
+  namespace: ""
+  additionalLabels: {}
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
