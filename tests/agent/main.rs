@@ -1,4 +1,140 @@
+//! The agent on a real control plane, real loop devices and a real kubelet.
+
 #[path = "../common/mod.rs"]
 mod common;
+mod crashes;
+mod devices;
+mod jobs;
+mod mounts;
+mod operating;
+mod pods;
+mod publishing;
+mod releasing;
+mod site;
 
-fn main() {}
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+use holystone_lab::{Cluster, Group, NodeOptions, Options, Suite};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+/// Registers each function under its own path as a test's name.
+macro_rules! tests {
+    ($group:expr, $wrap:expr, $($module:ident::$test:ident),+ $(,)?) => {
+        $group$(.test(concat!(stringify!($module), "::", stringify!($test)), |fixture| $module::$test($wrap(fixture))))+
+    };
+}
+
+/// A cluster with real nodes. Only one agent at a time can have a real node's name.
+#[derive(Clone)]
+pub struct Machines {
+    cluster: Cluster,
+    pod_node: Arc<Mutex<()>>,
+    job_node: Arc<Mutex<()>>,
+}
+
+pub const POD_NODE: &str = "node-1";
+/// Tainted, and with a hostname label that is not its name.
+pub const JOB_NODE: &str = "storage.example.internal";
+
+impl Machines {
+    async fn start(cluster: Cluster) -> Result<Self> {
+        let storage = NodeOptions::named(JOB_NODE)
+            .hostname_label("storage")
+            .kubelet_flag("--register-with-taints=storage=only:NoExecute");
+        tokio::try_join!(common::install_crds(&cluster), cluster.add_node(storage))?;
+        cluster.load_holystone_image(common::binary()).await?;
+        Ok(Self { cluster, pod_node: Arc::default(), job_node: Arc::default() })
+    }
+
+    pub async fn site(
+        &self,
+        node: &str,
+        fields: &str,
+    ) -> Result<(site::Site, OwnedMutexGuard<()>)> {
+        let turn = if node == JOB_NODE { &self.job_node } else { &self.pod_node }
+            .clone()
+            .lock_owned()
+            .await;
+        Ok((
+            site::Site::on(&self.cluster, node, Some(self.cluster.node(node)?), fields, "Delete")
+                .await?,
+            turn,
+        ))
+    }
+}
+
+fn main() -> ExitCode {
+    let folders = Group::with_setup("folders", Options::control_plane(), async |cluster| {
+        common::install_crds(&cluster).await.map(|()| cluster)
+    });
+    let folders = tests!(
+        folders.concurrency(6),
+        std::convert::identity,
+        crashes::a_kill_at_any_write_loses_nothing_and_leaks_nothing,
+        crashes::a_stale_cache_erases_nothing,
+        crashes::a_claim_that_the_agent_never_saw_is_noticed,
+        publishing::volumes_are_shaped_as_the_static_provisioners,
+        publishing::a_name_that_another_disk_has_gives_a_longer_one,
+        publishing::the_static_provisioners_volumes_are_adopted_in_place,
+        publishing::a_recreated_node_keeps_its_disks,
+        publishing::unexplained_data_is_quarantined_until_a_person_decides,
+        publishing::a_cordoned_disk_is_offered_to_nobody,
+        publishing::a_refused_volume_is_reported_and_tried_again,
+        publishing::lost_objects_and_labels_are_found_again,
+        releasing::a_disk_goes_from_claim_to_clean_and_back_on_offer,
+        releasing::a_retained_volume_deleted_by_hand_is_quarantined,
+        releasing::a_volume_deleted_before_its_claim_is_erased_first,
+        releasing::a_cleared_claim_ref_does_not_offer_old_data,
+        releasing::an_undo_period_holds_across_restarts,
+        releasing::a_policy_that_cannot_be_told_stops_destruction,
+        releasing::recycling_keeps_the_volume,
+        releasing::an_abandoned_volume_waits_for_a_person,
+        operating::a_bad_start_names_its_cause,
+        operating::readiness_taint_and_metrics,
+        operating::a_dry_run_changes_nothing,
+        operating::an_idle_agent_writes_nothing_and_reads_only_its_own,
+        operating::old_records_are_pruned,
+    )
+    .test_alone(
+        "operating::a_pause_stops_a_running_erasure",
+        operating::a_pause_stops_a_running_erasure,
+    );
+
+    let machines =
+        Group::with_setup("machines", Options::nodes(1), Machines::start).concurrency(10);
+    let machines = tests!(
+        machines,
+        std::convert::identity,
+        jobs::a_job_erases_a_device_and_a_filesystem_across_a_restart,
+        pods::a_stateful_set_gets_an_empty_disk_each_time,
+        jobs::a_failed_job_blocks_the_disk_until_a_retry,
+        pods::a_force_deleted_writer_is_waited_for,
+        jobs::only_this_releases_job_is_believed,
+        pods::an_unknown_kubelet_folder_stops_erasing,
+        jobs::a_job_that_cannot_start_says_why_and_checks_identity_when_it_does,
+    );
+    let machines = tests!(
+        machines,
+        |machines: Machines| machines.cluster,
+        mounts::strays_are_explained_once_and_harm_nothing,
+        mounts::an_empty_mount_point_is_not_a_wiped_disk,
+        mounts::an_unbound_volume_is_withdrawn_and_a_bound_one_warned,
+        mounts::a_nested_mount_stops_the_erasure,
+        mounts::another_filesystem_at_the_path_is_not_the_disk,
+        mounts::bind_mounts_of_one_filesystem_get_a_warning,
+        mounts::a_full_volume_is_emptied_and_its_root_put_back,
+        devices::swapped_links_erase_nothing,
+        devices::a_renamed_link_gives_no_second_volume,
+        devices::one_disk_gets_one_volume_however_it_is_reached,
+        devices::capacity_follows_a_grown_disk,
+        devices::each_method_does_what_its_record_says,
+        devices::a_cleaner_command_runs_as_configured,
+        devices::a_killed_agent_resumes_from_its_checkpoint,
+        devices::an_undone_release_stops_the_erasure,
+        devices::a_reload_does_not_disturb_an_erasure,
+        devices::erasures_take_turns,
+    );
+    Suite::new().group(folders).group(machines).run()
+}

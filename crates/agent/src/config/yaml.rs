@@ -212,7 +212,10 @@ mod tests {
     #[test]
     fn too_much_is_refused() {
         let problem = |text: &str| parse(text).unwrap_err().problem;
-        assert_eq!(problem(&"[".repeat(40)), "nested more than 32 deep");
+        assert_eq!(
+            problem(&format!("{}{}", "[".repeat(40), "]".repeat(40))),
+            "nested more than 32 deep"
+        );
         let levels = (1..12)
             .map(|level| format!("- &a{level} [{}]\n", format!("*a{}, ", level - 1).repeat(9)));
         assert_eq!(

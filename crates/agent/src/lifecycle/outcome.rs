@@ -112,6 +112,7 @@ impl Draft<'_> {
                 .fallback
                 .iter()
                 .map(String::as_str)
+                .chain(report.resumed.then_some("resumed from a checkpoint"))
                 .chain(Some(report.output.trim()).filter(|output| !output.is_empty()));
             record.message =
                 Some(notes.collect::<Vec<_>>().join("; ")).filter(|message| !message.is_empty());
