@@ -1,6 +1,37 @@
-#[derive(clap::Args)]
-#[group(id = "recovery-flags")]
-pub struct Flags {}
-pub async fn run(_context: &holystone_runtime::Context, _flags: &Flags) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
-}
+//! Gives fresh claims to a replica whose node or disk is gone, and retires the PVs of nodes that are gone.
+//!
+//! [`plan_set`] holds the guards and starts a [`Replacement`], which `holystone replace` also uses. [`plan_volume`]
+//! deals with what no set does. A [`Source`] gathers the views of both.
+
+mod caches;
+mod census;
+mod flags;
+mod gather;
+mod marks;
+mod metrics;
+pub mod names;
+mod pods;
+mod presence;
+mod replacement;
+mod retirement;
+mod run;
+mod set_plan;
+mod source;
+#[cfg(test)]
+pub(crate) mod tests;
+mod view;
+mod volume_plan;
+mod wake;
+
+pub(crate) use caches::{claim_stems, stem_of};
+pub use census::Census;
+pub use flags::Flags;
+pub(crate) use marks::{ask_for_person, report};
+pub use pods::{is_eviction, try_eviction};
+pub use presence::{Located, Loss, Pin};
+pub use replacement::Replacement;
+pub use run::run;
+pub use set_plan::plan_set;
+pub use source::Source;
+pub use view::{PlacedPod, Replica, ReplicaClaim, SetView, VolumeView};
+pub use volume_plan::plan_volume;

@@ -1,3 +1,9 @@
-pub async fn run(_context: &holystone_runtime::Context) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
-}
+//! Replaces the unready pod of a revision that was reverted or corrected, which a rolling update waits on for ever.
+
+mod plan;
+mod run;
+#[cfg(test)]
+mod tests;
+
+pub use plan::{View, plan};
+pub use run::run;

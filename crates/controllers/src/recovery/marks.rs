@@ -1,0 +1,98 @@
+//! What recovery writes on PVs and disks, and takes off them again.
+
+use holystone_api::kubernetes::{Claim, Volume};
+use holystone_api::names::ABANDONED;
+use holystone_api::policy::Reclaim;
+use holystone_api::{Event, Object, Plan, Wait, Write};
+use jiff::Timestamp;
+use serde_json::{Map, Value, json};
+
+use super::names::{LOST_SINCE, POLICY_BEFORE_ABANDONED, RECOVERY_HALTED};
+use super::presence::{Located, Loss};
+
+/// Starts the delay and, with a reason to halt, leaves the volume to a person until it is found again. Without that
+/// mark, the last node to come back from an outage would have its volumes replaced as soon as the others are there.
+pub(super) fn note_loss(located: &Located, halt: Option<&str>, now: Timestamp) -> Option<Write> {
+    let mut notes = Map::new();
+    if located.lost_since().is_none() {
+        notes.insert(LOST_SINCE.into(), json!(now));
+    }
+    if let Some(reason) = halt.filter(|_| halted(&located.volume).is_none()) {
+        notes.insert(RECOVERY_HALTED.into(), reason.into());
+    }
+    annotate(&located.volume, notes)
+}
+
+/// For a volume that is not lost.
+pub(super) fn forget_loss(located: &Located) -> Option<Write> {
+    let settled = [LOST_SINCE].into_iter().chain((!located.is_silent()).then_some(RECOVERY_HALTED));
+    let present = settled.filter(|name| located.volume.metadata.annotation(name).is_some());
+    annotate(&located.volume, present.map(|name| (name.into(), Value::Null)).collect())
+}
+
+pub(super) fn halted(volume: &Volume) -> Option<&str> {
+    volume.metadata.annotation(RECOVERY_HALTED)
+}
+
+/// Keeps every reclaimer from the volume's data. `reason` must differ from one attempt to the next, so that a
+/// [`take_back`] that was planned for an earlier one fails.
+pub(super) fn abandon(located: &Located, reason: &str) -> Vec<Write> {
+    let volume = &*located.volume;
+    let mut patch = json!({ "metadata": { "annotations": { ABANDONED: reason } } });
+    // Another provisioner knows nothing of the mark, and would erase the disk when it comes back.
+    if !located.is_agents() && volume.spec.reclaim_policy != Reclaim::Retain {
+        patch["metadata"]["annotations"][POLICY_BEFORE_ABANDONED] =
+            json!(volume.spec.reclaim_policy);
+        patch["spec"] = json!({ "persistentVolumeReclaimPolicy": Reclaim::Retain });
+    }
+    let unmarked = volume.metadata.annotation(ABANDONED) != Some(reason);
+    let on_volume = unmarked.then(|| Write::patch(volume, patch));
+    on_volume.into_iter().chain(abandon_disk(located, reason)).collect()
+}
+
+pub(super) fn abandon_disk(located: &Located, reason: &str) -> Option<Write> {
+    let disk = located.disk.as_deref()?;
+    (disk.metadata.annotation(ABANDONED) != Some(reason))
+        .then(|| Write::annotate(disk, ABANDONED, Some(reason)))
+}
+
+/// Undoes [`abandon`]. The PV's mark goes last, as it is the one that leads here after a crash.
+pub(super) fn take_back(located: &Located) -> Vec<Write> {
+    let volume = &*located.volume;
+    let disk = located.disk.as_deref().filter(|disk| disk.metadata.annotation(ABANDONED).is_some());
+    let annotations = json!({ ABANDONED: null, POLICY_BEFORE_ABANDONED: null });
+    let spec = json!({ "persistentVolumeReclaimPolicy": original_policy(volume) });
+    let patch = json!({ "metadata": { "annotations": annotations }, "spec": spec });
+    let on_disk = disk.map(|disk| Write::annotate(disk, ABANDONED, None));
+    on_disk.into_iter().chain([Write::patch(volume, patch)]).collect()
+}
+
+pub(super) fn original_policy(volume: &Volume) -> Reclaim {
+    let saved = volume.metadata.annotation(POLICY_BEFORE_ABANDONED);
+    saved
+        .and_then(|policy| serde_json::from_value(policy.into()).ok())
+        .unwrap_or(volume.spec.reclaim_policy)
+}
+
+pub(super) fn tell_owner(claim: &Claim, loss: &Loss) -> Event {
+    // The first is the node-cleanup controller's word for it, which people alert on.
+    let reason = if loss.is_node() { "ReferencedNodeDeleted" } else { "DiskMissing" };
+    Event::warning(claim, reason, format!("volume {} is lost: {loss}", claim.spec.volume_name))
+}
+
+/// A wait that only a person, or the return of what was lost, can end.
+pub(crate) fn ask_for_person(about: &impl Object, wait: Wait) -> Plan {
+    let event = Event::warning(about, &wait.reason, &wait.message);
+    Plan::wait(wait).with_event(event)
+}
+
+/// A wait that ends by itself.
+pub(crate) fn report(about: &impl Object, wait: Wait) -> Plan {
+    let event = Event::normal(about, &wait.reason, &wait.message);
+    Plan::wait(wait).with_event(event)
+}
+
+fn annotate(volume: &Volume, annotations: Map<String, Value>) -> Option<Write> {
+    (!annotations.is_empty())
+        .then(|| Write::patch(volume, json!({ "metadata": { "annotations": annotations } })))
+}

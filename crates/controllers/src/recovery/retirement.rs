@@ -1,0 +1,122 @@
+//! Removing the PV of a node that is gone for good, with a record that its data was not erased.
+
+use std::time::Duration;
+
+use holystone_api::kubernetes::{Phase, Volume};
+use holystone_api::names::{ABANDONED, ERASE_FINALIZER};
+use holystone_api::policy::{Policy, Reclaim};
+use holystone_api::record::{Outcome, RecordSpec};
+use holystone_api::release::{Hold, ReleaseState};
+use holystone_api::{Event, Object, Plan, Wait, Write, duration};
+use jiff::Timestamp;
+
+use super::flags::Flags;
+use super::marks::{self, ask_for_person};
+use super::names::REPLACE_LOST_AFTER;
+use super::presence::{Located, Loss};
+use super::view::VolumeView;
+
+/// For a volume whose node is gone and that has no claim.
+pub(super) fn plan(view: &VolumeView, loss: &Loss, flags: &Flags, now: Timestamp) -> Plan {
+    let (located, volume) = (&view.located, &*view.located.volume);
+    let deleted = volume.metadata.is_terminating();
+    if !is_unclaimed(volume) || (deleted && !volume.metadata.has_finalizer(ERASE_FINALIZER)) {
+        return Plan::default();
+    }
+    let wait = |reason, why: &str| Wait::new(reason, format!("{loss}; {why}"));
+    let delay = match delay(located, flags) {
+        Ok(Some(delay)) => delay,
+        Ok(None) => {
+            let advice = format!("delete the PV, or annotate its class with {REPLACE_LOST_AFTER}");
+            return Plan::wait(wait("NotOptedIn", &advice));
+        }
+        Err(invalid) => return ask_for_person(volume, invalid),
+    };
+    let since = located.lost_since().unwrap_or(now);
+    let due = match hold(located, since) {
+        Ok(Hold::Over) => duration::after(since, delay),
+        Ok(Hold::Until(end)) => duration::after(since, delay).max(end),
+        Ok(Hold::Forever) => {
+            let why = "the PV is retained or held; to give it up, end any hold with holystone reclaim, and delete it";
+            return Plan::wait(wait("Retained", why));
+        }
+        Err(message) => return ask_for_person(volume, Wait::new("InvalidPolicy", message)),
+    };
+    let until_due = wait("NodeGone", &format!("the PV is retired at {due:.0} unless that changes"));
+    if let Some(note) = marks::note_loss(located, None, now) {
+        return Plan { writes: vec![note], ..Plan::wait(until_due) };
+    }
+    if now < due {
+        return Plan::wait(until_due).until(due);
+    }
+    if let Some(excess) = view.census.excess(flags.max_lost_nodes_percent) {
+        let recheck = duration::after(now, flags.recheck_interval());
+        return Plan::wait(wait("RecoveryHalted", &format!("no PV is retired while {excess}")))
+            .until(recheck);
+    }
+    view.pause.clone().map_or_else(|| retire(located, loss, now), Plan::wait)
+}
+
+/// One that a person has set aside for a claim by name is left to that person.
+fn is_unclaimed(volume: &Volume) -> bool {
+    let free = volume.spec.claim_ref.is_none() || volume.is_reserved();
+    let set_aside = !free && volume.claim().is_none();
+    volume.release().is_some()
+        || (free && volume.status.phase != Phase::Bound)
+        || (set_aside && volume.metadata.is_terminating())
+}
+
+fn delay(located: &Located, flags: &Flags) -> Result<Option<Duration>, Wait> {
+    let (volume, by_class) = (&located.volume, flags.delay(located)?);
+    let abandoned = volume.metadata.annotation(ABANDONED).map(|_| flags.keep_abandoned(volume));
+    // A deleted PV needs no opt-in: it hangs on a finalizer that no agent is left to remove.
+    let deleted = volume.metadata.is_terminating().then_some(flags.pvc_deletion_delay);
+    Ok(abandoned.or(by_class).into_iter().chain(deleted).min())
+}
+
+/// How long a released PV must stay so that `restore` can still use it.
+fn hold(located: &Located, lost_since: Timestamp) -> Result<Hold, String> {
+    let mut volume = Volume::clone(&located.volume);
+    volume.spec.reclaim_policy = marks::original_policy(&volume);
+    let policy =
+        Policy::of(&volume, located.class.as_deref()).map_err(|error| error.to_string())?;
+    // No agent was there to note the release.
+    let released_at = volume.status.last_phase_transition_time.unwrap_or(lost_since);
+    let Some(state) = ReleaseState::of(&volume, released_at).map_err(|error| error.to_string())?
+    else {
+        return Ok(Hold::Over);
+    };
+    if policy.opt_in.unwrap_or(volume.spec.reclaim_policy) == Reclaim::Retain
+        && !volume.metadata.is_terminating()
+    {
+        return Ok(Hold::Forever);
+    }
+    Ok(state.hold(policy.undo_period, state.released_at))
+}
+
+fn retire(located: &Located, loss: &Loss, now: Timestamp) -> Plan {
+    let volume = &*located.volume;
+    let message = format!("the PV was retired and its data was not erased: {loss}");
+    let of_disk = located.disk.as_ref().map(|disk| disk.record(Outcome::NotErased, now, now));
+    let record = RecordSpec {
+        node: Some(located.disk.as_ref().map_or(loss.node(), |disk| &disk.spec.node).to_owned()),
+        path: volume.path().map(str::to_owned),
+        persistent_volume: Some(volume.name().to_owned()),
+        volume_uid: Some(volume.metadata.uid.clone()),
+        claim: volume.claim().cloned(),
+        data_may_remain: Some(true),
+        message: Some(message.clone()),
+        ..of_disk.unwrap_or_else(|| RecordSpec::new(Outcome::NotErased, now, now))
+    };
+    let claim_uid = volume.claim().map_or("", |claim| &claim.uid);
+    let mut plan = Plan::write(record.create(&["retired", &volume.metadata.uid, claim_uid]));
+    if volume.claim().is_some() {
+        let reason = volume.metadata.annotation(ABANDONED).unwrap_or(&message);
+        plan.writes.extend(marks::abandon_disk(located, reason));
+    }
+    plan.writes.push(match volume.metadata.is_terminating() {
+        true => Write::remove_finalizer(volume, ERASE_FINALIZER),
+        false => Write::delete(volume),
+    });
+    plan.with_event(Event::warning(volume, "VolumeRetired", message))
+}

@@ -1,0 +1,135 @@
+use holystone_api::Wait;
+use holystone_api::kubernetes::Phase;
+use holystone_api::policy::Reclaim;
+
+use super::*;
+use crate::recovery::names::{POLICY_BEFORE_ABANDONED, RECOVERY_HALTED};
+
+/// One of the agent's, bound to a claim of no set, in a class with a delay of ten minutes.
+fn lone_claim() -> VolumeView {
+    let mut located = located("cache", "n1");
+    give_disk(&mut located, "Bound", false);
+    lose_node(&mut located);
+    located.class =
+        Some(decode(json!({ "metadata": { "annotations": { REPLACE_LOST_AFTER: "10m" } } })));
+    VolumeView { located, claim: Some(claim("cache")), ..VolumeView::default() }
+}
+
+fn released() -> VolumeView {
+    let mut view = VolumeView { claim: None, ..lone_claim() };
+    edit(&mut view.located.volume).status.phase = Phase::Released;
+    view
+}
+
+fn marked(mut view: VolumeView, name: &str, value: &str) -> VolumeView {
+    annotate(&mut edit(&mut view.located.volume).metadata, name, value);
+    view
+}
+
+fn decide(view: &VolumeView, now: i64) -> Plan {
+    plan_volume(view, &Flags::default(), minute(now))
+}
+
+fn deletes_volume(plan: &Plan) -> bool {
+    writes(plan).contains(&"delete PersistentVolume pv-cache".to_owned())
+}
+
+#[test]
+fn a_lone_claim_goes_after_its_classs_delay() {
+    assert_eq!(waits(&decide(&lone_claim(), 9)), "ClaimLost");
+    let expected = [
+        "patch PersistentVolume pv-cache",
+        "patch LocalDisk disk",
+        "delete PersistentVolumeClaim ns/cache",
+    ];
+    assert_eq!(writes(&decide(&lone_claim(), 10)), expected);
+}
+
+#[test]
+fn a_lone_claim_is_kept_by_each_guard() {
+    let mut unasked = lone_claim();
+    unasked.located.class = None;
+    assert_eq!((waits(&decide(&unasked, 60)), decide(&unasked, 60).events), ("NotOptedIn", vec![]));
+    assert_eq!(
+        waits(&decide(&marked(lone_claim(), RECOVERY_HALTED, "outage"), 60)),
+        "RecoveryHalted"
+    );
+    assert_eq!(
+        waits(&decide(&VolumeView { pause: Some(Wait::new("Paused", "")), ..lone_claim() }, 60)),
+        "Paused"
+    );
+    let of_set = VolumeView { set: Some(set(3, json!({}))), ..lone_claim() };
+    assert_eq!(waits(&decide(&of_set, 60)), "ReferencedNodeDeleted");
+    let used = |node| VolumeView { users: vec![PlacedPod { pod: pod(1), node }], ..lone_claim() };
+    assert_eq!(waits(&decide(&used(None), 60)), "UsedByStatefulSet");
+    assert_eq!(decide(&used(Some(node("relabelled", true))), 60), Plan::default());
+}
+
+#[test]
+fn an_outage_halts_lone_claims_and_retirement() {
+    let census = Arc::new(Census { lost: ["n1".into(), "n2".into()].into(), intact: 1 });
+    let plan = decide(&VolumeView { census: census.clone(), ..lone_claim() }, 60);
+    assert_eq!(writes(&plan), ["patch PersistentVolume pv-cache"]);
+    assert!(body(&plan, 0)["metadata"]["annotations"][RECOVERY_HALTED].is_string());
+    assert_eq!(waits(&decide(&VolumeView { census, ..released() }, 60)), "RecoveryHalted");
+}
+
+#[test]
+fn a_node_that_returns_in_time_undoes_the_marks() {
+    let mut view =
+        marked(marked(lone_claim(), names::ABANDONED, "x"), POLICY_BEFORE_ABANDONED, "Delete");
+    edit(&mut view.located.volume).spec.reclaim_policy = Reclaim::Retain;
+    annotate(&mut edit(view.located.disk.as_mut().unwrap()).metadata, names::ABANDONED, "x");
+    view.located.nodes = vec![node("n1", true)];
+    let plan = decide(&view, 60);
+    assert_eq!(writes(&plan), ["patch LocalDisk disk", "patch PersistentVolume pv-cache"]);
+    assert_eq!(body(&plan, 1)["spec"]["persistentVolumeReclaimPolicy"], "Delete");
+
+    edit(view.claim.as_mut().unwrap()).metadata.deletion_timestamp = Some(minute(59));
+    assert_eq!(body(&decide(&view, 60), 0)["metadata"]["annotations"], json!({ LOST_SINCE: null }));
+}
+
+#[test]
+fn retirement_leaves_a_record_and_lets_the_finalizer_go_last() {
+    assert_eq!(waits(&decide(&released(), 9)), "NodeGone");
+    let plan = decide(&released(), 10);
+    let record = &body(&plan, 0)["spec"];
+    assert_eq!(
+        (&record["outcome"], &record["claim"]["name"]),
+        (&json!("NotErased"), &json!("cache"))
+    );
+    assert_eq!(writes(&plan)[1..], ["patch LocalDisk disk", "delete PersistentVolume pv-cache"]);
+
+    let mut deleted = released();
+    let metadata = &mut edit(&mut deleted.located.volume).metadata;
+    (metadata.deletion_timestamp, metadata.finalizers) =
+        (Some(minute(10)), vec![names::ERASE_FINALIZER.into()]);
+    deleted.located.class = None;
+    let last = decide(&deleted, 11);
+    assert_eq!(last.writes[0].target, plan.writes[0].target);
+    assert_eq!(body(&last, 2)["metadata"]["finalizers"], json!([]));
+}
+
+#[test]
+fn retirement_spares_what_is_retained_held_or_lately_abandoned() {
+    let mut retained = released();
+    edit(&mut retained.located.volume).spec.reclaim_policy = Reclaim::Retain;
+    assert_eq!(waits(&decide(&retained, 6000)), "Retained");
+    assert_eq!(
+        waits(&decide(&marked(released(), names::UNDO_PERIOD, "7d"), 6000)),
+        "InvalidPolicy"
+    );
+    assert_eq!(
+        waits(&decide(&VolumeView { pause: Some(Wait::new("Paused", "")), ..released() }, 60)),
+        "Paused"
+    );
+
+    let held = marked(released(), names::UNDO_PERIOD, "2h");
+    assert!(!deletes_volume(&decide(&held, 119)) && deletes_volume(&decide(&held, 120)));
+    let abandoned =
+        marked(marked(retained, names::ABANDONED, "x"), POLICY_BEFORE_ABANDONED, "Delete");
+    assert!(
+        !deletes_volume(&decide(&abandoned, 24 * 60 - 1))
+            && deletes_volume(&decide(&abandoned, 24 * 60))
+    );
+}

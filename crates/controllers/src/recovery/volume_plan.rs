@@ -1,0 +1,139 @@
+//! One volume: the lost claim that belongs to no StatefulSet, and marks that no longer hold.
+
+use holystone_api::kubernetes::Claim;
+use holystone_api::names::ABANDONED;
+use holystone_api::{Event, Object, Plan, Wait, Write, duration};
+use jiff::Timestamp;
+
+use super::flags::Flags;
+use super::marks::{self, ask_for_person, report};
+use super::names::{POLICY_BEFORE_ABANDONED, RECOVERY_HALTED, REPLACE_LOST_AFTER};
+use super::presence::Loss;
+use super::replacement::Replacement;
+use super::retirement;
+use super::view::VolumeView;
+
+pub fn plan_volume(view: &VolumeView, flags: &Flags, now: Timestamp) -> Plan {
+    let (located, volume) = (&view.located, &*view.located.volume);
+    let loss = located.loss();
+    if was_spared(view, loss.as_ref()) {
+        let event = Event::normal(volume, "VolumeKept", "its claim was not replaced after all");
+        return Plan { writes: marks::take_back(located), ..Plan::default() }.with_event(event);
+    }
+    match (loss, view.claim.as_deref()) {
+        (None, _) => marks::forget_loss(located).map_or_else(|| explain_if_kept(view), Plan::write),
+        (Some(loss), Some(claim)) if loss.is_node() && view.set.is_none() => {
+            plan_lone_claim(view, claim, &loss, flags, now)
+        }
+        (Some(loss), Some(claim)) => leave_to_owner(view, claim, &loss),
+        (Some(loss), None) if loss.is_node() => retirement::plan(view, &loss, flags, now),
+        // The agent is there to look after it.
+        (Some(_), None) => Plan::default(),
+    }
+}
+
+/// It was marked abandoned, but its claim is still there and nothing is about to delete it.
+fn was_spared(view: &VolumeView, loss: Option<&Loss>) -> bool {
+    let Some(claim) = view.claim.as_deref().filter(|claim| !claim.metadata.is_terminating()) else {
+        return false;
+    };
+    let doomed = || match view.set.as_deref().map(Replacement::stored) {
+        Some(Ok(under_way)) => {
+            under_way.is_some_and(|under_way| under_way.loss.is_some() && under_way.gives_up(claim))
+        }
+        Some(Err(_)) => true,
+        None => loss.is_some(),
+    };
+    view.located.volume.metadata.annotation(ABANDONED).is_some() && !doomed()
+}
+
+/// The agent speaks for its own disks. Another provisioner's would lie Released without a word.
+fn explain_if_kept(view: &VolumeView) -> Plan {
+    let volume = &*view.located.volume;
+    let reason = volume.metadata.annotation(ABANDONED);
+    let Some(reason) = reason.filter(|_| view.claim.is_none() && !view.located.is_agents()) else {
+        return Plan::default();
+    };
+    let advice = match volume.metadata.annotation(POLICY_BEFORE_ABANDONED) {
+        Some(policy) => format!("set its reclaim policy back to {policy}"),
+        None => format!("remove its {ABANDONED} annotation"),
+    };
+    let message = format!(
+        "its node is there and its data is kept, although {reason}; to let the data go, {advice}"
+    );
+    ask_for_person(volume, Wait::new("AbandonedDataKept", message))
+}
+
+fn leave_to_owner(view: &VolumeView, claim: &Claim, loss: &Loss) -> Plan {
+    let event = marks::tell_owner(claim, loss);
+    let plan = Plan::wait(Wait::new(&event.reason, &event.message));
+    // Only the agent's disks are reported unasked, and only by the agent's own word: a node cache can lag.
+    if view.located.is_agents() && !loss.is_node() { plan.with_event(event) } else { plan }
+}
+
+fn plan_lone_claim(
+    view: &VolumeView,
+    claim: &Claim,
+    loss: &Loss,
+    flags: &Flags,
+    now: Timestamp,
+) -> Plan {
+    let (located, volume) = (&view.located, &*view.located.volume);
+    if view.users.iter().any(|user| user.proves_node()) {
+        return Plan::default();
+    }
+    let wait = |reason, why: String| {
+        Wait::new(reason, format!("volume {} is lost ({loss}); {why}", volume.name()))
+    };
+    let delay = match flags.delay(located) {
+        Ok(Some(delay)) => delay,
+        Ok(None) => {
+            let advice =
+                format!("delete the claim, or annotate its class with {REPLACE_LOST_AFTER}");
+            return Plan::wait(wait("NotOptedIn", advice));
+        }
+        Err(invalid) => return ask_for_person(claim, invalid),
+    };
+    let since = located.lost_since().unwrap_or(now);
+    let due = duration::after(since, delay);
+    let until_due =
+        wait("ClaimLost", format!("the claim is deleted at {due:.0} unless that changes"));
+    let halt = view.census.excess(flags.max_lost_nodes_percent);
+    if let Some(note) = marks::note_loss(located, halt.as_deref(), now) {
+        let waiting = halt.map_or(until_due, |reason| wait("RecoveryHalted", reason));
+        return Plan { writes: vec![note], ..Plan::wait(waiting) }
+            .with_event(marks::tell_owner(claim, loss));
+    }
+    if claim.metadata.is_terminating() {
+        return Plan::wait(wait("AwaitingClaimRemoval", "its claim is being deleted".into()));
+    }
+    if let Some(reason) = marks::halted(volume) {
+        let why = format!(
+            "recovery has stopped because {reason}. Bring the node back, or delete the claim, \
+             or remove {RECOVERY_HALTED} from the PV to have it judged again"
+        );
+        return ask_for_person(claim, wait("RecoveryHalted", why));
+    }
+    let of_a_set = |owner: &holystone_api::OwnerReference| owner.kind == "StatefulSet";
+    if let Some(user) =
+        view.users.iter().find(|user| user.pod.metadata.controller().is_some_and(of_a_set))
+    {
+        let why = format!(
+            "pod {} of a StatefulSet uses it, and what the set can spare is not known; delete the claim to give it up",
+            user.pod.name()
+        );
+        let recheck = duration::after(now, flags.recheck_interval());
+        return ask_for_person(claim, wait("UsedByStatefulSet", why)).until(recheck);
+    }
+    if now < due {
+        return report(claim, until_due).until(due);
+    }
+    if let Some(pause) = &view.pause {
+        return report(claim, pause.clone());
+    }
+    let reason = format!("claim {} was given up at {due}: {loss}", claim.key());
+    let mut writes = marks::abandon(located, &reason);
+    writes.push(Write::delete(claim));
+    let event = Event::warning(volume, "ClaimDeleted", reason);
+    Plan { writes, ..Plan::default() }.with_event(event)
+}

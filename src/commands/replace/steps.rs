@@ -1,0 +1,158 @@
+//! Takes the steps of a replacement, beside the recovery controller or without one.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use holystone_api::{Object, Plan, Reference, Wait};
+use holystone_controllers::recovery::{Replacement, Replica, Source, is_eviction, try_eviction};
+use holystone_controllers::statefulset::StatefulSet;
+use holystone_runtime::{Context, Error};
+
+use crate::terminal::printable;
+
+const POLL: Duration = Duration::from_millis(250);
+
+pub struct Steps<'a> {
+    context: &'a Context,
+    set: Reference,
+    /// What was under way when the person was asked. Anything newer was not part of the question.
+    superseded: Option<Replacement>,
+    replacement: Replacement,
+    begun: bool,
+    last_said: String,
+}
+
+impl<'a> Steps<'a> {
+    pub fn new(
+        context: &'a Context,
+        set: &StatefulSet,
+        replacement: Replacement,
+        begun: bool,
+    ) -> Self {
+        let superseded = Replacement::stored(set).ok().flatten();
+        Self {
+            context,
+            set: set.reference(),
+            superseded,
+            replacement,
+            begun,
+            last_said: String::new(),
+        }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.begun
+    }
+
+    /// Returns when the pod is Ready on fresh claims.
+    pub async fn follow(&mut self) -> Result<()> {
+        loop {
+            match self.step().await {
+                Ok(true) => return Ok(()),
+                Ok(false) => {}
+                Err(error) => match error.downcast_ref::<Error>() {
+                    Some(error) if error.is_stale() => {}
+                    Some(error) if !error.is_refusal() || error.code() == Some(429) => {
+                        self.tell(&format!("waiting: {error}"))
+                    }
+                    _ => return Err(error),
+                },
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// Returns whether all is done.
+    async fn step(&mut self) -> Result<bool> {
+        let (source, Reference { namespace, name, uid, .. }) =
+            (Source::live(self.context), &self.set);
+        let set = self.context.client.get::<StatefulSet>(namespace, name).await?;
+        let set = set
+            .filter(|set| set.metadata.uid == *uid)
+            .with_context(|| format!("{} was deleted", self.set))?;
+        let replica = source.replica(&set, self.replacement.ordinal).await?;
+        // Without the CRDs nobody can have paused anything.
+        let pause = source.pause().await?.filter(|pause| pause.reason != "NoCRDs");
+        let stored = Replacement::stored(&set).map_err(|wait| anyhow::anyhow!(wait.message))?;
+        let is_same = |one: &Replacement, other: &Replacement| {
+            (one.started_at, &one.claims) == (other.started_at, &other.claims)
+        };
+        let plan = match stored {
+            Some(ours) if is_same(&ours, &self.replacement) => {
+                self.begun = true;
+                ours.plan(&set, &replica, pause.as_ref())
+            }
+            _ if self.begun && self.replacement.is_complete(&replica) => return Ok(true),
+            _ if self.begun => {
+                bail!("the replacement was called off; see the events of {}", self.set)
+            }
+            Some(other)
+                if !self.superseded.as_ref().is_some_and(|known| is_same(known, &other)) =>
+            {
+                bail!(
+                    "a replacement of pod {} began meanwhile; nothing was changed",
+                    set.pod_name(other.ordinal)
+                )
+            }
+            _ => self.begin(&set, &replica, pause).await?,
+        };
+        self.carry_out(plan).await.map(|()| false)
+    }
+
+    /// Nothing is stored while a pause or a budget forbids it, so that giving up then leaves nothing behind.
+    async fn begin(
+        &mut self,
+        set: &StatefulSet,
+        replica: &Replica,
+        pause: Option<Wait>,
+    ) -> Result<Plan> {
+        let present = self.replacement.old_claims(replica).len();
+        ensure!(
+            present == self.replacement.claims.len(),
+            "its claims changed meanwhile; nothing was changed"
+        );
+        if let Some(pause) = pause {
+            return Ok(Plan::wait(pause));
+        }
+        if let Some(placed) = replica.pod.as_ref().filter(|placed| placed.node.is_some()) {
+            match self.context.client.write(&try_eviction(&placed.pod)).await {
+                Err(Error::Api { code: 429, message, .. }) => {
+                    return Ok(Plan::wait(budget(&message)));
+                }
+                // Such as a pod under two budgets, which no wait mends.
+                Err(Error::Api { code: 500, message, .. }) => {
+                    bail!("the pod cannot be evicted: {message}")
+                }
+                result => drop(result?),
+            }
+        }
+        Ok(self.replacement.begin(set))
+    }
+
+    async fn carry_out(&mut self, plan: Plan) -> Result<()> {
+        for write in &plan.writes {
+            match self.context.client.write(write).await {
+                Err(Error::Api { code: 429, message, .. }) if is_eviction(write) => {
+                    self.tell(&budget(&message).message);
+                    return Ok(());
+                }
+                result => drop(result?),
+            }
+            self.begun = true;
+        }
+        plan.events.into_iter().for_each(|event| self.context.events.publish_if_changed(event));
+        plan.waiting.into_iter().for_each(|wait| self.tell(&wait.message));
+        Ok(())
+    }
+
+    fn tell(&mut self, status: &str) {
+        if self.last_said != status {
+            eprintln!("{}", printable(status));
+            status.clone_into(&mut self.last_said);
+        }
+    }
+}
+
+fn budget(answer: &str) -> Wait {
+    Wait::new("AwaitingDisruptionBudget", format!("waiting for a disruption budget: {answer}"))
+}
