@@ -1,11 +1,13 @@
 //! The StatefulSet controller, which stands in for the stock one.
+//!
+//! [`plan`] decides; [`run`] watches and writes. The view of a set and its names serve other controllers too.
 
+mod plan;
+mod run;
 mod set;
 mod template;
 
+pub use plan::{Plan, Reason, Revision, Task, View, WAITING, plan};
+pub use run::run;
 pub use set::*;
 pub use template::Template;
-
-pub async fn run(_context: &holystone_runtime::Context) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
-}
