@@ -29,18 +29,27 @@ pub struct Operated {
 
 impl Operated {
     pub async fn start(cluster: Cluster) -> Result<Self> {
-        let binding = "
+        let role: Value =
+            serde_saphyr::from_str(include_str!("../../deploy/chart/roles/statefulset.yaml"))?;
+        let rules = &role["cluster"];
+        let manifests = format!(
+            "
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{ namespace: default, name: holystone }}
 ---
-{ apiVersion: v1, kind: ServiceAccount, metadata: { namespace: default, name: holystone } }
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{ name: holystone }}
+rules: {rules}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: { name: holystone-statefulset }
-roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: holystone-statefulset }
-subjects: [{ kind: ServiceAccount, namespace: default, name: holystone }]";
-        cluster
-            .apply([include_str!("../../deploy/roles/statefulset.yaml"), binding].concat())
-            .await?;
+metadata: {{ name: holystone }}
+roleRef: {{ apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: holystone }}
+subjects: [{{ kind: ServiceAccount, namespace: default, name: holystone }}]"
+        );
+        cluster.apply(manifests).await?;
         let kubeconfig = cluster.service_account_kubeconfig("default", "holystone").await?;
         let port = free_port()?;
         let controller = controller_command(&cluster, "statefulset")

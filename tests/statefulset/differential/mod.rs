@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use holystone_lab::{Cluster, eventually};
 use serde_json::json;
 
@@ -25,19 +25,21 @@ const SEQUENCES_AT_ONCE: usize = 6;
 const NUDGE_AFTER: Duration = Duration::from_millis(100);
 
 pub async fn a_few_sequences_agree(ours: Operated) -> Result<()> {
-    compare(&ours.cluster, 0..6).await
+    compare(&ours.cluster, 0..6, drop).await
 }
 
 /// `SEEDS=17..18` chooses the sequences.
 pub async fn many_sequences_agree(ours: Operated) -> Result<()> {
     let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "0..300".into());
     let parse = || seeds.split_once("..").and_then(|(a, b)| Some(a.parse().ok()?..b.parse().ok()?));
-    compare(&ours.cluster, parse().context("SEEDS must be a range, such as 0..300")?).await
+    let seeds = parse().context("SEEDS must be a range, such as 0..300")?;
+    compare(&ours.cluster, seeds, |seed| eprintln!("seed {seed} agrees")).await
 }
 
-async fn compare(ours: &Cluster, seeds: Range<u64>) -> Result<()> {
+async fn compare(ours: &Cluster, seeds: Range<u64>, agreed: fn(u64)) -> Result<()> {
     let stock = Cluster::start(slim_control_plane(true)).await?;
-    let sequences = futures::stream::iter(seeds).map(|seed| sequence(&stock, ours, seed));
+    let sequences = futures::stream::iter(seeds)
+        .map(|seed| sequence(&stock, ours, seed).map_ok(move |()| agreed(seed)));
     sequences.buffer_unordered(SEQUENCES_AT_ONCE).try_collect().await
 }
 

@@ -57,7 +57,7 @@ impl Executor<'_> {
                 first_failure.lock().get_or_insert(failure);
             }
         };
-        futures::stream::iter(tasks).for_each_concurrent(TASKS_AT_ONCE, |task| run(task)).await;
+        futures::stream::iter(tasks).for_each_concurrent(TASKS_AT_ONCE, run).await;
         first_failure.into_inner().map_or(Ok(()), Err)
     }
 

@@ -91,15 +91,21 @@ impl Rival {
         stood_down.set(1);
         context.events.publish(Event::warning(set, "StoodDown", &message));
         context.health.report(HEALTH_CHECK, Err(message));
+        // Work that is dropped now must be noticed if nobody takes it up.
+        self.wake_all();
     }
 
     fn resume(&self, set: &StatefulSet) {
-        let Shared { context, sets, queue, stood_down, .. } = &*self.0;
+        let Shared { context, stood_down, .. } = &*self.0;
         let message = "the other StatefulSet controller has stopped, so Holystone takes over";
         stood_down.set(0);
         context.events.publish(Event::normal(set, "TookOver", message));
         context.health.report(HEALTH_CHECK, Ok(()));
-        sets.all().into_iter().flatten().for_each(|set| queue.add(set.key()));
+        self.wake_all();
+    }
+
+    fn wake_all(&self) {
+        self.0.sets.all().into_iter().flatten().for_each(|set| self.0.queue.add(set.key()));
     }
 }
 
