@@ -68,10 +68,7 @@ pub async fn one_disk_gets_one_volume_however_it_is_reached(cluster: Cluster) ->
         (site.add_device("mounted", 16 * MIB).await?, format!("{}-elsewhere", site.folder));
     mounted.format(Filesystem::Ext4).await?;
     host.mount(&mounted, &elsewhere).await?;
-    site.config.set(
-        "storageClassMap",
-        &format!("{}: {{hostDir: {1}, mountDir: {1}, {TRUSTED}}}", site.class, site.folder),
-    )?;
+    site.configure(TRUSTED)?;
 
     let _agent = site.start()?;
     site.until_offered("link-1").await?;
@@ -256,9 +253,7 @@ pub async fn a_reload_does_not_disturb_an_erasure(cluster: Cluster) -> Result<()
     let other =
         Site::on(&cluster, &site.node_name, Some(site.host()?.clone()), "", "Delete").await?;
     other.add_device("b", 16 * MIB).await?;
-    let class = |site: &Site| {
-        format!("{}: {{hostDir: {1}, mountDir: {1}, {TRUSTED}}}\n", site.class, site.folder)
-    };
+    let class = |site: &Site| site.class_entry(TRUSTED);
     site.config.set("storageClassMap", &(class(&site) + &class(&other)))?;
     other.until_offered("b").await?;
     site.config.set("storageClassMap", "broken: [")?;

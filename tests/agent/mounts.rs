@@ -33,22 +33,16 @@ pub async fn strays_are_explained_once_and_harm_nothing(cluster: Cluster) -> Res
 }
 
 pub async fn an_empty_mount_point_is_not_a_wiped_disk(cluster: Cluster) -> Result<()> {
-    // Allowing plain folders is the hard case: the bare mount point looks like one.
     let site = Site::new(&cluster, "").await?;
     let host = site.host()?;
     let (left, removed) = (site.add_mount("left").await?, site.add_mount("removed").await?);
     let agent = site.start()?;
     let tenants = [site.claim_and_write("left").await?, site.claim_and_write("removed").await?];
-    site.config.set(
-        "storageClassMap",
-        &format!(
-            "{}: {{hostDir: {1}, mountDir: {1}, allowPlainFolders: yes}}",
-            site.class, site.folder
-        ),
-    )?;
+    // The hard case: a bare mount point looks like a plain folder.
+    site.configure("allowPlainFolders: yes")?;
     agent.wait_for_log("reloaded").await?;
     for (entry, tenant) in ["left", "removed"].into_iter().zip(&tenants) {
-        host.unmount(site.path(entry)).await?;
+        site.unmount(entry).await?;
         tenant.claim.until_event("DiskMissing", "nothing is mounted there").await?;
         tenant.leave().await?;
         tenant.volume.until_phase("Released").await?;
@@ -64,10 +58,7 @@ pub async fn an_empty_mount_point_is_not_a_wiped_disk(cluster: Cluster) -> Resul
     site.decide("forget --yes", "removed").await?;
     tenants[1].volume.until_gone().await?;
     assert_eq!(site.record("removed", "NotErased").await?["claim"]["uid"], tenants[1].claim_uid);
-    site.config.set(
-        "storageClassMap",
-        &format!("{}: {{hostDir: {1}, mountDir: {1}}}", site.class, site.folder),
-    )?;
+    site.configure("")?;
     eventually("the second reload", async || {
         let _: () = ensure!(agent.log().matches("reloaded").count() == 2);
         Ok(())
@@ -91,15 +82,9 @@ pub async fn an_unbound_volume_is_withdrawn_and_a_bound_one_warned(cluster: Clus
 
     // As after a boot that failed to mount them.
     agent.kill().await?;
-    site.host()?.unmount(site.path("unmounted")).await?;
-    site.host()?.unmount(site.path("bound")).await?;
-    site.config.set(
-        "storageClassMap",
-        &format!(
-            "{}: {{hostDir: {1}, mountDir: {1}, namePattern: 'unm*,bound'}}",
-            site.class, site.folder
-        ),
-    )?;
+    site.unmount("unmounted").await?;
+    site.unmount("bound").await?;
+    site.configure("namePattern: 'unm*,bound'")?;
     let _agent = site.start()?;
     site.until_waiting("unconfigured", "NotConfigured", "no longer covers").await?;
     site.until_state("unmounted", "Missing").await?;
@@ -135,7 +120,7 @@ pub async fn a_nested_mount_stops_the_erasure(cluster: Cluster) -> Result<()> {
     assert!(site.has_marker("a/backup") && site.on_offer("a").await?.is_none());
     assert!(text(&site.record("a", "Failed").await?["message"]).contains("unmount it first"));
 
-    site.host()?.unmount(site.path("a/backup")).await?;
+    site.unmount("a/backup").await?;
     site.until_offered("a").await?;
     assert!(site.is_empty("a")?);
     Ok(())
@@ -147,7 +132,7 @@ pub async fn another_filesystem_at_the_path_is_not_the_disk(cluster: Cluster) ->
     let _agent = site.start()?;
     let tenant = site.claim_and_write("a").await?;
     let first = site.disk("a").await?;
-    site.host()?.unmount(site.path("a")).await?;
+    site.unmount("a").await?;
     site.add_mount("a").await?;
     site.write_marker("a")?;
     tenant.claim.until_event("DiskMissing", "another disk is there").await?;

@@ -21,7 +21,7 @@ pub async fn a_stateful_set_gets_an_empty_disk_each_time(machines: Machines) -> 
         site.until_offered("mount").await?;
         site.until_offered("device").await?;
         assert!(
-            site.is_empty("mount")?
+            !site.file("mount/secret").exists()
                 && device.read_at(0, 32 * MIB as usize)?.iter().all(|byte| *byte == 0)
         );
         let mut set = manifests::stateful_set(
@@ -76,13 +76,8 @@ async fn start_writer(site: &Site, claim: &Handle, block: bool, script: &str) ->
 pub async fn a_force_deleted_writer_is_waited_for(machines: Machines) -> Result<()> {
     let (site, _turn) = machines.site(POD_NODE, "").await?;
     let raw = Site::on(&site.cluster, POD_NODE, Some(site.host()?.clone()), "", "Delete").await?;
-    let class = |site: &Site, mode| {
-        format!(
-            "{}: {{hostDir: {1}, mountDir: {1}, volumeMode: {mode}}}\n",
-            site.class, site.folder
-        )
-    };
-    site.config.set("storageClassMap", &(class(&site, "Filesystem") + &class(&raw, "Block")))?;
+    site.config
+        .set("storageClassMap", &(site.class_entry("") + &raw.class_entry("volumeMode: Block")))?;
     site.add_mount("a").await?;
     let device = raw.add_device("a", 16 * MIB).await?;
     let _agent = site.start()?;
@@ -130,5 +125,5 @@ pub async fn an_unknown_kubelet_folder_stops_erasing(machines: Machines) -> Resu
     site.claim_and_write("a").await?.leave().await?;
     site.until_waiting("a", "NoKubeletFolder", "--kubelet-dir").await?;
     assert!(site.has_marker("a"));
-    site.host()?.unmount(site.path("a")).await
+    site.unmount("a").await
 }

@@ -132,6 +132,24 @@ impl Site {
         Ok(disk)
     }
 
+    /// The agent's look at a disk keeps it busy for an instant.
+    pub async fn unmount(&self, entry: &str) -> Result<()> {
+        let host = self.host()?;
+        eventually(&format!("{entry} to be unmounted"), async || {
+            host.unmount(self.path(entry)).await
+        })
+        .await
+    }
+
+    /// This site's entry of `storageClassMap`.
+    pub fn class_entry(&self, fields: &str) -> String {
+        format!("{}: {{hostDir: {1}, mountDir: {1}, {fields}}}\n", self.class, self.folder)
+    }
+
+    pub fn configure(&self, fields: &str) -> Result<()> {
+        self.config.set("storageClassMap", &self.class_entry(fields))
+    }
+
     pub async fn add_device(&self, entry: &str, size: u64) -> Result<Disk> {
         let disk = self.cluster.disk(size).await?;
         self.host()?.link(&disk, self.path(entry)).await?;

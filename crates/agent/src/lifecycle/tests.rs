@@ -1,1 +1,310 @@
+//! The orderings and guards that a cluster cannot be made to show at will.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use holystone_api::disk::{Contents, DiskSpec, LocalDisk, State};
+use holystone_api::{Operation, Wait, names};
+use holystone_erase::{ErrorKind, Failure, Method, Outcome, Progress};
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::Settings;
+use crate::config::Config;
+use crate::tasks::{Ending, Task, Work};
+
+const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+fn from<T: DeserializeOwned>(value: Value) -> T {
+    serde_json::from_value(value).unwrap()
+}
+
+fn identity() -> Value {
+    json!({ "kind": "Device", "id": "wwid:1" })
+}
+
+fn volume(phase: &str, claim_ref: Value) -> Value {
+    let annotations = json!({ names::DISK_IDENTITY: identity().to_string() });
+    json!({
+        "metadata": { "name": "pv", "uid": "v1", "annotations": annotations, "finalizers": [names::ERASE_FINALIZER] },
+        "spec": { "capacity": { "storage": "1Gi" }, "persistentVolumeReclaimPolicy": "Delete", "claimRef": claim_ref },
+        "status": { "phase": phase },
+    })
+}
+
+fn released(claim_uid: &str) -> Value {
+    volume("Released", json!({ "namespace": "db", "name": "data", "uid": claim_uid }))
+}
+
+/// The status of a disk whose erasure for the claim `c1` has begun.
+fn erasing(more: Value) -> Value {
+    let mut erasure = json!({ "release": { "volumeUID": "v1", "claimUID": "c1" }, "method": "zero", "startedAt": NOW });
+    erasure.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+    json!({ "state": "Erasing", "contents": "Used", "erasure": erasure })
+}
+
+fn task(ending: Option<Ending>) -> Option<Task> {
+    Some(Task {
+        erases: true,
+        progress: Progress::default(),
+        rate: 0.0,
+        ended: ending.map(|ending| (ending, NOW)),
+    })
+}
+
+/// Plans on a live view in which nothing stands in the way, after `adjust` has had its say.
+fn step_with(
+    spec: Value,
+    status: Value,
+    volume: Option<Value>,
+    adjust: impl FnOnce(&mut View),
+) -> Step {
+    let classes = "fast: {hostDir: /d, mountDir: /d, blockCleanerCommand: [/scripts/shred.sh, 2]}";
+    let (config, settings) =
+        (Config::from_texts(&[("storageClassMap", classes)]).unwrap().0, Settings::default());
+    let mut disk_spec = json!(DiskSpec::new("n1", from(identity()), "fast", "/d/a", "/d/a"));
+    disk_spec.as_object_mut().unwrap().extend(spec.as_object().cloned().unwrap_or_default());
+    let disk: LocalDisk =
+        from(json!({ "metadata": { "name": "disk" }, "spec": disk_spec, "status": status }));
+    let mut view = View {
+        settings: &settings,
+        config: &config,
+        disk: &disk,
+        sighting: Ok(1 << 30),
+        found_elsewhere: None,
+        overlap: None,
+        volumes: volume.map(from).into_iter().collect(),
+        namesakes: Vec::new(),
+        path_taken_by: None,
+        user: None,
+        node: Some(from(
+            json!({ "metadata": { "name": "n1", "labels": { names::HOSTNAME: "n1" } } }),
+        )),
+        class: Some(from(json!({ "metadata": { "name": "fast" }, "reclaimPolicy": "Delete" }))),
+        paused: None,
+        job: None,
+        task: None,
+        slot_is_free: true,
+        live: Some(Live::default()),
+    };
+    adjust(&mut view);
+    plan(&view, NOW)
+}
+
+fn step(status: Value, volume: Option<Value>, adjust: impl FnOnce(&mut View)) -> Step {
+    step_with(Value::Null, status, volume, adjust)
+}
+
+impl Step {
+    fn writes(&self) -> Vec<String> {
+        let verb =
+            |write: &Write| write.to_string().split(' ').take(2).collect::<Vec<_>>().join(" ");
+        self.plan.writes.iter().map(verb).collect()
+    }
+
+    fn status(&self) -> holystone_api::disk::DiskStatus {
+        let patch = self
+            .plan
+            .writes
+            .iter()
+            .find(|write| write.target.kind == LocalDisk::KIND)
+            .map(|write| &write.operation);
+        let Some(Operation::Patch(patch)) = patch else {
+            panic!("the disk is not written: {self:?}")
+        };
+        from(patch["status"].clone())
+    }
+
+    fn erases(&self) -> Option<&holystone_erase::Request> {
+        if let TaskOrder::Start(Work::Erase(request)) = &self.task { Some(request) } else { None }
+    }
+}
+
+#[test]
+fn the_dirty_mark_is_written_before_the_volume() {
+    let step = step(json!({ "contents": "Clean" }), None, |_| {});
+    assert_eq!(step.writes(), ["patch LocalDisk", "create PersistentVolume"]);
+    assert_eq!(step.status().contents, Contents::Offered);
+}
+
+#[test]
+fn only_a_clean_disk_is_offered() {
+    for contents in ["Unknown", "Offered", "Adopted", "Used", "Unexplained"] {
+        let step = step(json!({ "contents": contents }), None, |_| {});
+        assert!(step.writes() == ["patch LocalDisk"] && step.erases().is_none(), "{contents}");
+    }
+}
+
+#[test]
+fn erasing_starts_with_a_live_view_and_then_the_intent() {
+    let cached = step(json!({}), Some(released("c1")), |view| view.live = None);
+    assert_eq!(cached, Step { needs_live_view: true, task: TaskOrder::Keep, ..Step::default() });
+    let live = step(json!({}), Some(released("c1")), |_| {});
+    assert_eq!(live.writes(), ["patch PersistentVolume", "patch LocalDisk"]);
+    assert!(live.plan.writes[0].body().contains("eraseStartedAt"));
+    let request = live.erases().unwrap();
+    assert_eq!(
+        (request.identity.as_deref(), &request.method),
+        (Some("wwid:1"), &Method::Shred { passes: 2 })
+    );
+}
+
+#[test]
+fn each_obstacle_stops_an_erasure_and_is_named() {
+    type Obstacle = (&'static str, fn(&mut View));
+    let obstacles: [Obstacle; 8] = [
+        ("DiskMissing", |view| view.sighting = Err("gone".into())),
+        ("SharedStorage", |view| view.overlap = Some("/d/b".into())),
+        ("SecondVolume", |view| {
+            view.volumes.push(Arc::new(from(volume("Bound", json!({ "uid": "c9" })))))
+        }),
+        ("Paused", |view| view.paused = Some(Wait::new("Paused", ""))),
+        ("InUse", |view| view.user = Some(Wait::new("InUse", ""))),
+        ("ClaimExists", |view| view.live = Some(Live { claim_exists: true, ..Live::default() })),
+        ("NoStorageClass", |view| view.class = None),
+        ("Queued", |view| view.slot_is_free = false),
+    ];
+    for (reason, obstacle) in obstacles {
+        let step = step(json!({}), Some(released("c1")), obstacle);
+        assert!(step.erases().is_none() && step.writes() == ["patch LocalDisk"], "{reason}");
+        assert_eq!(step.plan.waiting.unwrap().reason, reason);
+    }
+}
+
+#[test]
+fn an_erased_disk_is_clean_only_once_its_volume_cannot_be_bound() {
+    let finished = || erasing(json!({ "finishedAt": NOW }));
+    let deleting = step(finished(), Some(released("c1")), |_| {});
+    assert_eq!(
+        (deleting.status().contents, deleting.writes()[1].as_str()),
+        (Contents::Used, "delete PersistentVolume")
+    );
+
+    let mut terminating = released("c1");
+    terminating["metadata"]["deletionTimestamp"] = json!(NOW);
+    let letting_go = step(finished(), Some(terminating), |_| {});
+    assert_eq!(
+        (letting_go.status().contents, letting_go.writes()[1].as_str()),
+        (Contents::Clean, "patch PersistentVolume")
+    );
+
+    let vanished = step(finished(), None, |_| {});
+    assert!(
+        matches!(vanished.task, TaskOrder::Start(Work::Check { .. }))
+            && vanished.writes() == ["patch LocalDisk"]
+    );
+}
+
+#[test]
+fn neither_success_nor_checkpoint_carries_over_to_the_next_release() {
+    let checkpoint = json!({ "identity": "wwid:1", "size": 1, "method": "zero", "pass": { "random": 0 }, "offset": 1 }).to_string();
+    let same = step(erasing(json!({ "checkpoint": checkpoint })), Some(released("c1")), |_| {});
+    assert!(same.erases().unwrap().resume_from.is_some());
+    for earlier in [json!({ "checkpoint": checkpoint }), json!({ "finishedAt": NOW })] {
+        let next = step(erasing(earlier), Some(released("c2")), |_| {});
+        assert_eq!(
+            (&next.erases().unwrap().resume_from, next.status().contents),
+            (&None, Contents::Used)
+        );
+    }
+}
+
+#[test]
+fn a_checkpoint_is_dropped_when_someone_else_may_have_written() {
+    let step = step(erasing(json!({ "checkpoint": "{}" })), Some(released("c1")), |view| {
+        view.user = Some(Wait::new("InUse", ""))
+    });
+    assert_eq!(step.status().erasure.unwrap().checkpoint, None);
+}
+
+#[test]
+fn a_running_erasure_is_stopped_without_waiting_for_a_live_view() {
+    let mut retained = released("c1");
+    retained["spec"]["persistentVolumeReclaimPolicy"] = "Retain".into();
+    for volume in
+        [Some(retained), Some(released("c2")), Some(volume("Available", Value::Null)), None]
+    {
+        let step = step(erasing(json!({})), volume.clone(), |view| {
+            (view.task, view.live) = (task(None), None)
+        });
+        assert_eq!((step.task, step.needs_live_view), (TaskOrder::End, false), "{volume:?}");
+    }
+}
+
+#[test]
+fn an_erasure_that_destroyed_nothing_gives_the_release_back_whole() {
+    let mut retained = released("c1");
+    let state =
+        json!({ "volumeUID": "v1", "claimUID": "c1", "releasedAt": NOW, "eraseStartedAt": NOW });
+    retained["metadata"]["annotations"] =
+        json!({ names::RECLAIM: "Retain", names::RELEASE: state.to_string() });
+    let mut failed = erasing(json!({}));
+    failed["state"] = "Released".into();
+    let whole = step(failed, Some(retained.clone()), |_| {});
+    assert_eq!(
+        whole.writes(),
+        ["create ErasureRecord", "patch PersistentVolume", "patch LocalDisk"]
+    );
+    assert!(!whole.plan.writes[1].body().contains("eraseStartedAt") && !whole.status().damaged);
+
+    // The same, but the agent died while it ran.
+    let interrupted = step(erasing(json!({})), Some(retained), |_| {});
+    assert!(
+        interrupted.status().damaged
+            && interrupted.writes() == ["create ErasureRecord", "patch LocalDisk"]
+    );
+}
+
+#[test]
+fn failures_back_off_and_only_the_first_is_recorded() {
+    let failure = Failure {
+        kind: ErrorKind::VerificationFailed,
+        message: "no".into(),
+        destroyed: true,
+        output: String::new(),
+    };
+    let ended =
+        |view: &mut View| view.task = task(Some(Ending::Erasure(Outcome::Failed(failure.clone()))));
+    for (earlier, seconds, records) in [(0, 1, 1), (3, 8, 0), (40, 300, 0)] {
+        let known =
+            (earlier > 0).then(|| json!({ "message": "no", "count": earlier, "retryAt": NOW }));
+        let step = step(erasing(json!({ "failure": known })), Some(released("c1")), ended);
+        assert_eq!(
+            (step.plan.wake_at, step.writes().len() - 1),
+            (Some(NOW + Duration::from_secs(seconds)), records)
+        );
+        assert!(step.erases().is_none() && step.status().contents == Contents::Used);
+    }
+}
+
+#[test]
+fn a_decision_does_not_reach_a_later_claims_data() {
+    let retained = |claim_uid| {
+        let mut volume = released(claim_uid);
+        volume["spec"]["persistentVolumeReclaimPolicy"] = "Retain".into();
+        step_with(
+            json!({ "decision": { "action": "Erase", "claimUID": "c1" } }),
+            json!({}),
+            Some(volume),
+            |_| {},
+        )
+    };
+    assert!(retained("c1").erases().is_some());
+    let refused = retained("c2");
+    assert!(refused.erases().is_none() && refused.status().state == State::Retained);
+    assert!(refused.plan.writes[0].body().contains(r#""decision":null"#));
+}
+
+#[test]
+fn a_disk_at_rest_plans_nothing() {
+    for volume in [
+        Some(volume("Available", Value::Null)),
+        Some(volume("Bound", json!({ "uid": "c1" }))),
+        None,
+    ] {
+        let first = step(json!({ "contents": "Adopted" }), volume.clone(), |_| {});
+        assert_eq!(step(json!(first.status()), volume, |_| {}).plan.writes, []);
+    }
+}

@@ -13,7 +13,7 @@ use crate::config::NewDisks;
 use crate::tasks::{Ending, Work};
 use crate::volume::{self, NewVolume};
 
-const RETRY_AFTER: Duration = Duration::from_secs(30);
+const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 impl Draft<'_> {
     /// Its PV refers to no claim by UID.
