@@ -1,1 +1,237 @@
-fn main() {}
+//! What the agent costs: `cargo bench --workspace --bench agent`. It needs root.
+//!
+//! With `STATIC_PROVISIONER` set to the path of its binary, the static provisioner is measured in the same run.
+
+#[path = "../../tests/common/mod.rs"]
+mod common;
+#[path = "../../tests/agent/site.rs"]
+mod site;
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use holystone_lab::{
+    Cluster, Filesystem, MIB, Match, Options, Process, consistently, eventually_within,
+};
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::api::{Api, ListParams, WatchEvent, WatchParams};
+use serde_json::Value;
+
+use crate::common::{Objects, manifests, text};
+use crate::site::{Site, Tenant};
+
+const PATIENCE: Duration = Duration::from_secs(300);
+const BURST: usize = 100;
+const OTHER_VOLUMES: usize = 10_000;
+const IDLE_PERIOD: Duration = Duration::from_secs(12);
+
+enum Subject {
+    Holystone,
+    StaticProvisioner(String),
+}
+
+impl Subject {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Holystone => "holystone",
+            Self::StaticProvisioner(_) => "static provisioner",
+        }
+    }
+
+    /// Each runs at its own defaults.
+    fn start(&self, site: &Site, kubeconfig: &std::path::Path) -> Result<Process> {
+        let command = match self {
+            Self::Holystone => {
+                site.command().args(["-discovery-period=10s", "-config-sync-period=5s"])
+            }
+            Self::StaticProvisioner(binary) => {
+                // Its configuration folder is fixed, so it gets an /etc of its own.
+                let script = r#"mount -t tmpfs tmpfs /etc; mkdir /etc/provisioner; ln -s "$1" /etc/provisioner/config; exec "$2" -listen-address=127.0.0.1:0"#;
+                let command = site.host()?.command("unshare").args([
+                    "--mount",
+                    "--propagation=slave",
+                    "sh",
+                    "-ec",
+                    script,
+                    "sh",
+                ]);
+                command.arg(site.config.path()).arg(binary).env("MY_NODE_NAME", &site.node_name)
+            }
+        };
+        command.kubeconfig(kubeconfig).spawn("subject")
+    }
+
+    fn report(&self, what: &str, figure: String) {
+        println!("{what:<52} {:<20} {figure}", self.name());
+    }
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let peer = std::env::var("STATIC_PROVISIONER").ok().map(Subject::StaticProvisioner);
+    let subjects: Vec<Subject> = [Subject::Holystone].into_iter().chain(peer).collect();
+    let cluster = Cluster::start(Options::nodes(1)).await?;
+    common::install_crds(&cluster).await?;
+    for subject in &subjects {
+        memory(&cluster, subject, "Peak memory, empty cluster").await?;
+        one_release(&cluster, subject).await?;
+    }
+    for subject in &subjects {
+        many_releases(&cluster, subject).await?;
+    }
+    // Nothing below needs the binder, which would spend minutes on these volumes.
+    cluster.stop_controller_manager().await?;
+    let elsewhere = |n| {
+        manifests::local_volume(
+            &format!("other-{n}"),
+            "other",
+            &format!("node-{}", n / 10),
+            &format!("/disks/{n}"),
+        )
+    };
+    stream::iter(0..OTHER_VOLUMES)
+        .map(|n| cluster.create(elsewhere(n)))
+        .buffer_unordered(16)
+        .try_for_each(async |_| Ok(()))
+        .await?;
+    for subject in &subjects {
+        memory(&cluster, subject, &format!("Peak memory among {OTHER_VOLUMES} other nodes' PVs"))
+            .await?;
+    }
+    cluster.shutdown().await
+}
+
+/// A site whose disks are bind mounts from one ext4 filesystem.
+async fn site_with(cluster: &Cluster, disks: usize) -> Result<Site> {
+    let site = Site::new(cluster, "").await?;
+    let (disk, source) = (cluster.disk(256 * MIB).await?, format!("{}-source", site.folder));
+    disk.format(Filesystem::Ext4).await?;
+    site.host()?.mount(&disk, &source).await?;
+    let script = format!(
+        "for n in $(seq {disks}); do mkdir {source}/$n {0}/$n; mount --bind {source}/$n {0}/$n; done",
+        site.folder
+    );
+    site.host()?.sh(&script).await?;
+    Ok(site)
+}
+
+async fn until_published(site: &Site, count: usize) -> Result<Vec<Value>> {
+    eventually_within(PATIENCE, "the disks to be published", async || {
+        let mut volumes = site.cluster.list("PersistentVolume", "").await?;
+        volumes.retain(|volume| {
+            volume["spec"]["storageClassName"] == site.class
+                && volume["status"]["phase"] == "Available"
+        });
+        ensure!(volumes.len() == count, "{} of {count}", volumes.len());
+        Ok(volumes)
+    })
+    .await
+}
+
+async fn occupy(site: &Site, disks: usize) -> Result<Vec<Tenant>> {
+    let volumes = until_published(site, disks).await?;
+    let tenants =
+        stream::iter(&volumes).map(|volume| site.bind(volume)).buffered(8).try_collect().await?;
+    for volume in &volumes {
+        site.write_marker(
+            text(&volume["spec"]["local"]["path"]).rsplit('/').next().unwrap_or_default(),
+        )?;
+    }
+    Ok(tenants)
+}
+
+/// Deletes the claims, and returns the time from the first PV seen Released to the last successor seen Available.
+async fn release(site: &Site, tenants: &[Tenant]) -> Result<Duration> {
+    let volumes = Api::<PersistentVolume>::all(site.cluster.client());
+    let version = volumes
+        .list(&ListParams::default().limit(1))
+        .await?
+        .metadata
+        .resource_version
+        .unwrap_or_default();
+    let mut events = volumes.watch(&WatchParams::default(), &version).await?.boxed();
+    let mut pending: HashMap<&str, &str> =
+        tenants.iter().map(|tenant| (&*tenant.volume.name, &*tenant.volume_uid)).collect();
+    let watch = async {
+        let mut first_release = None;
+        while !pending.is_empty() {
+            let event = events.try_next().await?.context("the watch ended")?;
+            let (WatchEvent::Added(volume) | WatchEvent::Modified(volume)) = event else {
+                continue;
+            };
+            let (name, uid) =
+                (volume.metadata.name.unwrap_or_default(), volume.metadata.uid.unwrap_or_default());
+            match (pending.get(&*name), volume.status.and_then(|status| status.phase).as_deref()) {
+                (Some(_), Some("Released")) => {
+                    first_release = first_release.or(Some(Instant::now()))
+                }
+                (Some(old), Some("Available")) if *old != uid => drop(pending.remove(&*name)),
+                _ => {}
+            }
+        }
+        Ok(first_release.context("nothing was released")?.elapsed())
+    };
+    let delete =
+        stream::iter(tenants).map(Ok).try_for_each_concurrent(16, |tenant| tenant.claim.delete());
+    let (took, ()) = tokio::try_join!(watch, delete)?;
+    ensure!(
+        (1..=tenants.len()).all(|entry| site.is_empty(&entry.to_string()).unwrap_or(false)),
+        "a disk was offered dirty"
+    );
+    Ok(took)
+}
+
+async fn one_release(cluster: &Cluster, subject: &Subject) -> Result<()> {
+    let site = site_with(cluster, 1).await?;
+    let _process = subject.start(&site, cluster.kubeconfig())?;
+    let mut times = Vec::new();
+    for _ in 0..if matches!(subject, Subject::Holystone) { 31 } else { 3 } {
+        times.push(release(&site, &occupy(&site, 1).await?).await?);
+    }
+    times.sort();
+    let slowest = times.last().copied().unwrap_or_default();
+    subject.report(
+        "Released to Available, median",
+        format!("{:.0?} (of {}; slowest {slowest:.0?})", times[times.len() / 2], times.len()),
+    );
+    Ok(())
+}
+
+async fn many_releases(cluster: &Cluster, subject: &Subject) -> Result<()> {
+    let site = site_with(cluster, BURST).await?;
+    let _process = subject.start(&site, cluster.kubeconfig())?;
+    let took = release(&site, &occupy(&site, BURST).await?).await?;
+    subject
+        .report(&format!("{BURST} disks released at once, all Available"), format!("{took:.1?}"));
+    Ok(())
+}
+
+/// With four disks published, after an idle period that is longer than a discovery period.
+async fn memory(cluster: &Cluster, subject: &Subject, what: &str) -> Result<()> {
+    let (site, proxy) = (site_with(cluster, 4).await?, cluster.proxy().await?);
+    let process = subject.start(&site, proxy.kubeconfig())?;
+    let writes = || proxy.requests(&Match::writes()).len();
+    eventually_within(PATIENCE, "its writes to end", async || {
+        let (published, so_far) = (
+            proxy.requests(&Match::writes().method("POST").resource("persistentvolumes")),
+            writes(),
+        );
+        ensure!(published.len() == 4);
+        consistently(Duration::from_secs(1), "no more writes", async || {
+            if writes() == so_far { Ok(()) } else { anyhow::bail!("more") }
+        })
+        .await
+    })
+    .await?;
+    let before = writes();
+    tokio::time::sleep(IDLE_PERIOD).await;
+    let figure = format!(
+        "{:.1} MiB; {} writes in {IDLE_PERIOD:?} idle",
+        process.usage()?.peak_rss as f64 / MIB as f64,
+        writes() - before
+    );
+    subject.report(what, figure);
+    Ok(())
+}
