@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
@@ -80,9 +80,33 @@ impl Cluster {
 
     /// Writes a kubeconfig that acts as an existing ServiceAccount, and returns its path.
     pub async fn service_account_kubeconfig(&self, namespace: &str, name: &str) -> Result<PathBuf> {
-        let token = self
-            .kubectl(["create", "token", name, "--namespace", namespace, "--duration=24h"])
-            .await?;
+        self.token_kubeconfig(&[name, "--namespace", namespace]).await
+    }
+
+    /// The same with a token that names an existing Node, as that of a pod on it does.
+    pub async fn service_account_kubeconfig_on(
+        &self,
+        node: &str,
+        namespace: &str,
+        name: &str,
+    ) -> Result<PathBuf> {
+        let bound = format!("--bound-object-name={node}");
+        self.token_kubeconfig(&[name, "--namespace", namespace, "--bound-object-kind=Node", &bound])
+            .await
+    }
+
+    /// A client that acts as the user of one of this cluster's kubeconfigs.
+    pub async fn client_as(&self, kubeconfig: &Path) -> Result<kube::Client> {
+        anyhow::ensure!(
+            kubeconfig.starts_with(self.state_dir()),
+            "{} is not this cluster's",
+            kubeconfig.display()
+        );
+        super::credentials::connect(kubeconfig).await
+    }
+
+    async fn token_kubeconfig(&self, args: &[&str]) -> Result<PathBuf> {
+        let token = self.kubectl(["create", "token", "--duration=24h"].iter().chain(args)).await?;
         let path = self.temp_dir()?.join("kubeconfig");
         self.control_plane().credentials.write_kubeconfig(
             &path,
