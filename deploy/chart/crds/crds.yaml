@@ -1,3 +1,4 @@
+# Written by deploy/render.sh.
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -40,3 +40,7 @@ namespace:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [create, delete]
+  # Why a recycler pod cannot start.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]

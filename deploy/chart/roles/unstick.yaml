@@ -5,7 +5,7 @@ cluster:
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch, delete]
+    verbs: [list, watch, delete]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

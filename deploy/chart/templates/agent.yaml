@@ -61,7 +61,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           # Without propagation the pod would miss new disks, and keep the node from unmounting old ones.
           volumeMounts:
-            - name: config
+            - name: provisioner-config
               mountPath: /etc/provisioner/config
               readOnly: true
             - name: kubelet-pods
@@ -79,7 +79,7 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
-        - name: config
+        - name: provisioner-config
           configMap:
             name: {{ include "holystone.fullname" . }}-{{ include "holystone.configName" . }}
         - name: kubelet-pods
