@@ -1,0 +1,179 @@
+//! What the chart makes of its values, with no cluster.
+
+use std::fs;
+use std::io::Write;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use holystone_lab::{Program, Suite};
+use serde_json::{Value, json};
+
+use crate::chart::CHART;
+use crate::common::{binary, text};
+
+const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
+
+pub fn add_to(suite: Suite) -> Suite {
+    suite
+        .test("chart::generated_files_are_current", generated_files_are_current)
+        .test("chart::takes_the_static_provisioners_values", takes_the_static_provisioners_values)
+        .test("chart::explains_bad_values", explains_bad_values)
+        .test("chart::grants_only_what_is_switched_on", grants_only_what_is_switched_on)
+        .test(
+            "chart::never_shows_an_agent_a_folder_that_it_has_not_mounted",
+            renames_its_configuration,
+        )
+}
+
+/// Its standard output, or an error with all that it printed.
+pub fn run(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    ensure!(output.status.success(), "{stdout}{stderr}");
+    Ok(stdout.into_owned())
+}
+
+pub async fn render(values: &str) -> Result<Vec<Value>> {
+    let mut file = tempfile::NamedTempFile::new()?;
+    file.write_all(values.as_bytes())?;
+    let mut helm = Command::new(Program::Helm.path().await?);
+    helm.args(["template", "holystone", CHART, "--kube-version=1.34.0", "--values"])
+        .arg(file.path());
+    Ok(serde_saphyr::from_multiple(&run(helm.env("KUBECONFIG", "/dev/null"))?)?)
+}
+
+pub fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> Result<&'a Value> {
+    let found =
+        objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
+    found.with_context(|| format!("no {kind} {name}"))
+}
+
+async fn generated_files_are_current() -> Result<()> {
+    let (helm, fresh) = (Program::Helm.path().await?, tempfile::tempdir()?);
+    run(Command::new(&helm).args(["lint", "--strict", CHART]).env("KUBECONFIG", "/dev/null"))?;
+    let mut script = Command::new(format!("{DEPLOY}/render.sh"));
+    run(script
+        .arg(fresh.path())
+        .env("HELM", &helm)
+        .env("HOLYSTONE", binary())
+        .env("KUBECONFIG", "/dev/null"))?;
+    for file in ["chart/crds/crds.yaml", "holystone.yaml"] {
+        ensure!(
+            fs::read(fresh.path().join(file))? == fs::read(format!("{DEPLOY}/{file}"))?,
+            "deploy/{file} is out of date; run: HELM={} HOLYSTONE={} deploy/render.sh",
+            helm.display(),
+            binary()
+        );
+    }
+    let chart: Value = serde_saphyr::from_str(&fs::read_to_string(format!("{CHART}/Chart.yaml"))?)?;
+    ensure!(chart["appVersion"] == env!("CARGO_PKG_VERSION"), "Chart.yaml names another version");
+    Ok(())
+}
+
+async fn takes_the_static_provisioners_values() -> Result<()> {
+    let objects = render(include_str!("provisioner-values.yaml")).await?;
+    let config =
+        objects.iter().find(|object| object["kind"] == "ConfigMap").context("no ConfigMap")?;
+    let key = |key: &str| serde_saphyr::from_str::<Value>(text(&config["data"][key]));
+    let nvme = json!({
+        "hostDir": "/mnt/nvme", "mountDir": "/mnt/nvme", "volumeMode": "Block", "namePattern": "nvme*",
+        "blockCleanerCommand": ["/scripts/shred.sh", "2"],
+    });
+    ensure!(key("storageClassMap")?["nvme"] == nvme, "{config}");
+    ensure!(key("nodeLabelsForPV")? == json!(["topology.kubernetes.io/zone"]));
+    ensure!(key("jobTolerations")?[0]["key"] == "storage" && key("useJobForCleaning")? == true);
+    ensure!(
+        key("minResyncPeriod")? == "10m0s" && key("labelsForPV")? == json!({ "tier": "local" })
+    );
+
+    let pod = &find(&objects, "DaemonSet", "disks-agent")?["spec"]["template"]["spec"];
+    let agent = &pod["containers"][0];
+    ensure!(agent["image"] == "team/holystone:v0.1.0" && agent["imagePullPolicy"] == "Always");
+    ensure!(agent["livenessProbe"] == json!({ "tcpSocket": { "port": "metrics" } }));
+    ensure!(pod["tolerations"][1]["key"] == "example.com/disks-not-ready", "{pod}");
+    ensure!(pod["nodeSelector"]["disks"] == "local" && pod["serviceAccountName"] == "provisioner");
+    let volumes = pod["volumes"].as_array().context("no volumes")?;
+    for container in [agent, &pod["initContainers"][0]] {
+        for mount in container["volumeMounts"].as_array().context("no mounts")? {
+            ensure!(
+                volumes.iter().any(|volume| volume["name"] == mount["name"]),
+                "{mount} has no volume"
+            );
+        }
+    }
+
+    let class = find(&objects, "StorageClass", "nvme")?;
+    ensure!(class["reclaimPolicy"] == "Retain" && class["allowedTopologies"].is_array(), "{class}");
+    ensure!(
+        class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true"
+    );
+    ensure!(find(&objects, "StorageClass", "hdd").is_err());
+    ensure!(
+        find(&objects, "ServiceMonitor", "disks")?["metadata"]["labels"]["release"] == "prometheus"
+    );
+    let controller = find(&objects, "Deployment", "disks-controller")?;
+    ensure!(controller.to_string().contains("--storageclass-names=nvme,hdd"), "{controller}");
+    Ok(())
+}
+
+async fn explains_bad_values() -> Result<()> {
+    let cases = [
+        ("clases: []", "clases"),
+        ("classes: [{name: a}]", "hostDir"),
+        ("classes: [{name: a, hostDir: mnt}]", "hostDir"),
+        ("classes: [{name: a, hostDir: /a, volumeMode: Raw}]", "volumeMode"),
+        ("classes: [{name: a, hostDir: /a}, {name: a, hostDir: /b}]", "listed twice"),
+        (
+            "classes: [{name: a, hostDir: /a}, {name: b, hostDir: /b, mountDir: /a/}]",
+            "cannot both be mounted",
+        ),
+        ("controller: {controllers: [recliam]}", "reclaim"),
+        ("common: {rbac: {create: true}}", "top level"),
+        ("enableWindows: true", "Linux only"),
+        ("image: mirror/local-volume-provisioner:v2", "your build of Holystone"),
+        ("updateStrategy: {rollingUpdate: {maxSurge: 1}}", "two agents"),
+    ];
+    for (values, expected) in cases {
+        let error = render(values).await.err().with_context(|| format!("{values} was accepted"))?;
+        ensure!(error.to_string().contains(expected), "{values}: {error}");
+    }
+    Ok(())
+}
+
+async fn grants_only_what_is_switched_on() -> Result<()> {
+    let objects = render("controller: {controllers: [statefulset]}").await?;
+    let roles = objects.iter().filter(|object| text(&object["kind"]).ends_with("Role"));
+    let names: Vec<_> = roles.map(|role| text(&role["metadata"]["name"])).collect();
+    ensure!(
+        names == ["holystone-agent", "holystone-statefulset", "holystone-agent", "holystone-lease"],
+        "{names:?}"
+    );
+
+    let may = |kind, verb: &str, resource: &str| -> Result<bool> {
+        let lists = |list: &Value, item: &str| {
+            list.as_array().is_some_and(|list| list.contains(&item.into()))
+        };
+        let mut rules =
+            find(&objects, kind, "holystone-agent")?["rules"].as_array().into_iter().flatten();
+        Ok(rules.any(|rule| lists(&rule["verbs"], verb) && lists(&rule["resources"], resource)))
+    };
+    ensure!(may("Role", "delete", "jobs")? && !may("Role", "create", "jobs")?);
+    ensure!(may("ClusterRole", "get", "nodes")? && !may("ClusterRole", "patch", "nodes")?);
+    Ok(())
+}
+
+async fn renames_its_configuration() -> Result<()> {
+    let mut names = Vec::new();
+    for host_dir in ["/a", "/b"] {
+        let objects =
+            render(&format!("classes: [{{name: a, hostDir: {host_dir}, mountDir: /disks}}]"))
+                .await?;
+        let pod = &find(&objects, "DaemonSet", "holystone-agent")?["spec"]["template"]["spec"];
+        let name = text(&pod["volumes"][0]["configMap"]["name"]).to_owned();
+        find(&objects, "ConfigMap", &name)?;
+        names.push(name);
+    }
+    ensure!(names[0] != names[1]);
+    Ok(())
+}
