@@ -138,7 +138,9 @@ async fn decide(
             bail!("{name} is missing; bring it back, or run: holystone disk forget {name}")
         }
         (State::Erasing, DecidedAction::Erase) => bail!("{name} is being erased already"),
-        (State::Available, DecidedAction::Adopt) => bail!("{name} is on offer already"),
+        (State::Available, DecidedAction::Adopt) if disk.status.reserved_for.is_none() => {
+            bail!("{name} is on offer already")
+        }
         _ => {}
     }
     let what = match (action, &reserve_for) {

@@ -1,7 +1,7 @@
 //! Cleanup Jobs, run by a real kubelet.
 
-use anyhow::Result;
-use holystone_lab::{BUSYBOX_IMAGE, HOLYSTONE_IMAGE, MIB, Process};
+use anyhow::{Context, Result};
+use holystone_lab::{BUSYBOX_IMAGE, HOLYSTONE_IMAGE, MIB, Process, eventually};
 use serde_json::{Value, json};
 
 use crate::common::{Handle, Objects, holystone, text};
@@ -184,5 +184,27 @@ pub async fn a_job_that_cannot_start_says_why_and_checks_identity_when_it_does(
     let _agent = start(&site)?;
     site.until_waiting("a", "VolumeFailedDelete", "expected the disk").await?;
     std::fs::remove_file(site.file("a"))?;
+    Ok(())
+}
+
+pub async fn a_replaced_disk_leaves_its_successors_job_alone(machines: Machines) -> Result<()> {
+    let (site, _turn) = machines.site(JOB_NODE, BLOCK).await?;
+    site.add_device("a", 16 * MIB).await?;
+    let _agent = start(&site)?;
+    site.until_offered("a").await?;
+    std::fs::remove_file(site.file("a"))?;
+    site.until_state("a", "Missing").await?;
+    let successor = site.add_device("a", 32 * MIB).await?;
+    let sized = async || {
+        site.on_offer("a")
+            .await?
+            .filter(|volume| volume["spec"]["capacity"]["storage"] == "32Mi")
+            .context("not yet")
+    };
+    let tenant = site.bind(&eventually("the successor's PV", sized).await?).await?;
+    mark(&successor)?;
+    tenant.leave().await?;
+    site.until_offered("a").await?;
+    assert_eq!(markers_left(&successor)?, 0);
     Ok(())
 }

@@ -96,6 +96,7 @@ fn main() -> ExitCode {
         operating::a_dry_run_changes_nothing,
         operating::an_idle_agent_writes_nothing_and_reads_only_its_own,
         operating::old_records_are_pruned,
+        operating::a_second_agent_waits_for_the_first,
     )
     .test_alone(
         "operating::a_pause_stops_a_running_erasure",
@@ -113,6 +114,7 @@ fn main() -> ExitCode {
         pods::a_force_deleted_writer_is_waited_for,
         jobs::only_this_releases_job_is_believed,
         pods::an_unknown_kubelet_folder_stops_erasing,
+        jobs::a_replaced_disk_leaves_its_successors_job_alone,
         jobs::a_job_that_cannot_start_says_why_and_checks_identity_when_it_does,
     );
     let machines = tests!(
@@ -121,6 +123,7 @@ fn main() -> ExitCode {
         mounts::strays_are_explained_once_and_harm_nothing,
         mounts::an_empty_mount_point_is_not_a_wiped_disk,
         mounts::an_unbound_volume_is_withdrawn_and_a_bound_one_warned,
+        mounts::the_device_under_an_absent_mount_is_no_new_disk,
         mounts::a_nested_mount_stops_the_erasure,
         mounts::another_filesystem_at_the_path_is_not_the_disk,
         mounts::bind_mounts_of_one_filesystem_get_a_warning,

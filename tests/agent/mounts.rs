@@ -191,3 +191,18 @@ pub async fn a_full_volume_is_emptied_and_its_root_put_back(cluster: Cluster) ->
     assert_eq!(rustix::fs::listxattr(site.file("a"), &mut [0u8; 256][..])?, 0);
     Ok(())
 }
+
+pub async fn the_device_under_an_absent_mount_is_no_new_disk(cluster: Cluster) -> Result<()> {
+    let site = Site::new(&cluster, "newDisks: erase").await?;
+    let disk = site.add_mount("mount").await?;
+    site.host()?.link(&disk, site.path("device")).await?;
+    let agent = site.start()?;
+    site.claim_and_write("mount").await?;
+    agent.kill().await?;
+    site.unmount("mount").await?;
+    let agent = site.start()?;
+    agent.wait_for_log("device\" is skipped: it shares storage with").await?;
+    site.host()?.mount(&disk, site.path("mount")).await?;
+    assert!(site.disks().await?.len() == 1 && site.has_marker("mount"));
+    Ok(())
+}

@@ -196,3 +196,17 @@ pub async fn a_pause_stops_a_running_erasure(cluster: Cluster) -> Result<()> {
     assert!(site.is_empty("a")?);
     Ok(())
 }
+
+pub async fn a_second_agent_waits_for_the_first(cluster: Cluster) -> Result<()> {
+    let (site, first, tenant) = occupied(&cluster, "Delete").await?;
+    let second = site.start()?;
+    second.wait_for_log("another agent has").await?;
+    tenant.leave().await?;
+    let tenant = site.claim_and_write("a").await?;
+    assert!(!second.log().contains("erasing"));
+    first.kill().await?;
+    tenant.leave().await?;
+    site.until_offered("a").await?;
+    assert!(site.is_empty("a")?);
+    Ok(())
+}

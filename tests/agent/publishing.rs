@@ -248,9 +248,16 @@ pub async fn a_refused_volume_is_reported_and_tried_again(cluster: Cluster) -> R
     site.add_folder("a")?;
     site.write_marker("a")?;
     let proxy = cluster.proxy().await?;
-    let refusal = proxy.reject(Match::writes().resource("persistentvolumes"), 403);
+    let refusal = proxy.reject(Match::writes().resource("persistentvolumes"), 500);
     let _agent = site.command().kubeconfig(proxy.kubeconfig()).spawn("agent")?;
-    site.until_waiting("a", "VolumeRefused", "cannot create PersistentVolume").await?;
+    site.until_waiting("a", "Refused", "cannot create PersistentVolume").await?;
+    let creations = || refusal.hits().len();
+    let (started, before) = (std::time::Instant::now(), creations());
+    eventually("three more tries", async || {
+        if creations() >= before + 3 { Ok(()) } else { anyhow::bail!("too few") }
+    })
+    .await?;
+    assert!(started.elapsed().as_millis() >= 600, "it does not back off");
     drop(refusal);
     // A check would find the marker, so this also shows that the refusal did not cost the disk its standing.
     site.until_offered("a").await.map(drop)

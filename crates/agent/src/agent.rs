@@ -15,19 +15,25 @@ use crate::discovery::{self, Discovery};
 use crate::inventory::Inventory;
 use crate::job::Job;
 use crate::metrics::AgentMetrics;
+use crate::probe::Prober;
+use crate::reconcile::Setbacks;
 use crate::tasks::{Slots, Tasks};
 use crate::wakeups::Wakeups;
 use crate::{Settings, StartError, volume};
 
 const WORKERS: usize = 8;
+const DISK_PATIENCE: Duration = Duration::from_secs(30);
 const NODE_READ_ATTEMPTS: u32 = 3;
 
 pub struct Agent {
     pub settings: Settings,
     pub context: Context,
+    /// The configuration for the next scan.
     pub config: Mutex<Arc<Config>>,
-    /// `None` until the first scan.
-    pub inventory: Mutex<Option<Arc<Inventory>>>,
+    /// What the last scan found, and the configuration that it went by. Disks are planned on this pair.
+    pub scanned: Mutex<Option<(Arc<Config>, Arc<Inventory>)>>,
+    pub prober: Prober,
+    pub setbacks: Mutex<Setbacks>,
     pub discovery: Mutex<Discovery>,
     pub disks: Cache<LocalDisk>,
     pub volumes: Cache<Volume>,
@@ -101,7 +107,9 @@ impl Agent {
         tasks.bandwidth.set(config.erase_bandwidth);
         Self {
             config: Mutex::new(Arc::new(config)),
-            inventory: Mutex::default(),
+            scanned: Mutex::default(),
+            prober: Prober::new(DISK_PATIENCE),
+            setbacks: Mutex::default(),
             discovery: Mutex::default(),
             volumes_by_identity: volumes.index(|volume| {
                 Identity::of(volume).map(|identity| identity.id).into_iter().collect()
@@ -236,18 +244,5 @@ impl Agent {
 
     pub fn wake_all_disks(&self) {
         self.disks.all().into_iter().flatten().for_each(|disk| self.disk_queue.add(disk.name()));
-    }
-}
-
-/// Runs something that touches disks on a thread of its own, and gives up on it if it hangs.
-pub async fn blocking<T: Send + 'static>(
-    what: &str,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, holystone_runtime::Error> {
-    let unknown =
-        |cause: String| holystone_runtime::Error::Unknown { what: what.to_owned(), cause };
-    match tokio::time::timeout(Duration::from_secs(60), tokio::task::spawn_blocking(work)).await {
-        Ok(done) => done.map_err(|error| unknown(error.to_string())),
-        Err(_) => Err(unknown("a disk does not answer".into())),
     }
 }

@@ -4,16 +4,17 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use holystone_api::disk::{DiskKind, DiskSpec, DiskStatus, LocalDisk};
+use holystone_api::disk::{DiskSpec, DiskStatus, LocalDisk};
 use holystone_api::kubernetes::Volume;
 use holystone_api::record::ErasureRecord;
 use holystone_api::{Write, names};
 use holystone_runtime::{Error, Next, Query};
 use serde_json::json;
 
-use crate::agent::{Agent, blocking};
+use crate::agent::Agent;
 use crate::config::Config;
-use crate::inventory::{self, Inventory};
+use crate::folder_locks::FolderLocks;
+use crate::inventory::Inventory;
 use crate::{survey, volume};
 
 pub const SCAN: &str = "scan";
@@ -21,11 +22,13 @@ pub const SURVEY: &str = "survey";
 pub const PRUNE: &str = "prune";
 /// The readiness check.
 pub const DISCOVERY: &str = "discovery";
+const LOCK_RETRY: Duration = Duration::from_millis(500);
 const PRUNE_PERIOD: Duration = Duration::from_secs(3600);
 
-/// What spares the API server repeats. Losing it loses nothing.
+/// What one chore leaves for the next. Losing it loses nothing.
 #[derive(Default)]
 pub struct Discovery {
+    folder_locks: FolderLocks,
     explained: BTreeSet<String>,
     /// PV names that were looked up and are nobody's to adopt.
     looked_up: HashSet<String>,
@@ -52,22 +55,32 @@ impl Agent {
     async fn scan(&self) -> Result<Next, Error> {
         let config = self.config();
         config.classes.values().for_each(|class| self.wakeups.watch(&class.mount_dir));
-        let scanned = config.clone();
-        let inventory = Arc::new(
-            blocking("the disk folders' content", move || Inventory::scan(&scanned)).await?,
-        );
-        if Arc::ptr_eq(&config, &self.config()) {
-            let earlier = self.inventory.lock().replace(inventory.clone());
-            if earlier != Some(inventory) {
-                self.wake_all_disks();
+        if !self.context.client.is_dry_run() {
+            let folders = config.classes.values().map(|class| class.mount_dir.as_path());
+            let held = self.discovery.lock().folder_locks.hold(folders);
+            if let Err(folder) = held {
+                let problem =
+                    format!("another agent has {folder:?}; this one waits until that has ended");
+                self.explain([problem.clone()].into());
+                self.context.health.report(DISCOVERY, Err(problem));
+                return Ok(Next::After(LOCK_RETRY));
             }
-            self.node_queue.add(SURVEY);
         }
+        let scanned =
+            Some((config.clone(), Arc::new(Inventory::scan(&config, &self.prober).await)));
+        let earlier = std::mem::replace(&mut *self.scanned.lock(), scanned.clone());
+        if earlier.as_ref().is_some_and(|(earlier, _)| !Arc::ptr_eq(earlier, &config)) {
+            tracing::info!("the configuration was reloaded");
+        }
+        if earlier != scanned {
+            self.wake_all_disks();
+        }
+        self.node_queue.add(SURVEY);
         Ok(Next::After(self.settings.discovery_period))
     }
 
     async fn survey(&self) -> Result<Next, Error> {
-        let (config, Some(inventory)) = (self.config(), self.inventory.lock().clone()) else {
+        let Some((config, inventory)) = self.scanned.lock().clone() else {
             return Ok(Next::OnChange);
         };
         let namesakes = self.look_for_earlier_volumes(&inventory).await?;
@@ -138,12 +151,7 @@ impl Agent {
         discovery.explained = notes;
     }
 
-    async fn create_disk(&self, spec: DiskSpec, mut status: DiskStatus) -> Result<(), Error> {
-        if spec.identity.kind != DiskKind::Device {
-            let disk = spec.clone();
-            status.root_attributes =
-                blocking(&spec.path, move || inventory::root_attributes(&disk)).await?;
-        }
+    async fn create_disk(&self, spec: DiskSpec, status: DiskStatus) -> Result<(), Error> {
         let create = LocalDisk::create(&spec, &status);
         match self.context.write(&create).await {
             // It lost its label, or the watch lags.

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::future::{OptionFuture, try_join_all};
-use holystone_api::disk::LocalDisk;
+use holystone_api::disk::{Contents, DiskKind, LocalDisk};
 use holystone_api::kubernetes::{Claim, Class, Volume};
 use holystone_api::{Object, Wait};
 use holystone_runtime::{Error, kubelet};
 
-use crate::agent::{Agent, blocking};
+use crate::agent::Agent;
 use crate::config::Config;
 use crate::inventory::{self, Inventory};
 use crate::job::{self, Job, JobNews, Placement};
@@ -24,14 +24,28 @@ impl Agent {
         inventory: &Inventory,
     ) -> Result<View<'a>, Error> {
         let spec = disk.spec.clone();
-        let sighting = blocking(&disk.spec.path, move || inventory::sight(&spec)).await?;
+        let lacks_attributes =
+            spec.identity.kind != DiskKind::Device && disk.status.root_attributes.is_none();
+        let look = move || {
+            (
+                inventory::sight(&spec),
+                lacks_attributes.then(|| inventory::root_attributes(&spec)).flatten(),
+            )
+        };
+        let (sighting, root_attributes) = self.prober.run(&disk.spec.agent_path, look).await?;
         let spec = &disk.spec;
         let volumes = survey::volumes_of(&self.volumes_by_identity.find(&spec.identity.id)?, spec);
-        let rivals = self.volumes_by_path.find(&spec.path)?;
-        let volume_name = volumes
-            .first()
-            .map(|volume| volume.name())
-            .or(disk.status.persistent_volume.as_deref());
+        let mut rivals = self.volumes_by_path.find(&spec.path)?;
+        for entry in inventory.paths_to(&spec.identity) {
+            rivals.extend(self.volumes_by_path.find(&entry.host_path)?);
+        }
+        // The name of its last PV may have passed to the disk that replaced it, and then so has the Job.
+        let last = disk
+            .status
+            .persistent_volume
+            .as_deref()
+            .filter(|last| matches!(self.volumes.get(last), Ok(None)));
+        let volume_name = volumes.first().map(|volume| volume.name()).or(last);
         let job_key = volume_name
             .map(|name| holystone_api::key(&self.settings.namespace, &job::name_for(name)));
         let disks = self.disks.all()?;
@@ -50,6 +64,12 @@ impl Agent {
                 &spec.identity,
             )
             .map(|other| other.path.clone()),
+            overlapping_entries: inventory.overlapping(&spec.identity),
+            used_disk_is_absent: disks.iter().any(|other| {
+                matches!(other.status.contents, Contents::Used | Contents::Adopted)
+                    && inventory.paths_to(&other.spec.identity).next().is_none()
+            }),
+            root_attributes,
             path_taken_by: rivals
                 .iter()
                 .find(|rival| !volumes.contains(rival))
@@ -155,10 +175,12 @@ impl Agent {
                 .is_none_or(|node| !node.status.node_info.kubelet_version.is_empty());
             let (path, kubelet_dir) =
                 (PathBuf::from(&spec.agent_path), self.settings.kubelet_dir.clone());
-            view.user = blocking(&spec.path, move || {
-                find_user(&path, &kubelet_dir, &names, has_kubelet && last.is_some())
-            })
-            .await?;
+            view.user = self
+                .prober
+                .run(&spec.agent_path, move || {
+                    find_user(&path, &kubelet_dir, &names, has_kubelet && last.is_some())
+                })
+                .await?;
         }
         Ok(())
     }

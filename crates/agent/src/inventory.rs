@@ -1,12 +1,14 @@
-//! What is in the disk folders right now. Everything here blocks on the disks.
+//! What is in the disk folders right now.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use holystone_api::disk::{DiskKind, DiskSpec, Identity};
 use holystone_erase::{Footprint, Kind, RootAttributes};
 
 use crate::config::{ClassConfig, Config};
+use crate::probe::Prober;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Inventory {
@@ -37,10 +39,10 @@ impl Entry {
 }
 
 impl Inventory {
-    pub fn scan(config: &Config) -> Self {
+    pub async fn scan(config: &Config, prober: &Prober) -> Self {
         let mut inventory = Self::default();
         for (class_name, class) in &config.classes {
-            if let Err(error) = inventory.scan_class(class_name, class) {
+            if let Err(error) = inventory.scan_class(class_name, class, prober).await {
                 inventory.errors.push(format!(
                     "cannot read {} for class {class_name}: {error}",
                     class.mount_dir.display()
@@ -59,22 +61,47 @@ impl Inventory {
         inventory
     }
 
-    fn scan_class(&mut self, class_name: &str, class: &ClassConfig) -> std::io::Result<()> {
-        for found in std::fs::read_dir(&class.mount_dir)? {
-            let name = found?.file_name();
-            if !class.name_pattern.matches(&name.to_string_lossy()) {
-                continue;
-            }
-            let entry = name.to_str().ok_or_else(|| "its name is not UTF-8".to_owned());
-            match entry.and_then(|name| entry_of(class_name, class, name)) {
+    async fn scan_class(
+        &mut self,
+        class_name: &str,
+        class: &ClassConfig,
+        prober: &Prober,
+    ) -> io::Result<()> {
+        let folder = class.mount_dir.clone();
+        let list = move || {
+            std::fs::read_dir(folder)?
+                .map(|found| Ok(found?.file_name()))
+                .collect::<io::Result<Vec<_>>>()
+        };
+        let names = prober
+            .run(&class.mount_dir.to_string_lossy(), list)
+            .await
+            .map_err(io::Error::other)??;
+        for name in names.iter().filter(|name| class.name_pattern.matches(&name.to_string_lossy()))
+        {
+            let path = class.mount_dir.join(name);
+            let found = prober.run(&path.clone().to_string_lossy(), move || inspect(&path)).await;
+            let found = found.unwrap_or_else(|error| Err(error.to_string()));
+            match found.and_then(|disk| {
+                entry_of(class_name, class, name.to_str().ok_or("its name is not UTF-8")?, disk)
+            }) {
                 Ok(entry) => self.entries.push(entry),
-                Err(why) => drop(
-                    self.strays
-                        .insert(format!("{:?} is skipped: {why}", class.host_dir.join(&name))),
-                ),
+                Err(why) => self
+                    .strays
+                    .extend([format!("{:?} is skipped: {why}", class.host_dir.join(name))]),
             }
         }
         Ok(())
+    }
+
+    /// The identities of the other entries that share storage with this disk, if it is here itself.
+    pub fn overlapping(&self, identity: &Identity) -> Option<Vec<String>> {
+        let own = &self.paths_to(identity).next()?.footprint;
+        let others = self
+            .entries
+            .iter()
+            .filter(|entry| entry.identity.id != identity.id && entry.footprint.overlaps(own));
+        Some(others.map(|entry| entry.identity.id.clone()).collect())
     }
 
     pub fn at(&self, host_path: &str) -> impl Iterator<Item = &Entry> {
@@ -86,9 +113,12 @@ impl Inventory {
     }
 }
 
-fn entry_of(class_name: &str, class: &ClassConfig, name: &str) -> Result<Entry, String> {
-    let agent_path = class.mount_dir.join(name);
-    let disk = inspect(&agent_path)?;
+fn entry_of(
+    class_name: &str,
+    class: &ClassConfig,
+    name: &str,
+    disk: holystone_erase::Disk,
+) -> Result<Entry, String> {
     let kind = match disk.kind {
         Kind::Device if disk.size == 0 => Err("the device has no size"),
         Kind::Device => Ok(DiskKind::Device),
@@ -106,7 +136,7 @@ fn entry_of(class_name: &str, class: &ClassConfig, name: &str) -> Result<Entry, 
         class: class_name.to_owned(),
         name: name.to_owned(),
         host_path: text(class.host_dir.join(name)),
-        agent_path: text(agent_path),
+        agent_path: text(class.mount_dir.join(name)),
         identity: Identity { kind, id: disk.identity.id, weak: !disk.identity.strong },
         size: disk.size,
         footprint: disk.footprint,

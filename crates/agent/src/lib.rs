@@ -7,12 +7,14 @@
 mod agent;
 mod config;
 mod discovery;
+mod folder_locks;
 mod gather;
 mod inventory;
 mod job;
 mod lifecycle;
 mod metrics;
 pub mod preflight;
+mod probe;
 mod reconcile;
 mod reload;
 mod survey;

@@ -1,12 +1,14 @@
 //! Takes one disk a step further: gathers its view, plans, and carries the step out.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use holystone_api::disk::{Contents, LocalDisk, State};
+use holystone_api::disk::{DiskStatus, LocalDisk};
 use holystone_api::kubernetes::Volume;
 use holystone_api::{Event, Object, Wait, Write};
 use holystone_runtime::{Error, Next};
 use jiff::Timestamp;
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::agent::Agent;
@@ -20,6 +22,14 @@ const SHORTEST_RESYNC: Duration = Duration::from_secs(1);
 impl Agent {
     pub async fn reconcile(&self, name: String) -> Result<Next, Error> {
         let result = self.step(&name).await;
+        if let Some(error) = result
+            .as_ref()
+            .err()
+            .filter(|error| !error.is_stale() && !matches!(error, Error::DryRun))
+        {
+            self.setbacks.lock().count(&name);
+            self.report(&name, error);
+        }
         self.metrics.count_running(self.tasks.erasing());
         let next_in_line = self.slots.lock().next(self.config().max_concurrent_erasures);
         next_in_line.into_iter().for_each(|disk| self.disk_queue.add(disk));
@@ -35,7 +45,7 @@ impl Agent {
             self.slots.lock().give_back(name);
             return Ok(Next::OnChange);
         };
-        let (config, Some(inventory)) = (self.config(), self.inventory.lock().clone()) else {
+        let Some((config, inventory)) = self.scanned.lock().clone() else {
             return Ok(Next::OnChange);
         };
         let mut view = self.view(&disk, &config, &inventory).await?;
@@ -47,9 +57,14 @@ impl Agent {
         if step.task == TaskOrder::End && view.task.is_some() {
             self.tasks.cancel(name);
         }
-        if let Err(error) = self.send(&view, &step).await {
-            return self.handle_failed_write(&view, &step, error).await;
+        let pause = self.setbacks.lock().pause_left(name).filter(|_| !step.plan.writes.is_empty());
+        if pause.is_some() && view.task.is_none() && view.job.is_none() {
+            self.slots.lock().give_back(name);
         }
+        if let Some(pause) = pause {
+            return Ok(Next::After(pause));
+        }
+        self.send(&view, &step).await?;
         step.plan.events.into_iter().for_each(|event| self.context.events.publish(event));
         if let Some(ended) = step.ended {
             self.metrics.count_erasure(&view, ended);
@@ -91,50 +106,77 @@ impl Agent {
         if self.context.client.is_dry_run() {
             return self.context.write_all(&step.plan.writes).await;
         }
-        for write in &step.plan.writes {
+        for (position, write) in step.plan.writes.iter().enumerate() {
             let started = Instant::now();
             let result = self.context.write_all(std::slice::from_ref(write)).await;
             if write.target.kind == Volume::KIND {
                 self.metrics.count_volume_write(view, write, result.is_ok(), started.elapsed());
+            }
+            if let (Err(error), Some(fallback)) = (&result, &step.fallback)
+                && position + 1 == step.plan.writes.len()
+            {
+                self.fall_back(view.disk, write, fallback, error).await?;
             }
             result?;
         }
         Ok(())
     }
 
-    async fn handle_failed_write(
+    /// With no PV or Job made, the disk is as it was: it need not be read through again, and has lost nothing.
+    async fn fall_back(
         &self,
-        view: &View<'_>,
-        step: &Step,
-        error: Error,
-    ) -> Result<Next, Error> {
-        if !error.is_refusal() || error.is_stale() {
-            return Err(error);
-        }
-        for about in [Some(view.disk.reference()), view.volume().map(Object::reference)]
-            .into_iter()
-            .flatten()
-        {
-            self.context.events.publish_if_changed(Event {
+        disk: &LocalDisk,
+        create: &Write,
+        status: &DiskStatus,
+        error: &Error,
+    ) -> Result<(), Error> {
+        let absent = error.is_refusal()
+            || self.context.client.get_as::<IgnoredAny>(&create.target).await?.is_none();
+        let Some(disk) =
+            self.disks.get(disk.name())?.filter(|_| absent && !error.is_already_exists())
+        else {
+            return Ok(());
+        };
+        let waiting = Some(Wait::new("Refused", format!("{error}; it is tried again")));
+        let status = DiskStatus { waiting, since: Some(Timestamp::now()), ..status.clone() };
+        self.context.write(&Write::patch(&*disk, json!({ "status": status }))).await.map(drop)
+    }
+
+    fn report(&self, name: &str, error: &Error) {
+        let Ok(Some(disk)) = self.disks.get(name) else { return };
+        let volumes = self.volumes_by_identity.find(&disk.spec.identity.id).unwrap_or_default();
+        for about in volumes.iter().map(|volume| volume.reference()).chain([disk.reference()]) {
+            let event = Event {
                 about,
                 warning: true,
-                reason: "Refused".into(),
+                reason: "StepFailed".into(),
                 message: error.to_string(),
-            });
+            };
+            self.context.events.publish_if_changed(event);
         }
-        // No PV came to be, so the disk is as clean as it was, and need not be read through again.
-        let marked = self.disks.get(view.disk.name())?.filter(|disk| {
-            disk.status.state == State::Available && disk.status.available_since.is_none()
-        });
-        if let Some((contents, disk)) = step.contents_before_offer.zip(marked) {
-            self.context.write(&take_back_offer(&disk, contents, &error)).await?;
-        }
-        Err(error)
     }
 }
 
-fn take_back_offer(disk: &LocalDisk, contents: Contents, refusal: &Error) -> Write {
-    let waiting = Wait::new(lifecycle::VOLUME_REFUSED, format!("{refusal}; it is tried again"));
-    let status = json!({ "state": State::Found, "contents": contents, "waiting": waiting, "since": Timestamp::now() });
-    Write::patch(disk, json!({ "status": status }))
+/// Holds back a disk's writes after a failed step. The queue's own back-off cannot: a step that wrote to the disk
+/// before it failed wakes the disk at once.
+#[derive(Default)]
+pub struct Setbacks(HashMap<String, (Instant, Duration)>);
+
+impl Setbacks {
+    const FIRST_PAUSE: Duration = Duration::from_millis(100);
+    const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+
+    fn count(&mut self, disk: &str) {
+        // Steps that succeed may lie between two failures of one kind, so only time forgives.
+        self.0.retain(|_, (at, pause)| at.elapsed() < *pause * 2 + Duration::from_secs(1));
+        let pause = self
+            .0
+            .get(disk)
+            .map_or(Self::FIRST_PAUSE, |(_, pause)| Self::LONGEST_PAUSE.min(*pause * 2));
+        self.0.insert(disk.to_owned(), (Instant::now(), pause));
+    }
+
+    fn pause_left(&self, disk: &str) -> Option<Duration> {
+        self.0.get(disk).and_then(|(at, pause)| pause.checked_sub(at.elapsed()))
+    }
 }

@@ -38,11 +38,10 @@ impl Agent {
         warnings.iter().for_each(|warning| self.warn("ConfigurationIgnored", warning));
         self.tasks.bandwidth.set(config.erase_bandwidth);
         *self.config.lock() = Arc::new(config);
-        // Disks wait for a scan by the new configuration, which then wakes them all.
-        *self.inventory.lock() = None;
+
         self.node_queue.add(discovery::SCAN);
         self.node_queue.add(discovery::PRUNE);
-        tracing::info!("the configuration was reloaded");
+
         Ok(())
     }
 }

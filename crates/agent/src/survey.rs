@@ -99,7 +99,9 @@ pub fn volumes_of(volumes: &[Arc<Volume>], disk: &DiskSpec) -> Vec<Arc<Volume>> 
     };
     let mut own: Vec<_> = volumes.iter().filter(is_own).cloned().collect();
     own.sort_by_cached_key(|volume| {
-        let unbound = (volume.claim().is_none(), volume.release().is_some());
+        let released = volume.release().is_some();
+        let unbound =
+            (volume.claim().is_none(), released, released && volume.metadata.is_terminating());
         (unbound, volume.path() != Some(&disk.path), volume.metadata.name.clone())
     });
     own
@@ -165,7 +167,10 @@ fn obstacle(view: &View, placed: &[DiskSpec], entry: &Entry) -> Option<String> {
             "it may be the bare mount point of a missing disk; if that is gone for good, run: holystone disk forget {name}"
         ));
     }
+    let remembered =
+        view.disks.iter().find(|disk| disk.status.overlaps.contains(&entry.identity.id));
     overlapping(view.inventory, placed.iter(), &entry.identity)
+        .or(remembered.map(|disk| &disk.spec))
         .map(|other| format!("it shares storage with {:?}", other.path))
 }
 
@@ -175,13 +180,8 @@ pub fn overlapping<'a>(
     mut disks: impl Iterator<Item = &'a DiskSpec>,
     identity: &Identity,
 ) -> Option<&'a DiskSpec> {
-    let own = &inventory.paths_to(identity).next()?.footprint;
-    let others: Vec<&Entry> = inventory
-        .entries
-        .iter()
-        .filter(|entry| entry.identity.id != identity.id && entry.footprint.overlaps(own))
-        .collect();
-    disks.find(|disk| others.iter().any(|entry| entry.identity.id == disk.identity.id))
+    let others = inventory.overlapping(identity)?;
+    disks.find(|disk| others.contains(&disk.identity.id))
 }
 
 fn shared_filesystems(inventory: &Inventory) -> Vec<String> {

@@ -14,6 +14,8 @@ use parking_lot::Mutex;
 const FIRST_REPORT: Duration = Duration::from_secs(1);
 const RAREST_REPORT: Duration = Duration::from_secs(15);
 
+pub const STALLED_AFTER: Duration = Duration::from_secs(600);
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Work {
     Check { identity: String },
@@ -27,6 +29,7 @@ pub struct Task {
     pub progress: Progress,
     /// Bytes or files a second since the report before.
     pub rate: f64,
+    pub stalled: bool,
     pub ended: Option<(Ending, Timestamp)>,
 }
 
@@ -63,6 +66,7 @@ impl Tasks {
             erases: matches!(work, Work::Erase(_)),
             progress: Progress::default(),
             rate: 0.0,
+            stalled: false,
             ended: None,
         };
         self.running.lock().insert(disk.to_owned(), (task, control.clone()));
@@ -93,6 +97,7 @@ impl Tasks {
         let mut worker =
             tokio::task::spawn_blocking(move || perform(&path, &work, &worker_control));
         let started = Instant::now();
+        let mut advanced_at = started;
         loop {
             let (pause, paused_at) =
                 ((started.elapsed() / 10).clamp(FIRST_REPORT, RAREST_REPORT), Instant::now());
@@ -110,6 +115,8 @@ impl Tasks {
                     let advance = (progress.done + progress.files)
                         .saturating_sub(task.progress.done + task.progress.files);
                     task.rate = advance as f64 / paused_at.elapsed().as_secs_f64().max(0.001);
+                    advanced_at = if advance > 0 { Instant::now() } else { advanced_at };
+                    task.stalled = advanced_at.elapsed() > STALLED_AFTER;
                     task.progress = progress;
                     task.ended =
                         ending.and_then(Result::ok).map(|ending| (ending, Timestamp::now()));

@@ -89,6 +89,10 @@ pub struct DiskStatus {
     pub available_since: Option<Timestamp>,
     /// The last claim to have it, until it is erased.
     pub claim: Option<ClaimRef>,
+    /// While it is Adopted: the only claim that may have it.
+    pub reserved_for: Option<ClaimRef>,
+    /// The identities of other entries that lead to its storage. They stay off limits while it is Missing.
+    pub overlaps: Vec<String>,
     /// An erasure was stopped midway, so part of the data is gone.
     pub damaged: bool,
     pub waiting: Option<Wait>,
@@ -122,6 +126,8 @@ pub enum Contents {
     Unknown,
     /// Checked or erased, and open to no claim since.
     Clean,
+    /// It was clean, but has since been out of sight or in other hands.
+    Doubted,
     /// Clean when it was offered, and no claim has been seen.
     Offered,
     /// Offered with its data, by a person's decision.

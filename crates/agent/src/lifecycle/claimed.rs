@@ -39,7 +39,7 @@ impl Draft<'_> {
                 format!("the disk has shrunk to {size}, but its claim was promised {promised}");
             self.stuck(State::Bound, Wait::new("DiskShrunk", message));
         } else if let Some(conflict) = self.view.conflict() {
-            self.stuck(State::Bound, conflict);
+            self.await_end_of(conflict, State::Bound);
         } else if let Err(invalid) = Policy::of(volume, self.view.class.as_deref()) {
             self.stuck(State::Bound, Wait::new("InvalidPolicy", invalid.to_string()));
         }
@@ -122,11 +122,11 @@ impl Draft<'_> {
             }
             _ => {}
         }
-        // A class is often deleted only to be made again, and its undo period must not vanish in between.
-        if class.is_none() && policy.undo_period.is_none() && release.reclaim_requests == 0 {
+        // A class is often deleted only to be made again, and its annotations must not vanish in between.
+        if class.is_none() && release.reclaim_requests == 0 {
             let class = &volume.spec.storage_class_name;
             let message = format!(
-                "StorageClass {class} is gone, and its undo period with it; create it, or run: holystone reclaim {name}"
+                "StorageClass {class} is gone, and with it any undo period; create it, or run: holystone reclaim {name}"
             );
             return Verdict::Unclear(Wait::new("NoStorageClass", message));
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holystone_api::disk::{Contents, DecidedAction, Decision, DiskStatus, State};
+use holystone_api::disk::{DecidedAction, Decision, DiskStatus, State};
 use holystone_api::kubernetes::Claim;
 use holystone_api::{Event, Object, Plan, Reference, Wait, Write, duration, names};
 use jiff::Timestamp;
@@ -22,8 +22,8 @@ pub struct Step {
     pub slot: Slot,
     /// Nothing is to be done until the plan has been made again on a live view.
     pub needs_live_view: bool,
-    /// What the dirty mark goes back to if the API server refuses the PV that this step creates.
-    pub contents_before_offer: Option<Contents>,
+    /// What the status goes back to if the PV or Job that the last write creates does not come to be.
+    pub fallback: Option<DiskStatus>,
     pub ended: Option<Ended>,
 }
 

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use holystone_api::disk::{DecidedAction, DiskKind, Erasure, Failure, Progress, State};
+use holystone_api::disk::{DecidedAction, DiskKind, DiskStatus, Erasure, Failure, Progress, State};
 use holystone_api::kubernetes::Volume;
 use holystone_api::policy::{EraseMethod, Policy};
 use holystone_api::release::ReleaseState;
@@ -14,7 +14,7 @@ use super::claimed::Verdict;
 use super::draft::{Draft, Slot, TaskOrder};
 use super::view::is_for;
 use crate::job::{Job, NewJob};
-use crate::tasks::{Task, Work};
+use crate::tasks::{self, Task, Work};
 
 /// Whether an erasure that has begun is still wanted.
 enum Standing {
@@ -230,7 +230,11 @@ impl<'a> Draft<'a> {
             return;
         }
         let request = self.request(policy);
-        let ordered = self.is_decided(DecidedAction::Erase);
+        // A mere retry of what the policy asks for can still be stopped by the policy.
+        let due = released.as_ref().is_some_and(|(volume, _)| {
+            matches!(self.verdict(volume, false), Verdict::Erase { .. })
+        });
+        let ordered = self.is_decided(DecidedAction::Erase) && !due;
         self.decision = None;
         let method = if view.disk.spec.identity.kind == DiskKind::Device {
             request.method.to_string()
@@ -272,6 +276,7 @@ impl<'a> Draft<'a> {
                     release: &release,
                     request: &request,
                 };
+                self.step.fallback = Some(DiskStatus { state: idle, ..self.status.clone() });
                 return self.after.push(job.create(self.now));
             }
         }
@@ -294,7 +299,7 @@ impl<'a> Draft<'a> {
         if let Err(cause) = &view.sighting {
             self.missing(cause);
         } else if let Some(conflict) = view.conflict() {
-            self.stuck(idle, conflict);
+            self.await_end_of(conflict, idle);
         } else if let Some(paused) = &view.paused {
             self.wait(idle, paused.clone());
         } else if let Some(failure) =
@@ -369,6 +374,13 @@ impl<'a> Draft<'a> {
 
     pub(super) fn show_running(&mut self, state: State, task: &Task) {
         (self.status.state, self.step.slot, self.task) = (state, Slot::Held, TaskOrder::Keep);
+        if task.stalled {
+            let message = format!(
+                "it has shown no progress for {:?}; look at the disk or the cleaner command, or run: holystone pause",
+                tasks::STALLED_AFTER
+            );
+            self.stuck(state, Wait::new("Stalled", message));
+        }
         let holystone_erase::Progress { done, total, files, files_estimate, .. } = task.progress;
         let (part, whole) =
             if total > 0 { (done, total) } else { (files, files_estimate.unwrap_or(0)) };

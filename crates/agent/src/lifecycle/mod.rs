@@ -24,9 +24,6 @@ pub use view::{Live, View};
 
 use crate::volume;
 
-/// The reason of the wait after the API server has refused a new PV.
-pub const VOLUME_REFUSED: &str = "VolumeRefused";
-
 pub fn plan(view: &View, now: Timestamp) -> Step {
     let mut draft = Draft::new(view, now);
     if let Some(unlabelled) = view.unlabelled_volume() {
@@ -39,7 +36,7 @@ pub fn plan(view: &View, now: Timestamp) -> Step {
         draft.task = TaskOrder::Keep;
         return draft.finish();
     }
-    draft.note_size();
+    draft.note_sighting();
     if let Some(volume) = view.volume() {
         draft.note_use(volume);
     }
@@ -65,8 +62,13 @@ impl Draft<'_> {
         }
     }
 
-    fn note_size(&mut self) {
+    fn note_sighting(&mut self) {
         if let Ok(size) = self.view.sighting {
+            if let Some(overlaps) = &self.view.overlapping_entries {
+                self.status.overlaps.clone_from(overlaps);
+            }
+            self.status.root_attributes =
+                self.status.root_attributes.take().or(self.view.root_attributes.clone());
             let capacity = Some(quantity::format(volume::capacity(size)));
             // A filesystem's size can waver, which is not worth a write.
             if self.status.capacity != capacity {
@@ -91,7 +93,7 @@ impl Draft<'_> {
         if (volume.claim().is_some() && !erased) || claimed_unseen {
             self.status.contents = Contents::Used;
             self.status.claim = volume.claim().cloned();
-            self.status.available_since = None;
+            (self.status.available_since, self.status.reserved_for) = (None, None);
         }
     }
 
@@ -157,14 +159,25 @@ impl Draft<'_> {
                 disk.name()
             ),
         };
-        // Whoever had it meanwhile may have written to it.
-        if self.status.contents == Contents::Clean {
-            self.status.contents = Contents::Offered;
-        }
+        self.doubt();
         self.stuck(
             State::Missing,
             Wait::new("DiskMissing", format!("the disk is not at {path:?}: {cause}; {remedy}")),
         );
+    }
+
+    /// Whoever has a disk that is out of sight or out of service may write to it.
+    fn doubt(&mut self) {
+        if matches!(self.status.contents, Contents::Clean | Contents::Offered) {
+            self.status.contents = Contents::Doubted;
+        }
+    }
+
+    /// No watch reports the end of every conflict.
+    fn await_end_of(&mut self, conflict: Wait, state: State) {
+        self.doubt();
+        self.stuck(state, conflict);
+        self.poll();
     }
 
     fn is_offered(&self) -> bool {

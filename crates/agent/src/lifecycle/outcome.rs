@@ -221,7 +221,7 @@ impl Draft<'_> {
                 Contents::Clean
             }
             // Its PV went unseen, and may have been claimed before that.
-            None => Contents::Offered,
+            None => Contents::Doubted,
         };
         self.mark_erased(contents);
         self.status.erasure = None;

@@ -50,6 +50,7 @@ fn task(ending: Option<Ending>) -> Option<Task> {
         erases: true,
         progress: Progress::default(),
         rate: 0.0,
+        stalled: false,
         ended: ending.map(|ending| (ending, NOW)),
     })
 }
@@ -61,7 +62,7 @@ fn step_with(
     volume: Option<Value>,
     adjust: impl FnOnce(&mut View),
 ) -> Step {
-    let classes = "fast: {hostDir: /d, mountDir: /d, blockCleanerCommand: [/scripts/shred.sh, 2]}";
+    let classes = "fast: {hostDir: /d, mountDir: /d, blockCleanerCommand: [/scripts/shred.sh, 2]}\nfresh: {hostDir: /d, mountDir: /d, newDisks: erase}";
     let (config, settings) =
         (Config::from_texts(&[("storageClassMap", classes)]).unwrap().0, Settings::default());
     let mut disk_spec = json!(DiskSpec::new("n1", from(identity()), "fast", "/d/a", "/d/a"));
@@ -75,6 +76,9 @@ fn step_with(
         sighting: Ok(1 << 30),
         found_elsewhere: None,
         overlap: None,
+        overlapping_entries: None,
+        used_disk_is_absent: false,
+        root_attributes: None,
         volumes: volume.map(from).into_iter().collect(),
         namesakes: Vec::new(),
         path_taken_by: None,
@@ -131,7 +135,7 @@ fn the_dirty_mark_is_written_before_the_volume() {
 
 #[test]
 fn only_a_clean_disk_is_offered() {
-    for contents in ["Unknown", "Offered", "Adopted", "Used", "Unexplained"] {
+    for contents in ["Unknown", "Doubted", "Offered", "Adopted", "Used", "Unexplained"] {
         let step = step(json!({ "contents": contents }), None, |_| {});
         assert!(step.writes() == ["patch LocalDisk"] && step.erases().is_none(), "{contents}");
     }
@@ -154,7 +158,8 @@ fn erasing_starts_with_a_live_view_and_then_the_intent() {
 #[test]
 fn each_obstacle_stops_an_erasure_and_is_named() {
     type Obstacle = (&'static str, fn(&mut View));
-    let obstacles: [Obstacle; 8] = [
+    let obstacles: [Obstacle; 9] = [
+        ("PathTaken", |view| view.path_taken_by = Some("other".into())),
         ("DiskMissing", |view| view.sighting = Err("gone".into())),
         ("SharedStorage", |view| view.overlap = Some("/d/b".into())),
         ("SecondVolume", |view| {
@@ -307,4 +312,76 @@ fn a_disk_at_rest_plans_nothing() {
         let first = step(json!({ "contents": "Adopted" }), volume.clone(), |_| {});
         assert_eq!(step(json!(first.status()), volume, |_| {}).plan.writes, []);
     }
+}
+
+fn reserved() -> Option<Value> {
+    Some(volume(
+        "Available",
+        json!({ "namespace": names::RESERVED_NAMESPACE, "name": names::RESERVED_NAME }),
+    ))
+}
+
+#[test]
+fn a_disk_adopted_for_one_claim_is_never_opened_to_others() {
+    let decision = json!({ "decision": { "action": "Adopt", "reserveFor": { "namespace": "db", "name": "heir" } } });
+    let adopting = step_with(decision, json!({ "contents": "Unexplained" }), reserved(), |_| {});
+    // Its second write failed, so the decision is gone and the PV is still reserved.
+    let again = step(json!(adopting.status()), reserved(), |_| {});
+    assert!(again.plan.writes[0].body().contains(r#""claimRef":{"name":"heir","namespace":"db"}"#));
+    let opened = step(json!(adopting.status()), Some(volume("Available", Value::Null)), |_| {});
+    assert!(opened.plan.writes[0].body().contains(names::RESERVED_NAME));
+}
+
+#[test]
+fn a_clean_disk_that_others_could_write_to_is_checked_again() {
+    let uses: [fn(&mut View); 3] = [
+        |view| view.user = Some(Wait::new("InUse", "")),
+        |view| view.path_taken_by = Some("other".into()),
+        |view| view.sighting = Err("gone".into()),
+    ];
+    for (contents, volume) in [("Clean", None), ("Offered", reserved())] {
+        let status = json!({ "contents": contents });
+        let cordoned =
+            step_with(json!({ "cordoned": true }), status.clone(), volume.clone(), |_| {});
+        for withheld in
+            uses.iter().map(|used| step(status.clone(), volume.clone(), used)).chain([cordoned])
+        {
+            let after = step(json!(withheld.status()), volume.clone(), |_| {});
+            assert!(matches!(after.task, TaskOrder::Start(Work::Check { .. })), "{withheld:?}");
+        }
+    }
+}
+
+#[test]
+fn a_new_disk_is_not_erased_unread_while_a_used_one_is_absent() {
+    let erases = |absent| {
+        step_with(json!({ "storageClass": "fresh" }), json!({}), None, |view| {
+            view.used_disk_is_absent = absent
+        })
+        .erases()
+        .is_some()
+    };
+    assert_eq!((erases(false), erases(true)), (true, false));
+}
+
+#[test]
+fn a_retry_can_still_be_stopped_by_the_policy() {
+    let decision = json!({ "decision": { "action": "Erase", "claimUID": "c1" } });
+    assert!(
+        !step_with(decision, json!({}), Some(released("c1")), |_| {})
+            .status()
+            .erasure
+            .unwrap()
+            .ordered
+    );
+}
+
+#[test]
+fn a_stalled_erasure_goes_on_but_says_so() {
+    let stalled = task(None).map(|task| Task { stalled: true, ..task });
+    let step = step(erasing(json!({})), Some(released("c1")), |view| view.task = stalled);
+    assert_eq!(
+        (step.task, step.plan.waiting.unwrap().reason.as_str()),
+        (TaskOrder::Keep, "Stalled")
+    );
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holystone_api::disk::{Contents, DecidedAction, DiskKind, State};
+use holystone_api::disk::{Contents, DecidedAction, DiskKind, DiskStatus, State};
 use holystone_api::kubernetes::{Phase, Volume};
 use holystone_api::policy::Policy;
 use holystone_api::{Object, Wait, Write, names};
@@ -49,6 +49,7 @@ impl Draft<'_> {
             }
             None if self.status.contents == Contents::Used => self.reserve_dirty(volume),
             None if erase
+                || self.status.reserved_for.is_some()
                 || !self.is_offered()
                 || view.disk.spec.cordoned
                 || view.conflict().is_some() =>
@@ -85,12 +86,11 @@ impl Draft<'_> {
             return self.missing(cause);
         }
         if let Some(conflict) = view.conflict().or_else(|| self.rival_for_path()) {
-            return self.stuck(State::Found, conflict);
+            return self.await_end_of(conflict, State::Found);
         }
-        let new_disks = view
-            .entry()
-            .map(|(class, _)| class.new_disks)
-            .filter(|_| self.status.contents == Contents::Unknown);
+        let new_disks = view.entry().map(|(class, _)| class.new_disks);
+        // A new disk may be an absent one under another name.
+        let new_disks = new_disks.filter(|_| !view.used_disk_is_absent);
         if self.is_decided(DecidedAction::Erase) {
             return self.erase_without_release();
         }
@@ -113,7 +113,7 @@ impl Draft<'_> {
                 self.erase_without_release()
             }
             // A PV that is gone may have been claimed unseen.
-            Contents::Unknown | Contents::Offered => self.check(),
+            Contents::Unknown | Contents::Doubted | Contents::Offered => self.check(),
             Contents::Adopted | Contents::Used | Contents::Unexplained => self.quarantine(),
         }
     }
@@ -123,16 +123,7 @@ impl Draft<'_> {
         let here = |volume: &&Volume| {
             volume.path() == Some(&view.disk.spec.path) && !view.is_for_another_node(volume)
         };
-        let rival = view
-            .path_taken_by
-            .as_deref()
-            .or_else(|| view.namesakes.iter().find(here).map(Object::name))?;
-        Some(Wait::new(
-            "PathTaken",
-            format!(
-                "{rival} points at this disk's path, and is not its PV; delete it, or move the disk"
-            ),
-        ))
+        view.namesakes.iter().find(here).map(|rival| super::view::path_taken_by(rival.name()))
     }
 
     pub(super) fn erase_without_release(&mut self) {
@@ -194,6 +185,9 @@ impl Draft<'_> {
             self.stuck(State::Found, user.clone());
             self.poll();
         }
+        if self.status.waiting.is_some() {
+            self.doubt();
+        }
         self.status.waiting.is_some()
     }
 
@@ -239,8 +233,9 @@ impl Draft<'_> {
         if self.withheld() || self.view.task.is_some() {
             return;
         }
-        let kept_for = self.decision.and_then(|decision| decision.reserve_for.as_ref());
-        let claim_ref = kept_for.map_or(
+        let earlier = self.status.reserved_for.clone().filter(|_| contents == Contents::Adopted);
+        let kept_for = self.decision.map_or(earlier, |decision| decision.reserve_for.clone());
+        let claim_ref = kept_for.as_ref().map_or(
             Value::Null,
             |claim| json!({ "namespace": claim.namespace, "name": claim.name }),
         );
@@ -257,26 +252,23 @@ impl Draft<'_> {
                 None => return,
             },
         };
-        self.step.contents_before_offer =
-            self.view.volume().is_none().then_some(self.status.contents);
+        self.step.fallback = self
+            .view
+            .volume()
+            .is_none()
+            .then(|| DiskStatus { state: State::Found, ..self.status.clone() });
         self.clears_abandoned = self.is_abandoned();
         self.decision = None;
         let status = &mut self.status;
         (status.state, status.contents, status.claim, status.damaged) =
             (State::Available, contents, None, false);
-        status.persistent_volume = Some(write.target.name.clone());
+        (status.persistent_volume, status.reserved_for) =
+            (Some(write.target.name.clone()), kept_for);
         self.after.push(write);
     }
 
     fn new_volume(&mut self, claim_ref: Value) -> Option<Write> {
         let (view, disk) = (self.view, &self.view.disk.spec);
-        if let Some(refusal) =
-            view.disk.status.waiting.as_ref().filter(|wait| wait.reason == super::VOLUME_REFUSED)
-            && !self.has_lasted(view.disk.status.since, RETRY_AFTER)
-        {
-            self.stuck(State::Found, refusal.clone());
-            return None;
-        }
         let Some((node, hostname)) =
             view.node.as_ref().and_then(|node| Some((node, node.metadata.label(names::HOSTNAME)?)))
         else {

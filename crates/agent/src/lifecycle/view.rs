@@ -21,11 +21,17 @@ pub struct View<'a> {
     pub found_elsewhere: Option<String>,
     /// The path of another disk that shares storage with this one.
     pub overlap: Option<String>,
+    /// The identities of all entries that do, if the last scan saw this disk.
+    pub overlapping_entries: Option<Vec<String>>,
+    /// Another disk of this node that may hold data was not seen by the last scan.
+    pub used_disk_is_absent: bool,
+    /// Its root's attributes as they are now, read only while none are stored.
+    pub root_attributes: Option<String>,
     /// Its PVs, in the order of [`crate::survey::volumes_of`].
     pub volumes: Vec<Arc<Volume>>,
     /// Where it has none: the PVs, read live, that have a name that it had or could have.
     pub namesakes: Vec<Volume>,
-    /// Another disk's PV that points at this one's path.
+    /// Another disk's PV whose path leads to this one.
     pub path_taken_by: Option<String>,
     /// What uses the disk on the node. Looked for only where no claim can be about to.
     pub user: Option<Wait>,
@@ -82,6 +88,9 @@ impl View<'_> {
                 format!("it shares storage with {other:?}; take one of the two out of its folder");
             return Some(Wait::new("SharedStorage", message));
         }
+        if let Some(rival) = &self.path_taken_by {
+            return Some(path_taken_by(rival));
+        }
         let second = self.volumes.get(1)?;
         let message = format!(
             "{} is a second PV of this disk; delete the claim and PV of one of the two",
@@ -97,4 +106,13 @@ pub fn is_for(erasure: &Erasure, volume: &Volume) -> bool {
         release.volume_uid == volume.metadata.uid
             && volume.claim().is_some_and(|claim| claim.uid == release.claim_uid)
     })
+}
+
+pub fn path_taken_by(rival: &str) -> Wait {
+    Wait::new(
+        "PathTaken",
+        format!(
+            "the path of {rival} leads to this disk, which is not its own; mend the path, or delete that PV"
+        ),
+    )
 }
