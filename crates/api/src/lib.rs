@@ -6,17 +6,22 @@
 pub mod crd;
 pub mod disk;
 pub mod duration;
+mod edit;
 mod event;
 pub mod kubernetes;
 pub mod names;
 mod object;
+pub mod owner;
 mod plan;
 pub mod policy;
 pub mod quantity;
 pub mod record;
+pub mod recycling;
 pub mod release;
+pub mod saved;
 mod write;
 
+pub use edit::VolumeEdit;
 pub use event::Event;
 pub use object::{Kind, Labels, Meta, Object, OwnerReference, Reference, key};
 pub use plan::{Plan, Wait};

@@ -10,6 +10,8 @@ pub const RECLAIM: &str = "holystone.dev/reclaim";
 pub const UNDO_PERIOD: &str = "holystone.dev/undo-period";
 /// On a PV or StorageClass: how a device is erased.
 pub const ERASE_METHOD: &str = "holystone.dev/erase-method";
+/// On a PV or StorageClass: `true` says that the path is no disk's mount point, so an empty folder is a clean one.
+pub const PLAIN_FOLDER: &str = "holystone.dev/plain-folder";
 
 // State, written by Holystone.
 
@@ -30,12 +32,48 @@ pub const ERASE_FINALIZER: &str = "holystone.dev/erase";
 /// With [`RESERVED_NAME`], a `claimRef` that keeps a PV from every claim: no namespace can have a dot in its name.
 pub const RESERVED_NAMESPACE: &str = "holystone.dev";
 pub const RESERVED_NAME: &str = "reserved";
+/// Annotation on a PV: the attempts to empty it, as a JSON [`crate::recycling::Recycling`].
+pub const RECYCLING: &str = "holystone.dev/recycling";
+/// Annotation on a PV: the claim that left it, as a JSON [`crate::saved::SavedClaim`].
+pub const SAVED_CLAIM: &str = "holystone.dev/saved-claim";
+/// Annotation on a PV: the policy that Retain stands in for, as a JSON [`crate::saved::SuspendedPolicy`].
+pub const SUSPENDED_POLICY: &str = "holystone.dev/suspended-policy";
+/// Annotation on a network PV: the longest grace period, in seconds, of a pod that has used it since it was clean.
+pub const LONGEST_GRACE: &str = "holystone.dev/longest-grace";
+/// Annotation on a PV: the identity of the folder that its last recycler pod emptied.
+pub const RECYCLED_FOLDER: &str = "holystone.dev/recycled-folder";
+/// Annotation on a PV: the UID of the claim after whose release its provisioner was told to delete it.
+pub const HANDED_BACK: &str = "holystone.dev/handed-back";
+/// Annotation on a PV: it is a copy of the deleted PV named here, kept until that one has been created again.
+pub const STANDS_IN_FOR: &str = "holystone.dev/stands-in-for";
+/// Annotation on a PV during `restore`'s rescue of a Terminating claim: its own undo period before, or nothing.
+pub const RESCUE: &str = "holystone.dev/rescue";
+/// Annotation on a PV: the UID of the claim that `restore` last gave the old data to.
+pub const RESTORED_TO: &str = "holystone.dev/restored-to";
+/// Annotation on a namespace that `restore` created: the UID of the one that it replaces.
+pub const RESTORED_FROM: &str = "holystone.dev/restored-from";
+/// Annotation on a recycler pod and its temporary claim: the PV's name.
+pub const RECYCLES: &str = "holystone.dev/recycles";
+/// Label on a recycler pod and its temporary claim: the one attempt that it was made for.
+pub const ATTEMPT: &str = "holystone.dev/attempt";
+/// Annotation on a claim: a time, changed so that the binder looks at the claim before its next resync.
+pub const NUDGED: &str = "holystone.dev/nudged";
+/// Finalizer on a PV that the `reclaim` controller owns: its data is dealt with before the object goes.
+pub const RECLAIM_FINALIZER: &str = "holystone.dev/reclaim";
+/// Finalizer on a claim: it is described on its PV, and the PV made safe, before the claim goes.
+pub const UNDO_FINALIZER: &str = "holystone.dev/undo";
+/// Finalizer on a recycler pod: it is seen to have stopped before the object goes.
+pub const RECYCLER_FINALIZER: &str = "holystone.dev/recycler";
 
 // Kubernetes' own.
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+pub const PV_PROTECTION: &str = "kubernetes.io/pv-protection";
+pub const PVC_PROTECTION: &str = "kubernetes.io/pvc-protection";
+/// The provisioner of a class whose volumes are all made beforehand.
+pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 /// How the static provisioner's name starts, and so the agent's.
 pub const STATIC_PROVISIONER_PREFIX: &str = "local-volume-provisioner-";
 

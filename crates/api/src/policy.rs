@@ -56,7 +56,7 @@ impl fmt::Display for EraseMethod {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{annotation} on {on} is {value:?}; it must be {expected}")]
 pub struct InvalidPolicy {
-    on: Reference,
+    on: Box<Reference>,
     annotation: &'static str,
     value: String,
     expected: &'static str,
@@ -160,8 +160,12 @@ fn read<T>(object: Option<&impl Object>, setting: &Setting<T>) -> Result<Option<
     let &Setting { annotation, expected, parse } = setting;
     let Some(object) = object else { return Ok(None) };
     let Some(value) = object.meta().annotation(annotation) else { return Ok(None) };
-    let invalid =
-        || InvalidPolicy { on: object.reference(), annotation, value: value.to_owned(), expected };
+    let invalid = || InvalidPolicy {
+        on: Box::new(object.reference()),
+        annotation,
+        value: value.to_owned(),
+        expected,
+    };
     parse(&value.trim().to_ascii_lowercase()).map(Some).ok_or_else(invalid)
 }
 
