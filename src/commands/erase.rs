@@ -1,5 +1,6 @@
 //! `holystone erase`
 
+mod node_folder;
 mod progress;
 
 use std::fs::File;
@@ -59,6 +60,8 @@ pub struct Args {
     /// Erase a device with this command, which finds it in $LOCAL_PV_BLKDEVICE
     #[arg(last = true)]
     command: Vec<String>,
+    #[command(flatten)]
+    node_folder: node_folder::Args,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -79,7 +82,9 @@ pub fn run(args: Args) -> Result<()> {
     let mut request = args.request()?;
     let control = Control::new(Bandwidth::new(args.bandwidth));
 
-    let planned = holystone_erase::plan(&path, &request).and_then(|disk| fitting(disk, variable));
+    let planned = node_folder::check(&args.node_folder, &path)
+        .and_then(|()| holystone_erase::plan(&path, &request))
+        .and_then(|disk| fitting(disk, variable));
     let result = match planned {
         Ok(disk) if args.dry_run => return print_plan(&disk, &request, args.output),
         Ok(disk) => {
