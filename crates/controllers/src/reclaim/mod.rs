@@ -1,10 +1,21 @@
-#[derive(clap::Args)]
-#[group(id = "reclaim-flags")]
-pub struct Flags {}
-pub async fn run(
-    _context: &holystone_runtime::Context,
-    _namespace: &str,
-    _flags: &Flags,
-) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
-}
+//! `reclaim`: holds a released volume for its undo period, then has it emptied or deleted.
+//!
+//! [`plan`] decides for a volume and [`claims::plan`] for a claim. The rest of the folder watches, gathers their
+//! views and carries their plans out.
+
+pub mod claims;
+#[cfg(test)]
+mod fixtures;
+mod plan;
+mod recycler;
+mod run;
+mod settings;
+mod template;
+mod view;
+
+pub use plan::plan;
+pub use recycler::recycler_name;
+pub use run::run;
+pub use settings::{Flags, Settings};
+pub use template::Template;
+pub use view::{Site, View};

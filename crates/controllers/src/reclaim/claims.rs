@@ -1,0 +1,119 @@
+//! What to do about one claim: guard it so that its deletion can be undone, or say why it finds no volume.
+
+use std::sync::Arc;
+
+use holystone_api::kubernetes::{Claim, Class, Phase, Volume};
+use holystone_api::owner::{Owner, owner};
+use holystone_api::recycling::Recycling;
+use holystone_api::release::{Hold, ReleaseState};
+use holystone_api::saved::SavedClaim;
+use holystone_api::{Event, Object, Plan, VolumeEdit, Wait, Write, names};
+use jiff::Timestamp;
+
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    pub claim: Arc<Claim>,
+    /// The volume that it names.
+    pub volume: Option<Arc<Volume>>,
+    /// That volume's class, or the claim's own if it names none.
+    pub class: Option<Arc<Class>>,
+    /// Needed once [`is_ready_to_go`].
+    pub description: Option<SavedClaim>,
+    /// For a claim that names no volume: the Available and released volumes of its class.
+    pub unbound: Vec<Arc<Volume>>,
+}
+
+pub fn plan(view: &View, now: Timestamp) -> Plan {
+    let claim = &*view.claim;
+    let guarded = view.volume.as_deref().filter(|volume| has(claim, volume)).and_then(|volume| {
+        let ownership = owner(volume, view.class.as_deref());
+        // A temporary claim holds nothing to bring back. The PV tells, as a tenant could dress a claim up as one.
+        let is_temporary = matches!(Recycling::stored(volume), Ok(Some(_)));
+        (ownership.guards_claim && !is_temporary).then_some((volume, ownership.owner))
+    });
+    let release = || Write::remove_finalizer(claim, names::UNDO_FINALIZER);
+    match (guarded, claim.metadata.has_finalizer(names::UNDO_FINALIZER), &view.description) {
+        (None, true, _) => Plan::write(release()),
+        (None, false, _) => explain_pending(view, now).unwrap_or_default(),
+        (Some(_), false, _) if !claim.metadata.is_terminating() => {
+            Plan::write(Write::add_finalizer(claim, names::UNDO_FINALIZER))
+        }
+        (Some((volume, owner)), true, Some(description)) if is_ready_to_go(claim) => {
+            let saved = VolumeEdit::of(volume).store(names::SAVED_CLAIM, description);
+            let safe = if matches!(owner, Owner::Agent | Owner::Nobody) {
+                saved
+            } else {
+                saved.suspend_policy()
+            };
+            Plan {
+                writes: safe.write().into_iter().chain([release()]).collect(),
+                ..Plan::default()
+            }
+        }
+        _ => Plan::default(),
+    }
+}
+
+/// Whether the volume is bound to this very claim.
+pub fn has(claim: &Claim, volume: &Volume) -> bool {
+    volume.claim().is_some_and(|bound| bound.uid == claim.metadata.uid)
+        && (claim.spec.volume_name.is_empty() || claim.spec.volume_name == volume.name())
+}
+
+/// Not while pods keep it Terminating: that is when an admin patches the PV to Retain, and it must show.
+pub fn is_ready_to_go(claim: &Claim) -> bool {
+    let meta = &claim.metadata;
+    meta.is_terminating()
+        && meta.has_finalizer(names::UNDO_FINALIZER)
+        && !meta.has_finalizer(names::PVC_PROTECTION)
+}
+
+pub(super) fn is_looking_for_volume(claim: &Claim) -> bool {
+    claim.spec.volume_name.is_empty() && !claim.metadata.is_terminating()
+}
+
+fn explain_pending(view: &View, now: Timestamp) -> Option<Plan> {
+    let (claim, class) = (&*view.claim, view.class.as_deref());
+    if !is_looking_for_volume(claim)
+        || class.is_some_and(|class| class.provisioner != names::NO_PROVISIONER)
+    {
+        return None;
+    }
+    let fitting = || view.unbound.iter().filter(|volume| fits(volume, claim));
+    let is_open = |volume: &Arc<Volume>| {
+        volume.status.phase == Phase::Available
+            && volume.spec.claim_ref.as_ref().is_none_or(|reserved| reserved.key() == claim.key())
+    };
+    if fitting().any(is_open) {
+        return None;
+    }
+    let ends = fitting().filter_map(|volume| {
+        let ownership = owner(volume, class);
+        let release = ReleaseState::stored(volume).ok()??;
+        match ownership.hold(&release, now) {
+            _ if !matches!(ownership.owner, Owner::Agent | Owner::Recycler) => None,
+            Hold::Over => None,
+            Hold::Until(end) => Some((end, volume.name())),
+            Hold::Forever => Some((Timestamp::MAX, volume.name())),
+        }
+    });
+    let (end, first) = ends.min()?;
+    let how_long =
+        if end == Timestamp::MAX { "with no end".into() } else { format!("until {end:.0}") };
+    let message = format!(
+        "every free volume that fits is held for its undo period, {first} {how_long}; \
+         an admin can end that hold with: holystone reclaim {first}"
+    );
+    Some(Plan::wait(Wait::new("VolumesHeld", &message)).with_event(Event::warning(
+        claim,
+        "VolumesHeld",
+        message,
+    )))
+}
+
+fn fits(volume: &Volume, claim: &Claim) -> bool {
+    !volume.metadata.is_terminating()
+        && volume.spec.volume_mode == claim.spec.volume_mode
+        && volume.spec.capacity.bytes() >= claim.spec.resources.requests.bytes()
+        && claim.spec.access_modes.iter().all(|mode| volume.spec.access_modes.contains(mode))
+}

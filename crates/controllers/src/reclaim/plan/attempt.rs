@@ -1,0 +1,189 @@
+//! One attempt, up to its verdict: bind the temporary claim, create the pod, watch it.
+
+use std::time::Duration;
+
+use holystone_api::kubernetes::{Claim, ClaimRef, Pod};
+use holystone_api::owner::Owner;
+use holystone_api::recycling::{Attempt, Recycling, Verdict};
+use holystone_api::{Event, Object, Plan, VolumeEdit, Wait, Write, duration, names};
+use jiff::Timestamp;
+
+use super::{Case, apply, cleanup, pod_result};
+use crate::reclaim::recycler;
+
+const NUDGE_INTERVAL: Duration = Duration::from_millis(200);
+
+pub(super) fn plan(case: &Case, state: &Recycling, attempt: &Attempt) -> Plan {
+    let own_pod = own_pod(case, attempt);
+    if let Some(pod) = own_pod.filter(|_| attempt.pod_uid.is_none()) {
+        let seen = Attempt { pod_uid: Some(pod.metadata.uid.clone()), ..attempt.clone() };
+        return apply(store(case, state, seen));
+    }
+    if let Some(verdict) = &attempt.verdict {
+        return cleanup::plan(case, state, attempt, verdict);
+    }
+    if let Some(verdict) = verdict(case, attempt, own_pod) {
+        return conclude(case, state, attempt, verdict);
+    }
+    let plan = match own_pod {
+        Some(pod) => Plan::wait(Wait::new("Erasing", format!("pod {} is erasing it", pod.key()))),
+        None => launch(case, state, attempt),
+    };
+    let deadline = deadline(attempt, own_pod);
+    let wake_at = plan.wake_at.map_or(deadline, |wake_at| wake_at.min(deadline));
+    plan.until(wake_at)
+}
+
+pub(super) fn own_pod<'a>(case: &Case<'a>, attempt: &Attempt) -> Option<&'a Pod> {
+    case.view.recycler.as_deref().filter(|pod| match (&attempt.pod_uid, &attempt.claim_uid) {
+        (Some(uid), _) => &pod.metadata.uid == uid,
+        (None, Some(claim_uid)) => pod.metadata.label(names::ATTEMPT) == Some(claim_uid),
+        (None, None) => false,
+    })
+}
+
+pub(super) fn store<'a>(case: &Case<'a>, state: &Recycling, attempt: Attempt) -> VolumeEdit<'a> {
+    case.edit().store(names::RECYCLING, &Recycling { attempt: Some(attempt), ..state.clone() })
+}
+
+/// The verdict is stored before anything is cleaned up, so that neither a crash nor a failing cleanup loses it.
+pub(super) fn conclude(
+    case: &Case,
+    state: &Recycling,
+    attempt: &Attempt,
+    verdict: Verdict,
+) -> Plan {
+    let event = match &verdict {
+        Verdict::Erased(_) => None,
+        Verdict::Failed { message, .. } => {
+            Some(Event::warning(case.volume, "RecycleFailed", message))
+        }
+        Verdict::Refused(message) => Some(Event::warning(case.volume, "RecyclerRefused", message)),
+        Verdict::Stopped(message) => Some(Event::normal(case.volume, "RecycleStopped", message)),
+    };
+    let mut concluded = Attempt { verdict: Some(verdict), ..attempt.clone() };
+    if let Some(pod) = own_pod(case, attempt) {
+        concluded.node = Some(pod.spec.node_name.clone()).filter(|node| !node.is_empty());
+        concluded.pod_stopped = pod_result::has_stopped(pod);
+    }
+    Plan { events: event.into_iter().collect(), ..apply(store(case, state, concluded)) }
+}
+
+fn verdict(case: &Case, attempt: &Attempt, pod: Option<&Pod>) -> Option<Verdict> {
+    if let Some(pod) = pod.filter(|pod| pod.has_ended()) {
+        return Some(pod_result::verdict(pod));
+    }
+    if pod.is_none() && attempt.pod_uid.is_some() {
+        return Some(pod_result::vanished());
+    }
+    if let Some(cause) = interruption(case) {
+        return Some(Verdict::Stopped(format!("the erasure was stopped: {cause}")));
+    }
+    let is_claim_lost = attempt.claim_uid.is_some() && own_claim(case, attempt).is_none();
+    let is_late = case.now >= deadline(attempt, pod);
+    let message = match pod {
+        Some(pod) if pod.metadata.is_terminating() => "the recycler pod was deleted".into(),
+        Some(pod) if is_late && pod_result::running_since(pod).is_some() => format!(
+            "the recycler pod did not finish in {}s; raise --recycler-minimum-timeout or --recycler-timeout-increment",
+            attempt.limit_seconds
+        ),
+        None if is_claim_lost => "the temporary claim was deleted".into(),
+        _ if is_late => {
+            format!(
+                "the recycler pod did not start within --recycler-start-timeout: {}",
+                delay(case, pod)
+            )
+        }
+        _ => return None,
+    };
+    Some(pod_result::failed(message))
+}
+
+fn interruption(case: &Case) -> Option<String> {
+    match (&case.ownership.policy, &case.view.pause) {
+        (Err(invalid), _) => Some(invalid.to_string()),
+        (_, Some(pause)) => Some(pause.message.clone()),
+        _ if matches!(case.ownership.owner, Owner::Recycler | Owner::Remover) => None,
+        _ => Some("the volume's policy no longer asks for it".into()),
+    }
+}
+
+fn deadline(attempt: &Attempt, pod: Option<&Pod>) -> Timestamp {
+    let limit = Duration::from_secs(attempt.limit_seconds);
+    pod.and_then(pod_result::running_since)
+        .map_or(attempt.start_by, |since| duration::after(since, limit))
+}
+
+/// The best that is known of why the pod has not started.
+fn delay(case: &Case, pod: Option<&Pod>) -> String {
+    let known = match (pod, &case.view.recycler) {
+        (Some(pod), _) => {
+            pod_result::why_pending(pod).or_else(|| case.view.recycler_warning.clone())
+        }
+        (None, Some(other)) => Some(format!("another pod still has the name {}", other.key())),
+        (None, None) => Some("its temporary claim was not bound".into()),
+    };
+    known.unwrap_or_else(|| "its node gave no reason".into())
+}
+
+fn own_claim<'a>(case: &Case<'a>, attempt: &Attempt) -> Option<&'a Claim> {
+    case.view.temporary_claim.as_deref().filter(|claim| {
+        !claim.metadata.is_terminating()
+            && claim.spec.volume_name == case.volume.name()
+            && claim.metadata.label(names::ATTEMPT) == Some(&attempt.id(case.volume))
+            && attempt.claim_uid.as_ref().is_none_or(|uid| uid == &claim.metadata.uid)
+    })
+}
+
+fn launch(case: &Case, state: &Recycling, attempt: &Attempt) -> Plan {
+    let Case { view, volume, now, .. } = *case;
+    if let Some(stranger) = &view.recycler {
+        let message =
+            format!("pod {} was not made for this release, and is removed", stranger.key());
+        return cleanup::remove_pod(stranger).with_event(Event::warning(
+            volume,
+            "UnknownRecycler",
+            message,
+        ));
+    }
+    let Some(claim) = own_claim(case, attempt) else {
+        return match view.temporary_claim.as_deref() {
+            None => Plan::write(recycler::create_claim(view, volume, attempt)),
+            Some(other) if other.spec.volume_name == volume.name() => cleanup::remove_claim(other),
+            Some(other) => case.warn(
+                "NameTaken",
+                format!("claim {} is not Holystone's, and is in the way", other.key()),
+            ),
+        };
+    };
+    if attempt.claim_uid.is_none() {
+        // From one claim's UID straight to another's: at no moment is the volume open.
+        let meta = claim.metadata.clone();
+        let bound = Attempt { claim_uid: Some(meta.uid.clone()), ..attempt.clone() };
+        let temporary = ClaimRef { namespace: meta.namespace, name: meta.name, uid: meta.uid };
+        return apply(store(case, state, bound).claim(Some(&temporary)));
+    }
+    if claim.status.phase != "Bound" {
+        return nudge(claim, attempt, now);
+    }
+    let method = case.ownership.policy.as_ref().ok().and_then(|policy| policy.erase_method);
+    Plan::write(recycler::create_pod(view, volume, attempt, claim, method))
+}
+
+/// The binder looks at a claim when it changes, or else every 15 s. It may have looked before the PV was ready.
+fn nudge(claim: &Claim, attempt: &Attempt, now: Timestamp) -> Plan {
+    let last: Option<Timestamp> =
+        claim.metadata.annotation(names::NUDGED).and_then(|text| text.parse().ok());
+    let due = last.map(|last| {
+        duration::after(last, NUDGE_INTERVAL.max(duration::between(attempt.started_at, last) / 4))
+    });
+    match due.filter(|due| now < *due) {
+        Some(due) => {
+            Plan::wait(Wait::new("Binding", format!("claim {} is being bound", claim.key())))
+                .until(due)
+        }
+        None => Plan::write(
+            Write::annotate(claim, names::NUDGED, Some(&now.to_string())).at_any_version(),
+        ),
+    }
+}

@@ -1,0 +1,173 @@
+//! Winds an attempt up, in this order: the pod has stopped, the pod is gone, the claim is gone, the run is recorded.
+
+use std::time::Duration;
+
+use holystone_api::kubernetes::{Claim, Phase, Pod};
+use holystone_api::record::{Outcome, RecordSpec};
+use holystone_api::recycling::{Attempt, Recycling, Verdict};
+use holystone_api::release::ReleaseState;
+use holystone_api::{Meta, Object, Operation, Plan, Wait, Write, duration, names};
+use serde_json::json;
+
+use super::{Case, apply, attempt, pod_result};
+use crate::reclaim::View;
+use crate::reclaim::recycler::is_node_folder;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(super) fn plan(case: &Case, state: &Recycling, current: &Attempt, verdict: &Verdict) -> Plan {
+    if current.pod_uid.is_some() && !current.pod_stopped {
+        let vanished = pod_result::vanished();
+        match attempt::own_pod(case, current) {
+            Some(pod) if pod_result::has_stopped(pod) => {
+                return apply(attempt::store(
+                    case,
+                    state,
+                    Attempt { pod_stopped: true, ..current.clone() },
+                ));
+            }
+            // Not the finalizer yet: the pod must not go before its end is stored.
+            Some(pod) if !pod.metadata.is_terminating() => {
+                return Plan::write(Write::delete(pod).at_any_version());
+            }
+            Some(pod) => return case.tell("RecyclerStopping", stopping(pod).message),
+            None if *verdict != vanished => {
+                return attempt::conclude(case, state, current, vanished);
+            }
+            None => {}
+        }
+    }
+    if let Some(pod) = &case.view.recycler {
+        return speak_up_if_slow(case, &pod.metadata, remove_pod(pod));
+    }
+    let temporary = case.view.temporary_claim.as_deref();
+    if let Some(claim) = temporary.filter(|claim| claim.spec.volume_name == case.volume.name()) {
+        return speak_up_if_slow(case, &claim.metadata, remove_claim(claim));
+    }
+    if case.is_in_phase(Phase::Bound) {
+        // A binder that still knows the claim would bind it again.
+        return Plan::wait(Wait::new(
+            "CleaningUp",
+            "the binder has yet to notice that the temporary claim is gone",
+        ));
+    }
+    close(case, state, current, verdict)
+}
+
+fn speak_up_if_slow(case: &Case, leaving: &Meta, plan: Plan) -> Plan {
+    let overdue_at = leaving.deletion_timestamp.map(|deleted| duration::after(deleted, PATIENCE));
+    match (overdue_at, &plan.waiting) {
+        (Some(overdue_at), _) if case.now < overdue_at => plan.until(overdue_at),
+        (Some(_), Some(wait)) if plan.writes.is_empty() => case.warn(&wait.reason, &wait.message),
+        _ => plan,
+    }
+}
+
+/// Removes a pod or claim of Holystone's that belongs to no attempt, as after its PV was forced out.
+pub(super) fn strays(view: &View) -> Option<Plan> {
+    let is_ours = |meta: &Meta| meta.annotation(names::RECYCLES).is_some();
+    let pod = view.recycler.as_deref().filter(|pod| is_ours(&pod.metadata));
+    let claim = view.temporary_claim.as_deref().filter(|claim| is_ours(&claim.metadata));
+    pod.map(remove_pod).or_else(|| claim.map(remove_claim))
+}
+
+pub(super) fn remove_pod(pod: &Pod) -> Plan {
+    let mut writes = Vec::new();
+    if pod.metadata.has_finalizer(names::RECYCLER_FINALIZER) && pod_result::has_stopped(pod) {
+        let patch = json!({ "metadata": { "$deleteFromPrimitiveList/finalizers": [names::RECYCLER_FINALIZER] } });
+        writes.push(Write::guarded(pod, Operation::StrategicPatch(patch)).at_any_version());
+    }
+    if !pod.metadata.is_terminating() {
+        writes.push(Write::delete(pod).at_any_version());
+    }
+    Plan { writes, ..Plan::wait(stopping(pod)) }
+}
+
+pub(super) fn remove_claim(claim: &Claim) -> Plan {
+    if !claim.metadata.is_terminating() {
+        return Plan::write(Write::delete(claim).at_any_version());
+    }
+    let finalizers = claim.metadata.finalizers.join(", ");
+    Plan::wait(Wait::new(
+        "CleaningUp",
+        format!("claim {} is deleted, but has the finalizers [{finalizers}]", claim.key()),
+    ))
+}
+
+fn stopping(pod: &Pod) -> Wait {
+    let message = format!(
+        "pod {} must stop and go first; if its node is gone for good, remove the pod's finalizers",
+        pod.key()
+    );
+    Wait::new("RecyclerStopping", message)
+}
+
+/// Points the volume at its old claim again, which makes it the release that it was.
+fn close(case: &Case, state: &Recycling, attempt: &Attempt, verdict: &Verdict) -> Plan {
+    let settings = &case.view.settings;
+    let mut next = Recycling { attempt: None, ..state.clone() };
+    let mut edit = case.edit().claim(Some(&state.claim));
+    next.touched |=
+        attempt.pod_uid.is_some() && !matches!(verdict, Verdict::Failed { untouched: true, .. });
+    let setbacks = &mut next.setbacks;
+    match verdict {
+        Verdict::Erased(erasure) => {
+            next.erased = true;
+            let folder = Some(erasure.identity.as_str()).filter(|_| is_node_folder(case.volume));
+            edit = edit.annotate(names::RECYCLED_FOLDER, folder);
+        }
+        Verdict::Failed { message, lasting, .. } => {
+            setbacks.failures = setbacks.failures.saturating_add(1);
+            setbacks.given_up = *lasting || setbacks.failures > settings.flags.max_retries;
+            setbacks.last_error.clone_from(message);
+        }
+        Verdict::Refused(message) => {
+            setbacks.refusals = setbacks.refusals.saturating_add(1);
+            setbacks.last_error.clone_from(message);
+        }
+        Verdict::Stopped(_) => {}
+    }
+    if matches!(verdict, Verdict::Failed { .. } | Verdict::Refused(_)) {
+        let delay = settings.retry_delay(setbacks.failures.saturating_add(setbacks.refusals));
+        setbacks.retry_at = Some(duration::after(case.now, delay));
+    }
+    let release =
+        case.volume.metadata.annotation(names::RELEASE).map(serde_json::from_str::<ReleaseState>);
+    if let Some(Ok(release)) = release.filter(|_| !next.touched) {
+        // The data is whole, so `restore` may have it until the next attempt.
+        edit = edit.store(names::RELEASE, &ReleaseState { erase_started_at: None, ..release });
+    }
+    let record = attempt.pod_uid.as_ref().map(|_| record(case, state, attempt, verdict));
+    let writes = record.into_iter().chain(edit.store(names::RECYCLING, &next).write());
+    Plan { writes: writes.collect(), ..Plan::default() }
+}
+
+fn record(case: &Case, state: &Recycling, attempt: &Attempt, verdict: &Verdict) -> Write {
+    let run = RecordSpec {
+        node: attempt.node.clone(),
+        path: case.volume.path().map(str::to_owned),
+        persistent_volume: Some(case.volume.name().to_owned()),
+        volume_uid: Some(state.volume_uid.clone()),
+        claim: Some(state.claim.clone()),
+        ..RecordSpec::new(Outcome::Failed, attempt.started_at, case.now)
+    };
+    let spec = match verdict.clone() {
+        Verdict::Erased(erasure) => RecordSpec {
+            outcome: Outcome::Erased,
+            identity: Some(erasure.identity),
+            method: Some(erasure.method),
+            check: Some(erasure.check),
+            data_may_remain: Some(erasure.data_may_remain),
+            bytes: Some(erasure.bytes),
+            files: Some(erasure.files),
+            ..run
+        },
+        Verdict::Failed { message, .. } | Verdict::Refused(message) => {
+            RecordSpec { message: Some(message), ..run }
+        }
+        Verdict::Stopped(message) => {
+            RecordSpec { outcome: Outcome::Abandoned, message: Some(message), ..run }
+        }
+    };
+    spec.create(&[&attempt.id(case.volume)])
+}

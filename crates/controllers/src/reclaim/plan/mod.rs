@@ -1,0 +1,142 @@
+//! What to do next about one volume.
+//!
+//! A volume is [`prepare`]d while it is free or bound. Once [`released`] it is held, and then goes to its provisioner
+//! ([`hand_back`]) or through [`retries`] of an [`attempt`], each of which is wound up by [`cleanup`].
+
+mod attempt;
+mod cleanup;
+pub(super) mod fitness;
+pub(super) mod hand_back;
+mod pod_result;
+mod prepare;
+mod released;
+mod retries;
+#[cfg(test)]
+mod tests;
+
+use holystone_api::kubernetes::{Claim, Phase, Volume};
+use holystone_api::owner::{Owner, Ownership, owner};
+use holystone_api::recycling::{Recycling, Verdict};
+use holystone_api::{Event, Object, Operation, Plan, VolumeEdit, Wait, Write, names};
+use jiff::Timestamp;
+
+use super::View;
+
+/// The reason of the wait for a free recycler.
+pub(super) const QUEUED: &str = "Queued";
+/// The reason of the event with which an attempt takes one.
+pub(super) const STARTING: &str = "Erasing";
+
+pub fn plan(view: &View, now: Timestamp) -> Plan {
+    let Some(volume) = view.volume.as_deref() else {
+        return cleanup::strays(view).unwrap_or_default();
+    };
+    let case = Case::new(view, volume, now);
+    let state = match Recycling::stored(volume) {
+        Ok(state) => state,
+        Err(error) if volume.release().is_some() || view.temporary_claim.is_some() => {
+            return case.warn("InvalidState", error.to_string());
+        }
+        Err(_) => None,
+    };
+    if let Some((state, current)) =
+        state.as_ref().and_then(|state| Some((state, state.attempt.as_ref()?)))
+    {
+        return attempt::plan(&case, state, current);
+    }
+    if let Some(plan) = cleanup::strays(view) {
+        return plan;
+    }
+    if let Some(original) = volume.metadata.annotation(names::STANDS_IN_FOR) {
+        return hand_back::replace_stand_in(&case, original);
+    }
+    if hand_back::is_anew(volume) && view.twin.is_some() {
+        return Plan::wait(Wait::new("HandingBack", "its stand-in is being removed"));
+    }
+    if case.ownership.owner == Owner::Agent {
+        return apply(case.edit().finalizer(names::RECLAIM_FINALIZER, false));
+    }
+    if volume.claim().is_none() || case.bound_claim().is_some() {
+        prepare::plan(&case)
+    } else if volume.release().is_some() {
+        released::plan(&case, state)
+    } else {
+        // The binder has yet to notice that the claim is gone, or the claim has yet to be seen.
+        Plan::default()
+    }
+}
+
+/// What to do when the API server has answered `plan`'s writes with `error`, and a fresh view will not mend that.
+pub(super) fn after_error(view: &View, failed: &[Write], error: &str, now: Timestamp) -> Plan {
+    let Some(volume) = view.volume.as_deref() else { return Plan::default() };
+    let case = Case::new(view, volume, now);
+    let state = Recycling::stored(volume).ok().flatten().unwrap_or_default();
+    let creates = failed.iter().any(|write| matches!(write.operation, Operation::Create(_)));
+    match state.attempt.as_ref().map(|current| (current, &current.verdict)) {
+        Some((current, None)) if creates => {
+            attempt::conclude(&case, &state, current, Verdict::Refused(error.to_owned()))
+        }
+        Some((_, Some(Verdict::Failed { message, .. }))) => case
+            .warn("RecycleFailed", format!("{message}; cleaning up after that fails too: {error}")),
+        Some((_, Some(_))) => case
+            .warn("CleanupFailed", format!("the volume is not offered while this fails: {error}")),
+        _ => case.warn("ReclaimBlocked", error),
+    }
+}
+
+/// A view with a volume in it.
+struct Case<'a> {
+    view: &'a View,
+    volume: &'a Volume,
+    ownership: Ownership,
+    now: Timestamp,
+}
+
+impl<'a> Case<'a> {
+    fn new(view: &'a View, volume: &'a Volume, now: Timestamp) -> Self {
+        Self { view, volume, ownership: owner(volume, view.class.as_deref()), now }
+    }
+
+    /// The claim that has the volume, whatever the phase says.
+    fn bound_claim(&self) -> Option<&'a Claim> {
+        self.view.claim.as_deref().filter(|claim| super::claims::has(claim, self.volume))
+    }
+
+    fn is_in_phase(&self, phase: Phase) -> bool {
+        self.volume.status.phase == phase
+    }
+
+    fn edit(&self) -> VolumeEdit<'a> {
+        VolumeEdit::of(self.volume)
+    }
+
+    fn tell(&self, reason: &str, message: impl Into<String>) -> Plan {
+        let wait = Wait::new(reason, message);
+        let event = Event::normal(self.volume, reason, &wait.message);
+        Plan::wait(wait).with_event(event)
+    }
+
+    fn warn(&self, reason: &str, message: impl Into<String>) -> Plan {
+        let mut plan = self.tell(reason, message);
+        plan.events.iter_mut().for_each(|event| event.warning = true);
+        plan
+    }
+
+    /// Marks the volume Failed. The binder leaves that phase and its message alone.
+    fn fail(&self, message: &str) -> Plan {
+        let mut plan = self.warn("ReclaimFailed", message);
+        if !self.is_in_phase(Phase::Failed) || self.volume.status.message != message {
+            let status = serde_json::json!({ "phase": Phase::Failed, "message": message });
+            plan.writes.push(Write::patch_status(self.volume, status));
+        }
+        plan
+    }
+
+    fn reclaim_command(&self) -> String {
+        format!("holystone reclaim {}", self.volume.name())
+    }
+}
+
+fn apply(edit: VolumeEdit) -> Plan {
+    edit.write().map(Plan::write).unwrap_or_default()
+}

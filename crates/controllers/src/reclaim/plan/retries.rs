@@ -1,0 +1,118 @@
+//! Between attempts: whether to start one, to give up, or to finish.
+
+use std::time::Duration;
+
+use holystone_api::kubernetes::true_condition;
+use holystone_api::owner::Owner;
+use holystone_api::recycling::{Attempt, Recycling, Setbacks};
+use holystone_api::release::ReleaseState;
+use holystone_api::{Event, Object, Plan, Write, duration, names};
+
+use super::{Case, QUEUED, STARTING, apply, fitness};
+
+pub(super) fn plan(case: &Case, mut release: ReleaseState, state: Option<Recycling>) -> Plan {
+    let mut state = state.unwrap_or_else(|| Recycling {
+        volume_uid: case.volume.metadata.uid.clone(),
+        claim: case.volume.claim().cloned().unwrap_or_default(),
+        // An intent with no state beside it may have been carried out in part.
+        touched: release.erase_started_at.is_some(),
+        ..Recycling::default()
+    });
+    if state.erased {
+        return finish(case);
+    }
+    if state.requests_seen != release.reclaim_requests {
+        (state.requests_seen, state.setbacks) = (release.reclaim_requests, Setbacks::default());
+    }
+    if let Some(wait) = hindrance(case, &release, &state.setbacks) {
+        return wait;
+    }
+    let settings = &case.view.settings;
+    release.erase_started_at.get_or_insert(case.now);
+    state.attempt = Some(Attempt {
+        started_at: case.now,
+        start_by: duration::after(case.now, settings.start_limit()),
+        limit_seconds: settings.time_limit(case.volume).as_secs(),
+        ..Attempt::default()
+    });
+    let message = format!(
+        "erasing the data of claim {}, attempt {}",
+        state.claim.key(),
+        state.setbacks.failures.saturating_add(1)
+    );
+    apply(case.edit().store(names::RELEASE, &release).store(names::RECYCLING, &state))
+        .with_event(Event::normal(case.volume, STARTING, message))
+}
+
+fn hindrance(case: &Case, release: &ReleaseState, setbacks: &Setbacks) -> Option<Plan> {
+    let Case { view, volume, now, .. } = *case;
+    let way_out = if volume.metadata.is_terminating() {
+        format!("; to drop the PV with its data left, annotate it {}=Retain", names::RECLAIM)
+    } else {
+        String::new()
+    };
+    if setbacks.given_up {
+        let (error, command) = (&setbacks.last_error, case.reclaim_command());
+        return Some(case.fail(&format!("{error}; to try again, run: {command}{way_out}")));
+    }
+    let Some(site) = &view.site else { return Some(Plan::default()) };
+    if let Some(cause) = fitness::obstacle(volume, site, &view.settings) {
+        return Some(case.fail(&format!("it cannot be erased: {cause}{way_out}")));
+    }
+    if let Some(retry_at) = setbacks.retry_at.filter(|retry_at| now < *retry_at) {
+        let message = format!("it is tried again at {retry_at:.0}, after: {}", setbacks.last_error);
+        return Some(case.tell("BackOff", message).until(retry_at));
+    }
+    if let Some(node) =
+        site.nodes.iter().find(|node| true_condition(&node.status.conditions, "Ready").is_none())
+    {
+        return Some(
+            case.warn("NodeNotReady", format!("it is erased when node {} is Ready", node.name())),
+        );
+    }
+    let quiet_at = duration::after(release.released_at, network_wait(case));
+    if volume.path().is_none() && now < quiet_at {
+        let message = format!(
+            "it is erased at {quiet_at:.0}, when even a force-deleted pod should have stopped writing"
+        );
+        return Some(case.tell("GracePeriod", message).until(quiet_at));
+    }
+    let limit = view.settings.flags.max_recyclers;
+    (view.running >= usize::from(limit)).then(|| {
+        case.tell(
+            QUEUED,
+            format!("{limit} volumes are being erased, the most that --max-recyclers allows"),
+        )
+    })
+}
+
+pub(super) fn network_wait(case: &Case) -> Duration {
+    let noted =
+        case.volume.metadata.annotation(names::LONGEST_GRACE).and_then(|text| text.parse().ok());
+    Duration::from_secs(noted.unwrap_or(0)).max(case.view.settings.flags.recycler_network_wait)
+}
+
+/// The native policy is not put back here: with the phase still Released, a provisioner would act on it.
+fn finish(case: &Case) -> Plan {
+    let volume = case.volume;
+    if volume.metadata.is_terminating() {
+        let event = Event::normal(volume, "VolumeDeleted", "it was erased, and its PV is removed");
+        return apply(case.edit().finalizer(names::RECLAIM_FINALIZER, false)).with_event(event);
+    }
+    if case.ownership.owner == Owner::Remover {
+        return Plan::write(Write::delete(volume));
+    }
+    let of_this_release = [
+        names::RELEASE,
+        names::RECYCLING,
+        names::SAVED_CLAIM,
+        names::RESTORED_TO,
+        names::LONGEST_GRACE,
+        names::BOUND_BY_CONTROLLER,
+    ];
+    apply(case.edit().claim(None).forget(&of_this_release)).with_event(Event::normal(
+        volume,
+        "VolumeRecycled",
+        "it was erased, and is open to any claim",
+    ))
+}

@@ -1,0 +1,81 @@
+//! The plan for claims.
+
+use holystone_api::saved::SavedClaim;
+use holystone_api::{Plan, Write};
+
+use super::*;
+use crate::reclaim::claims::{View, plan};
+
+fn plan_for(world: &World, metadata: Value) -> Plan {
+    let mut claim = world.claim.clone();
+    merge(&mut claim["metadata"], &metadata);
+    let description = Some(SavedClaim { uid: "c1".into(), ..SavedClaim::default() });
+    plan(
+        &View {
+            claim: typed(&claim).unwrap(),
+            volume: typed(&world.volume),
+            description,
+            ..View::default()
+        },
+        world.now,
+    )
+}
+
+fn deleted(finalizers: &[&str]) -> Value {
+    json!({ "deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": finalizers })
+}
+
+#[test]
+fn a_claim_is_guarded_only_while_its_volume_needs_it() {
+    let bodies = |plan: Plan| plan.writes.iter().map(Write::body).collect::<String>();
+    let mut world = World::bound(cloud_disk());
+    assert!(bodies(plan_for(&world, json!({}))).contains(names::UNDO_FINALIZER));
+    world.annotate(UNDO_PERIOD, None);
+    assert_eq!(plan_for(&world, json!({})), Plan::default());
+    assert!(
+        bodies(plan_for(&world, json!({ "finalizers": [names::UNDO_FINALIZER] })))
+            .contains(r#""finalizers":[]"#)
+    );
+}
+
+#[test]
+fn the_volume_is_made_safe_before_the_claim_goes_and_not_while_pods_keep_it() {
+    let mut world = World::bound(cloud_disk());
+    assert!(
+        plan_for(&world, deleted(&[names::UNDO_FINALIZER, names::PVC_PROTECTION]))
+            .writes
+            .is_empty()
+    );
+    let writes = plan_for(&world, deleted(&[names::UNDO_FINALIZER])).writes;
+    assert_eq!(writes[1].target.name, "data");
+    world.apply(&writes[0]);
+    assert_eq!(policy(&world), "Retain");
+    // A stale view of the claim, not yet deleted, must not undo that.
+    world.claim["metadata"]["finalizers"] = json!([names::UNDO_FINALIZER]);
+    world.settle();
+    assert_eq!(policy(&world), "Retain");
+}
+
+#[test]
+fn an_agents_volume_gets_the_description_and_keeps_its_policy() {
+    let mut world = World::bound(cloud_disk());
+    world.volume["metadata"]["labels"] = json!({ names::NODE: "n1" });
+    world.apply(&plan_for(&world, deleted(&[names::UNDO_FINALIZER])).writes[0]);
+    assert_eq!(policy(&world), "Delete");
+    assert!(SavedClaim::stored(&typed(&world.volume).unwrap(), "c1").is_some());
+}
+
+#[test]
+fn a_pending_claim_is_told_of_holds_only_if_they_are_the_cause() {
+    let mut world = World::released(annotated(json!({ UNDO_PERIOD: "1h" })));
+    world.settle();
+    let spare =
+        json!({ "spec": { "capacity": { "storage": "1Gi" } }, "status": { "phase": "Available" } });
+    let is_told = |size: &str| {
+        let claim = typed(&json!({ "spec": { "resources": { "requests": { "storage": size } } } }))
+            .unwrap();
+        let unbound = [&world.volume, &spare].into_iter().filter_map(typed).collect();
+        !plan(&View { claim, unbound, ..View::default() }, world.now).events.is_empty()
+    };
+    assert_eq!(["1Gi", "2Gi", "3Gi"].map(is_told), [false, true, false]);
+}

@@ -1,0 +1,49 @@
+//! Gathers a claim's view and carries its plan out.
+
+use holystone_api::Object;
+use holystone_api::kubernetes::Volume;
+use holystone_api::saved::{Namespace, SavedClaim, WholeClaim};
+use holystone_runtime::{Error, Next};
+use jiff::Timestamp;
+
+use super::{Reclaimer, wake};
+use crate::reclaim::claims::{View, is_looking_for_volume, is_ready_to_go, plan};
+
+impl Reclaimer {
+    pub(super) async fn reconcile_claim(&self, key: String) -> Result<Next, Error> {
+        let Some(claim) = self.claims.get(&key)? else { return Ok(Next::OnChange) };
+        let mut view =
+            View { volume: self.volumes.get(&claim.spec.volume_name)?, claim, ..View::default() };
+        let asked_for = view.claim.spec.storage_class_name.as_deref().unwrap_or_default();
+        view.class = self.classes.get(
+            view.volume.as_ref().map_or(asked_for, |volume| &volume.spec.storage_class_name),
+        )?;
+        if is_looking_for_volume(&view.claim) {
+            view.unbound = self.volumes_by.find(&wake::unbound_in(asked_for))?;
+        }
+        let mut next = plan(&view, Timestamp::now());
+        let drops_guard = !next.writes.is_empty()
+            && view.claim.metadata.has_finalizer(holystone_api::names::UNDO_FINALIZER);
+        if drops_guard || is_ready_to_go(&view.claim) {
+            self.refresh(&mut view).await?;
+            next = plan(&view, Timestamp::now());
+        }
+        self.context.carry_out(next).await
+    }
+
+    /// Letting the claim go cannot be taken back, so it rests on live reads.
+    async fn refresh(&self, view: &mut View) -> Result<(), Error> {
+        let meta = &view.claim.metadata;
+        view.volume = self.read::<Volume>("", &view.claim.spec.volume_name).await?;
+        let (class, whole, namespace) = tokio::try_join!(
+            self.live_class(view.volume.as_deref()),
+            self.read::<WholeClaim>(&meta.namespace, &meta.name),
+            self.read::<Namespace>("", &meta.namespace),
+        )?;
+        let namespace_uid = namespace.as_ref().map_or("", |namespace| &namespace.meta().uid);
+        let whole = whole.filter(|whole| whole.metadata.uid == meta.uid);
+        view.description = whole.map(|whole| SavedClaim::describe(&whole, namespace_uid));
+        view.class = class;
+        Ok(())
+    }
+}

@@ -1,0 +1,148 @@
+//! Gathers a volume's view, from the caches or by live reads.
+
+use std::sync::Arc;
+
+use holystone_api::kubernetes::{Class, Volume};
+use holystone_api::owner::{Owner, owner};
+use holystone_api::recycling::Recycling;
+use holystone_api::release::{Hold, ReleaseState};
+use holystone_api::{Object, key, names};
+use holystone_runtime::Error;
+use jiff::Timestamp;
+
+use super::{Reclaimer, shares, wake};
+use crate::reclaim::plan::hand_back::{is_anew, stand_in_name};
+use crate::reclaim::{Site, View, recycler_name};
+
+impl Reclaimer {
+    pub(super) async fn cached_view(&self, name: &str, now: Timestamp) -> Result<View, Error> {
+        let recycler = key(&self.settings.namespace, &recycler_name(name));
+        let mut view = View {
+            volume: self.volumes.get(name)?,
+            recycler: self.pods.get(&recycler)?,
+            temporary_claim: self.claims.get(&recycler)?,
+            pause: self.pause.cached()?,
+            ..View::new(self.settings.clone())
+        };
+        if let Some(volume) = &view.volume {
+            view.class = self.classes.get(&volume.spec.storage_class_name)?;
+            view.claim =
+                volume.claim().map(|claim| self.claims.get(&claim.key())).transpose()?.flatten();
+        }
+        self.complete(view, now).await
+    }
+
+    /// The PV is read first, so that whatever it records has happened before the rest is read.
+    pub(super) async fn live_view(&self, name: &str, now: Timestamp) -> Result<View, Error> {
+        let volume: Option<Arc<Volume>> = self.read("", name).await?;
+        let claim = volume.as_ref().and_then(|volume| volume.claim()).cloned().unwrap_or_default();
+        let (namespace, recycler_name) = (&self.settings.namespace, recycler_name(name));
+        let is_temporary = (&claim.namespace, &claim.name) == (namespace, &recycler_name);
+        let (class, claim, recycler, temporary_claim, pause) = tokio::try_join!(
+            self.live_class(volume.as_deref()),
+            self.read(&claim.namespace, if is_temporary { "" } else { &claim.name }),
+            self.read(namespace, &recycler_name),
+            self.read(namespace, &recycler_name),
+            self.live_pause(volume.as_deref()),
+        )?;
+        let claim = if is_temporary { Option::clone(&temporary_claim) } else { claim };
+        let view = View {
+            volume,
+            class,
+            claim,
+            recycler,
+            temporary_claim,
+            pause,
+            ..View::new(self.settings.clone())
+        };
+        self.complete(view, now).await
+    }
+
+    /// An empty name names nothing.
+    pub(super) async fn read<T: Object>(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Arc<T>>, Error> {
+        if name.is_empty() {
+            return Ok(None);
+        }
+        Ok(self.context.client.get(namespace, name).await?.map(Arc::new))
+    }
+
+    pub(super) async fn live_class(
+        &self,
+        volume: Option<&Volume>,
+    ) -> Result<Option<Arc<Class>>, Error> {
+        self.read("", volume.map_or("", |volume| &volume.spec.storage_class_name)).await
+    }
+
+    /// The CRD is large to read, and a pause does not hold up a cleanup.
+    async fn live_pause(
+        &self,
+        volume: Option<&Volume>,
+    ) -> Result<Option<holystone_api::Wait>, Error> {
+        let attempt = volume.and_then(|volume| Recycling::stored(volume).ok()??.attempt);
+        match attempt {
+            Some(attempt) if attempt.verdict.is_some() || attempt.pod_uid.is_some() => {
+                self.pause.cached()
+            }
+            _ => self.pause.live().await,
+        }
+    }
+
+    /// Adds what only some states need.
+    async fn complete(&self, mut view: View, now: Timestamp) -> Result<View, Error> {
+        let Some(volume) = view.volume.clone() else { return Ok(view) };
+        if let Some(claim) = volume.claim() {
+            view.users = self.pods_by_claim.find(&claim.key())?;
+        }
+        if let Some(pod) = &view.recycler {
+            // Events are a help, and may be forbidden or late.
+            let events = self.events_by_pod.find(&pod.metadata.uid).unwrap_or_default();
+            view.recycler_warning =
+                events.iter().rfind(|event| event.is_warning()).map(|event| event.message.clone());
+        }
+        let twin = match (
+            volume.metadata.annotation(names::STANDS_IN_FOR),
+            due_owner(&view, &volume, now),
+        ) {
+            (Some(original), _) => Some(original.to_owned()),
+            _ if is_anew(&volume) => Some(stand_in_name(volume.name())),
+            (_, Some(Owner::Provisioner)) if volume.metadata.is_terminating() => {
+                Some(stand_in_name(volume.name()))
+            }
+            (_, Some(Owner::Recycler | Owner::Remover)) => {
+                view.site = Some(self.site(&volume).await?);
+                view.running = self.volumes_by.find(wake::RUNNING)?.len();
+                None
+            }
+            _ => None,
+        };
+        if let Some(twin) = twin {
+            view.twin = self.read("", &twin).await?;
+            view.manifest = self.context.client.get_as(&volume.reference()).await?;
+        }
+        Ok(view)
+    }
+
+    async fn site(&self, volume: &Volume) -> Result<Site, Error> {
+        if volume.path().is_none() {
+            let overlapping = shares::overlapping(&self.context, volume.name()).await?;
+            return Ok(Site { overlapping, ..Site::default() });
+        }
+        self.nodes.require_complete("")?;
+        self.volumes.require_complete("")?;
+        Ok(Site::on_node(volume, &self.nodes.all()?, &self.volumes.all()?))
+    }
+}
+
+/// The owner of a release whose hold is over and whose next attempt has not begun.
+fn due_owner(view: &View, volume: &Volume, now: Timestamp) -> Option<Owner> {
+    let release = ReleaseState::stored(volume).ok()??;
+    let is_idle = Recycling::stored(volume)
+        .ok()?
+        .is_none_or(|state| state.attempt.is_none() && !state.erased);
+    let ownership = owner(volume, view.class.as_deref());
+    (is_idle && ownership.hold(&release, now) == Hold::Over).then_some(ownership.owner)
+}

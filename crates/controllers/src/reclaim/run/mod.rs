@@ -1,0 +1,198 @@
+//! Watches, gathers views and carries plans out.
+
+mod claims;
+mod gather;
+mod metrics;
+mod records;
+mod relay;
+mod shares;
+mod wake;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
+use holystone_api::recycling::Recycling;
+use holystone_api::{Operation, Plan, names};
+use holystone_runtime::{Cache, Context, Error, Index, Next, Pause, Query, Queue};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use self::metrics::Metrics;
+use self::relay::PodEvent;
+use super::plan::{QUEUED, STARTING, after_error};
+use super::{Flags, Settings, View, plan};
+
+/// A worker never waits for a pod, only for the API server.
+const WORKERS: usize = 16;
+/// In case the volume whose turn it was did not take it.
+const QUEUE_RECHECK: Duration = Duration::from_secs(30);
+
+pub async fn run(context: &Context, namespace: &str, flags: &Flags) -> anyhow::Result<()> {
+    let settings = Arc::new(Settings::new(namespace, flags));
+    let reclaimer = Arc::new(Reclaimer::new(context, settings));
+    reclaimer.synced().await;
+    wake::listen(&reclaimer);
+    relay::listen(&reclaimer);
+    tokio::join!(
+        reclaimer.volume_queue.run(WORKERS, |name| reclaimer.reconcile(name)),
+        reclaimer.claim_queue.run(WORKERS, |key| reclaimer.reconcile_claim(key)),
+        reclaimer.record_queue.run(1, |_| records::prune(&context.client, flags)),
+    );
+    Ok(())
+}
+
+struct Reclaimer {
+    context: Context,
+    settings: Arc<Settings>,
+    volumes: Cache<Volume>,
+    claims: Cache<Claim>,
+    classes: Cache<Class>,
+    nodes: Cache<Node>,
+    pods: Cache<Pod>,
+    pod_events: Cache<PodEvent>,
+    pause: Pause,
+    /// See [`wake::volume_keys`].
+    volumes_by: Index<Volume>,
+    pending_claims_by_class: Index<Claim>,
+    pods_by_claim: Index<Pod>,
+    events_by_pod: Index<PodEvent>,
+    volume_queue: Queue,
+    claim_queue: Queue,
+    record_queue: Queue,
+    /// Held from counting the running attempts until a new one is stored.
+    starting: tokio::sync::Mutex<()>,
+    /// The volumes that wait for a recycler, first come first.
+    queued: Mutex<VecDeque<String>>,
+    metrics: Metrics,
+}
+
+impl Reclaimer {
+    fn new(context: &Context, settings: Arc<Settings>) -> Self {
+        let (volumes, claims, pods) = (context.cache(), context.cache(), context.cache());
+        let about_pods = Query {
+            fields: "involvedObject.kind=Pod".into(),
+            ..Query::namespace(&settings.namespace)
+        };
+        let pod_events = context.cache_of::<PodEvent>(about_pods);
+        Self {
+            volumes_by: volumes.index(wake::volume_keys),
+            pending_claims_by_class: claims.index(wake::pending_class),
+            pods_by_claim: pods.index(wake::claim_keys),
+            events_by_pod: pod_events.index(|event| vec![event.involved_object.uid.clone()]),
+            volume_queue: context.queue("reclaim"),
+            claim_queue: context.queue("reclaim-claims"),
+            record_queue: context.queue("reclaim-records"),
+            classes: context.cache(),
+            nodes: context.cache(),
+            pause: context.pause(),
+            metrics: Metrics::register(context.client.metrics()),
+            starting: tokio::sync::Mutex::default(),
+            queued: Mutex::default(),
+            context: context.clone(),
+            settings,
+            volumes,
+            claims,
+            pods,
+            pod_events,
+        }
+    }
+
+    async fn synced(&self) {
+        self.volumes.synced().await;
+        self.claims.synced().await;
+        self.classes.synced().await;
+        self.nodes.synced().await;
+        self.pods.synced().await;
+        self.pause.synced().await;
+    }
+
+    async fn reconcile(&self, name: String) -> Result<Next, Error> {
+        let mut now = Timestamp::now();
+        let mut view = self.cached_view(&name, now).await?;
+        let mut next = plan(&view, now);
+        if next.writes.iter().any(|write| write.subresource.is_none()) && is_delicate(&view) {
+            now = Timestamp::now();
+            view = self.live_view(&name, now).await?;
+            next = plan(&view, now);
+        }
+        let mut _turn = None;
+        if next.events.iter().any(|event| event.reason == STARTING) {
+            _turn = Some(self.starting.lock().await);
+            view.running = self.volumes_by.find(wake::RUNNING)?.len();
+            next = plan(&view, now);
+        }
+        let is_queued = next.waiting.as_ref().is_some_and(|wait| wait.reason == QUEUED);
+        self.keep_place(&name, is_queued);
+        self.metrics.note_wait(&name, next.waiting.as_ref());
+        let due = self.carry_out(&view, next).await?;
+        Ok(if is_queued { Next::After(QUEUE_RECHECK) } else { due })
+    }
+
+    async fn carry_out(&self, view: &View, next: Plan) -> Result<Next, Error> {
+        let writes = next.writes.clone();
+        let creates = writes.iter().any(|write| matches!(write.operation, Operation::Create(_)));
+        match self.count_and_carry_out(next).await {
+            // A create meets 404 when the namespace is missing, which no fresh view mends.
+            Err(error @ Error::Api { .. })
+                if !error.is_stale() || (creates && error.is_not_found()) =>
+            {
+                self.count_and_carry_out(after_error(
+                    view,
+                    &writes,
+                    &error.to_string(),
+                    Timestamp::now(),
+                ))
+                .await?;
+                Err(error)
+            }
+            result => result,
+        }
+    }
+
+    async fn count_and_carry_out(&self, plan: Plan) -> Result<Next, Error> {
+        // With no write it tells of a state, which may be told again; with one it tells of a step.
+        let steps = if plan.writes.is_empty() || plan.waiting.is_some() {
+            Vec::new()
+        } else {
+            plan.events.clone()
+        };
+        let states = if steps.is_empty() { plan.events } else { Vec::new() };
+        let due = self.context.carry_out(Plan { events: states, ..plan }).await?;
+        for event in steps {
+            self.metrics.count(&event);
+            self.context.events.publish(event);
+        }
+        Ok(due)
+    }
+
+    fn keep_place(&self, name: &str, is_queued: bool) {
+        let mut queued = self.queued.lock();
+        match (queued.iter().position(|waiting| waiting == name), is_queued) {
+            (None, true) => queued.push_back(name.to_owned()),
+            (Some(place), false) => {
+                queued.remove(place);
+                // There may be room for the next one too.
+                queued.front().inspect(|next| self.volume_queue.add(*next));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Whether a stale cache could do harm here. The PV's version guards only what is known of the PV.
+fn is_delicate(view: &View) -> bool {
+    let Some(volume) = &view.volume else { return true };
+    let marks = [names::RECYCLING, names::SUSPENDED_POLICY, names::STANDS_IN_FOR];
+    volume.release().is_some()
+        || view.recycler.is_some()
+        || view.temporary_claim.is_some()
+        || marks.iter().any(|mark| volume.metadata.annotation(mark).is_some())
+}
+
+/// Whether the volume takes up one of `--max-recyclers`. One that is stuck in its cleanup does not.
+fn is_running(volume: &Volume) -> bool {
+    let attempt = Recycling::stored(volume).ok().flatten().and_then(|state| state.attempt);
+    attempt.is_some_and(|attempt| attempt.verdict.is_none())
+}

@@ -1,0 +1,172 @@
+//! Which volumes and claims are planned again after which change.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holystone_api::kubernetes::{Claim, Class, Node, Phase, Pod, Volume, true_condition};
+use holystone_api::{Meta, Object, key, names};
+
+use super::{Reclaimer, is_running};
+use crate::reclaim::claims::is_looking_for_volume;
+use crate::reclaim::plan::hand_back::stand_in_name;
+use crate::reclaim::recycler::NAME_PREFIX;
+use crate::reclaim::recycler_name;
+
+pub(super) const RUNNING: &str = "running";
+const RELEASED: &str = "released";
+const FAILED: &str = "failed";
+/// One pruning serves a burst of records.
+const PRUNING_DELAY: Duration = Duration::from_secs(2);
+
+/// The index of volumes. A bound volume is in none of it, which keeps it small.
+pub(super) fn volume_keys(volume: &Volume) -> Vec<String> {
+    let mut keys = Vec::new();
+    if let Some(claim) = volume.claim().filter(|_| volume.release().is_some()) {
+        keys.extend([RELEASED.to_owned(), left_by(&claim.key())]);
+    }
+    if is_unbound(volume) {
+        keys.push(unbound_in(&volume.spec.storage_class_name));
+    }
+    if volume.metadata.annotation(names::RECYCLING).is_some() {
+        keys.push(recycler_name(volume.name()));
+    }
+    keys.extend((volume.status.phase == Phase::Failed).then(|| FAILED.to_owned()));
+    keys.extend(is_running(volume).then(|| RUNNING.to_owned()));
+    keys
+}
+
+fn is_unbound(volume: &Volume) -> bool {
+    volume.status.phase != Phase::Bound
+}
+
+pub(super) fn unbound_in(class: &str) -> String {
+    format!("class {class}")
+}
+
+fn left_by(claim: &str) -> String {
+    format!("claim {claim}")
+}
+
+pub(super) fn pending_class(claim: &Claim) -> Vec<String> {
+    let class = || claim.spec.storage_class_name.clone().unwrap_or_default();
+    is_looking_for_volume(claim).then(class).into_iter().collect()
+}
+
+pub(super) fn claim_keys(pod: &Pod) -> Vec<String> {
+    pod.claim_names().map(|claim| key(&pod.metadata.namespace, claim)).collect()
+}
+
+pub(super) fn listen(reclaimer: &Arc<Reclaimer>) {
+    fn to<T: 'static>(
+        reclaimer: &Arc<Reclaimer>,
+        handler: fn(&Reclaimer, Option<&T>, Option<&T>),
+    ) -> impl Fn(Option<&T>, Option<&T>) + Send + Sync + 'static {
+        let reclaimer = reclaimer.clone();
+        move |old, new| handler(&reclaimer, old, new)
+    }
+    reclaimer.volumes.on_change(to(reclaimer, Reclaimer::volume_changed));
+    reclaimer.claims.on_change(to(reclaimer, Reclaimer::claim_changed));
+    reclaimer.pods.on_change(to(reclaimer, Reclaimer::pod_changed));
+    reclaimer.classes.on_change(to(reclaimer, Reclaimer::class_changed));
+    reclaimer.nodes.on_change(to(reclaimer, Reclaimer::node_changed));
+    let listener = reclaimer.clone();
+    reclaimer.pause.on_change(move || {
+        [RELEASED, RUNNING].iter().for_each(|state| listener.wake_volumes(state))
+    });
+    reclaimer.record_queue.add("records");
+}
+
+impl Reclaimer {
+    fn volume_changed(&self, old: Option<&Volume>, new: Option<&Volume>) {
+        let Some(volume) = new.or(old) else { return };
+        self.wake_with_claim(volume);
+        if old.into_iter().chain(new).any(is_unbound) {
+            let pending = self.pending_claims_by_class.find(&volume.spec.storage_class_name);
+            pending.iter().flatten().for_each(|claim| self.claim_queue.add(claim.key()));
+        }
+        if old.is_some_and(is_running) && !new.is_some_and(is_running) {
+            self.queued.lock().front().inspect(|next| self.volume_queue.add(*next));
+        }
+        if old.is_some_and(|old| old.metadata.annotation(names::RECYCLING).is_some()) {
+            self.record_queue.add_after("records", PRUNING_DELAY);
+        }
+        if let Ok(Some(stand_in)) = self.volumes.get(&stand_in_name(volume.name())) {
+            self.volume_queue.add(stand_in.name());
+        }
+        volume
+            .metadata
+            .annotation(names::STANDS_IN_FOR)
+            .inspect(|original| self.volume_queue.add(*original));
+        if new.is_none() {
+            // It may have been what they overlapped.
+            self.wake_volumes(FAILED);
+        }
+    }
+
+    fn claim_changed(&self, old: Option<&Claim>, new: Option<&Claim>) {
+        new.inspect(|claim| self.claim_queue.add(claim.key()));
+        for claim in old.into_iter().chain(new) {
+            if !claim.spec.volume_name.is_empty() {
+                self.volume_queue.add(&claim.spec.volume_name);
+            }
+            self.wake_volumes(&left_by(&claim.key()));
+            self.wake_recycled(&claim.metadata);
+        }
+    }
+
+    fn pod_changed(&self, old: Option<&Pod>, new: Option<&Pod>) {
+        for pod in old.into_iter().chain(new) {
+            self.wake_recycled(&pod.metadata);
+            for claim in claim_keys(pod) {
+                self.wake_volumes(&left_by(&claim));
+                if let Ok(Some(claim)) = self.claims.get(&claim)
+                    && let Ok(Some(volume)) = self.volumes.get(&claim.spec.volume_name)
+                    && volume.metadata.has_finalizer(names::RECLAIM_FINALIZER)
+                {
+                    self.volume_queue.add(volume.name());
+                }
+            }
+        }
+    }
+
+    fn class_changed(&self, old: Option<&Class>, new: Option<&Class>) {
+        let Some(class) = new.or(old) else { return };
+        let volumes = self.volumes.all().unwrap_or_default();
+        let members =
+            volumes.iter().filter(|volume| volume.spec.storage_class_name == class.name());
+        members.for_each(|volume| self.wake_with_claim(volume));
+    }
+
+    fn node_changed(&self, old: Option<&Node>, new: Option<&Node>) {
+        let placement = |node: &Node| {
+            (
+                node.metadata.labels.clone(),
+                true_condition(&node.status.conditions, "Ready").is_some(),
+            )
+        };
+        if old.map(placement) != new.map(placement) {
+            self.wake_volumes(RELEASED);
+        }
+    }
+
+    fn wake_with_claim(&self, volume: &Volume) {
+        self.volume_queue.add(volume.name());
+        volume.claim().inspect(|claim| self.claim_queue.add(claim.key()));
+    }
+
+    /// For a pod or claim that has a recycler's name, whoever made it.
+    fn wake_recycled(&self, meta: &Meta) {
+        if meta.namespace == self.settings.namespace && meta.name.starts_with(NAME_PREFIX) {
+            self.wake_volumes(&meta.name);
+            meta.annotation(names::RECYCLES).inspect(|volume| self.volume_queue.add(*volume));
+        }
+    }
+
+    fn wake_volumes(&self, index_key: &str) {
+        self.volumes_by
+            .find(index_key)
+            .iter()
+            .flatten()
+            .for_each(|volume| self.volume_queue.add(volume.name()));
+    }
+}
