@@ -1,0 +1,187 @@
+//! Creates the claim and binds the old volume to it. No other claim can get the volume in between.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use holystone_api::kubernetes::{Claim, ClaimRef, Phase, Volume};
+use holystone_api::owner::{Owner, owner};
+use holystone_api::{Object, VolumeEdit, Write, names};
+use holystone_controllers::reclaim::claims;
+use holystone_runtime::Error;
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::candidate::Candidate;
+use super::{Restorer, rescue};
+
+pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PAUSE: Duration = Duration::from_millis(150);
+
+pub async fn bind(restorer: &Restorer, candidate: &Candidate, name: &str) -> Result<Claim> {
+    let client = &restorer.client;
+    let present = client.get::<Claim>(&restorer.namespace, name).await?;
+    let is_own = present.is_none();
+    let claim = match present {
+        None => client.write_and_read(&creation(restorer, candidate, name)).await?,
+        // Left by a restore that was interrupted, or made by hand for this volume.
+        Some(claim)
+            if claim.spec.volume_name == candidate.volume.name()
+                && !claim.metadata.is_terminating() =>
+        {
+            ensure!(
+                claim.metadata.uid != candidate.claim.uid,
+                "claim {} has not been deleted",
+                claim.key()
+            );
+            claim
+        }
+        Some(other) => bail!(name_taken(&other, candidate)),
+    };
+    let outcome = swap(restorer, candidate, &claim).await;
+    let Err(cause) = outcome.context("the restore is not finished; run this command again")? else {
+        return Ok(claim);
+    };
+    // Left alone it would bind to the emptied volume, and pass for restored.
+    let is_withdrawn =
+        is_own && client.write(&Write::delete(&claim).at_any_version()).await.is_ok();
+    let rest = if is_withdrawn { "" } else { "; the claim exists, but without the old data" };
+    bail!("claim {} was not restored from {}: {cause}{rest}", claim.key(), candidate.volume.name())
+}
+
+fn creation(restorer: &Restorer, candidate: &Candidate, name: &str) -> Write {
+    let (volume, saved) = (&candidate.volume, candidate.saved.clone().unwrap_or_default());
+    let mut spec = saved.spec;
+    if !spec.is_object() {
+        spec = json!({
+            "accessModes": volume.spec.access_modes,
+            "storageClassName": volume.spec.storage_class_name,
+            "volumeMode": volume.spec.volume_mode,
+            "resources": { "requests": { "storage": volume.spec.capacity.storage } },
+        });
+    }
+    spec["volumeName"] = volume.name().into();
+    // Guarded from the start, so that the native policy can go back without waiting for the controller.
+    let is_guarded =
+        owner(&rescue::as_before(volume), restorer.catalogue.class_of(volume)).guards_claim;
+    let metadata = json!({
+        "namespace": restorer.namespace,
+        "name": name,
+        "labels": saved.labels,
+        "annotations": saved.annotations,
+        "finalizers": Vec::from_iter(is_guarded.then_some(names::UNDO_FINALIZER)),
+    });
+    Write::create(Claim::KIND, json!({ "metadata": metadata, "spec": spec }))
+}
+
+fn name_taken(other: &Claim, candidate: &Candidate) -> String {
+    let (namespace, name, volume) =
+        (&other.metadata.namespace, other.name(), candidate.volume.name());
+    format!(
+        "another claim is named {namespace}/{name} now, as when a StatefulSet has made a new one, and it is left alone. \
+         To get the old data beside it, run: holystone restore -n {namespace} {old} --volume {volume} --as {name}-restored. \
+         To use the old data in its place, stop its pods, make sure that its own data is retained or not needed, \
+         delete it, and run this again with --volume {volume}",
+        old = candidate.claim.name
+    )
+}
+
+/// The one write that decides between a restore and an erasure. The inner error says why the erasure won.
+async fn swap(
+    restorer: &Restorer,
+    chosen: &Candidate,
+    claim: &Claim,
+) -> Result<Result<(), String>> {
+    let meta = claim.metadata.clone();
+    let restored = ClaimRef { namespace: meta.namespace, name: meta.name, uid: meta.uid };
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let volume: Option<Volume> = restorer.client.get("", chosen.volume.name()).await?;
+        let Some(volume) =
+            volume.filter(|volume| volume.metadata.uid == chosen.volume.metadata.uid)
+        else {
+            return Ok(Err("the volume has been erased or removed".into()));
+        };
+        // After a lost reply. claimRef alone would not tell: the binder also gives an emptied volume to this claim.
+        if volume.metadata.annotation(names::RESTORED_TO) == Some(&restored.uid) {
+            return Ok(Ok(()));
+        }
+        let class = restorer.catalogue.class_of(&volume);
+        if let Err(cause) =
+            Candidate::left_by(chosen.claim.clone(), &volume, class, Timestamp::now()).keep
+        {
+            return Ok(Err(cause));
+        }
+        let rebound = VolumeEdit::of(&volume)
+            .claim(Some(&restored))
+            .annotate(names::RESTORED_TO, Some(&restored.uid))
+            .forget(&[names::RELEASE, names::RECYCLING, names::SAVED_CLAIM]);
+        match send(restorer, rebound.write()).await {
+            Err(error)
+                if Instant::now() < deadline && (error.is_stale() || !error.is_refusal()) =>
+            {
+                sleep(PAUSE).await
+            }
+            result => return Ok(Ok(result?)),
+        }
+    }
+}
+
+pub async fn send(restorer: &Restorer, write: Option<Write>) -> Result<(), Error> {
+    match write {
+        Some(write) => restorer.client.write(&write).await.map(drop),
+        None => Ok(()),
+    }
+}
+
+/// Whether an earlier run was interrupted after its [`swap`].
+pub fn is_unsettled(claim: &Claim, volume: &Volume) -> bool {
+    let meta = &volume.metadata;
+    meta.annotation(names::RESTORED_TO) == Some(&claim.metadata.uid)
+        && (claim.status.phase != "Bound" || meta.annotation(names::RESCUE).is_some())
+}
+
+/// Waits until the claim is Bound, and only then puts the volume's policy back.
+pub async fn settle(restorer: &Restorer, claim: &Claim, volume: &str) -> Result<()> {
+    let client = &restorer.client;
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        // The binder looks at a claim when it changes, or else every 15 s.
+        let nudge = Write::annotate(claim, names::NUDGED, Some(&Timestamp::now().to_string()))
+            .at_any_version();
+        let volume: Volume =
+            client.get("", volume).await?.with_context(|| format!("{volume} is gone"))?;
+        let current: Claim = client.write_and_read(&nudge).await?;
+        ensure!(
+            claims::has(&current, &volume),
+            "{} was taken from claim {}",
+            volume.name(),
+            claim.key()
+        );
+        ensure!(!current.metadata.is_terminating(), "claim {} was deleted again", claim.key());
+        if current.status.phase == "Bound" && volume.status.phase == Phase::Bound {
+            match send(restorer, put_back(restorer, &volume, &current)).await {
+                Err(error) if error.is_stale() => {}
+                result => break result?,
+            }
+        }
+        ensure!(
+            Instant::now() < deadline,
+            "{} is safely reserved for claim {}, but not Bound yet; is kube-controller-manager running?",
+            volume.name(),
+            claim.key()
+        );
+        sleep(PAUSE).await;
+    }
+    client.write(&Write::annotate(claim, names::NUDGED, None).at_any_version()).await?;
+    Ok(())
+}
+
+fn put_back(restorer: &Restorer, volume: &Volume, claim: &Claim) -> Option<Write> {
+    let ownership = owner(&rescue::as_before(volume), restorer.catalogue.class_of(volume));
+    let edit = rescue::end(VolumeEdit::of(volume), volume);
+    let stays_converted = volume.has_stock_recycler() && ownership.owner != Owner::Nobody;
+    let is_unguarded =
+        ownership.guards_claim && !claim.metadata.has_finalizer(names::UNDO_FINALIZER);
+    if stays_converted || is_unguarded { edit } else { edit.resume_policy() }.write()
+}

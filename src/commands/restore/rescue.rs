@@ -1,0 +1,104 @@
+//! A claim that is Terminating under a running pod. Kubernetes cannot revive it, so it is replaced.
+//!
+//! The volume is Released for a moment while the pod writes to it. A hold with no end keeps every reclaimer away,
+//! and stays if the rescue is interrupted.
+
+use anyhow::{Context, Result, bail, ensure};
+use holystone_api::kubernetes::{Claim, Volume};
+use holystone_api::saved::{Namespace, SavedClaim, WholeClaim};
+use holystone_api::{Object, VolumeEdit, Write, names};
+use holystone_controllers::reclaim::claims;
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::Restorer;
+use super::candidate::Candidate;
+use super::rebind::{PATIENCE, PAUSE, send};
+
+/// Makes the volume safe and removes the old claim, which leaves an ordinary release to restore.
+pub async fn release(restorer: &Restorer, claim: &Claim, volume: &Volume) -> Result<Candidate> {
+    let client = &restorer.client;
+    let namespace: Namespace =
+        client.get("", &restorer.namespace).await?.context("its namespace is gone")?;
+    ensure!(
+        !namespace.metadata.is_terminating(),
+        "namespace {} is being deleted; make sure that {} is held or has the policy Retain, and run this again when \
+         the namespace is gone",
+        namespace.name(),
+        volume.name()
+    );
+    refuse_foreign_finalizers(&claim.metadata.finalizers)?;
+    restorer.ask(&format!(
+        "Claim {} is Terminating and goes when its pods do, so do not restart them yet. Kubernetes cannot revive it. \
+         Replace it with an equal claim on the same volume, while its pods run on?",
+        claim.key()
+    ))?;
+
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let volume: Volume = client.get("", volume.name()).await?.context("its volume is gone")?;
+        let whole: Option<WholeClaim> = client.get(&restorer.namespace, claim.name()).await?;
+        let left = volume
+            .claim()
+            .filter(|_| claims::has(claim, &volume))
+            .context("its volume has been reclaimed")?;
+        let Some(whole) = whole.filter(|whole| whole.metadata.uid == claim.metadata.uid) else {
+            let class = restorer.catalogue.class_of(&volume);
+            return Ok(Candidate::left_by(left.clone(), &volume, class, Timestamp::now()));
+        };
+        refuse_foreign_finalizers(&whole.metadata.finalizers)?;
+        ensure!(Instant::now() < deadline, "claim {} does not go; run this again", claim.key());
+        let let_go = Write::patch(&whole, json!({ "metadata": { "finalizers": null } }));
+        let steps = async {
+            send(restorer, hold(&volume, &SavedClaim::describe(&whole, &namespace.metadata.uid)))
+                .await?;
+            send(restorer, Some(let_go)).await
+        };
+        match steps.await {
+            Err(error) if error.is_stale() => sleep(PAUSE).await,
+            result => result?,
+        }
+    }
+}
+
+fn refuse_foreign_finalizers(finalizers: &[String]) -> Result<()> {
+    let known = [names::PVC_PROTECTION, names::UNDO_FINALIZER];
+    if let Some(other) = finalizers.iter().find(|name| !known.contains(&name.as_str())) {
+        bail!(
+            "the claim is Terminating and waits for the finalizer {other}; run this again when that is gone"
+        );
+    }
+    Ok(())
+}
+
+fn hold(volume: &Volume, saved: &SavedClaim) -> Option<Write> {
+    let meta = &volume.metadata;
+    let before =
+        meta.annotation(names::RESCUE).or(meta.annotation(names::UNDO_PERIOD)).unwrap_or_default();
+    let edit = VolumeEdit::of(volume)
+        .store(names::SAVED_CLAIM, saved)
+        .annotate(names::RESCUE, Some(before))
+        .annotate(names::UNDO_PERIOD, Some("forever"));
+    // An agent's volume keeps its policy: the agent honours the hold.
+    if meta.label(names::NODE).is_some() { edit } else { edit.suspend_policy() }.write()
+}
+
+/// Lifts a rescue's hold, if there is one.
+pub fn end<'a>(edit: VolumeEdit<'a>, volume: &Volume) -> VolumeEdit<'a> {
+    let Some(before) = volume.metadata.annotation(names::RESCUE) else { return edit };
+    edit.annotate(names::UNDO_PERIOD, Some(before).filter(|before| !before.is_empty()))
+        .forget(&[names::RESCUE])
+}
+
+/// The volume as [`end`] will leave it.
+pub fn as_before(volume: &Volume) -> Volume {
+    let mut volume = volume.clone();
+    let annotations = &mut volume.metadata.annotations;
+    match annotations.remove(names::RESCUE) {
+        Some(before) if before.is_empty() => annotations.remove(names::UNDO_PERIOD),
+        Some(before) => annotations.insert(names::UNDO_PERIOD.into(), before),
+        None => None,
+    };
+    volume
+}
