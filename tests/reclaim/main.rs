@@ -1,1 +1,85 @@
-fn main() {}
+//! `reclaim`, the protection controllers, `restore` and `holystone reclaim` on real clusters.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod faults;
+mod hand_back;
+mod protection;
+mod provisioner;
+mod recycling;
+mod restore;
+mod retries;
+mod running_pods;
+mod support;
+
+use holystone_lab::{Group, Options, Suite};
+
+use crate::support::Lab;
+
+/// Adds functions to a group as tests named after them.
+macro_rules! tests {
+    ($group:expr, $($module:ident::$test:ident),+ $(,)?) => {
+        $group$(.test(stringify!($test), $module::$test))+
+    };
+}
+
+/// Holystone stands in for the stock protection, and the tests for the kubelet of a node that never ages.
+fn without_kubelets() -> Options {
+    Options::control_plane().controller_manager_flag(
+        "--controllers=*,-pv-protection,-pvc-protection,-node-lifecycle-controller,-taint-eviction-controller",
+    )
+}
+
+fn main() -> std::process::ExitCode {
+    let nodes = tests!(
+        Group::with_setup("nodes", Options::nodes(2), Lab::with_controller).concurrency(6),
+        running_pods::a_force_deleted_writer_of_a_local_volume_is_waited_for,
+        running_pods::a_force_deleted_writer_of_a_host_path_is_waited_for,
+        running_pods::a_terminating_claim_is_rescued_under_its_pod,
+        running_pods::a_stateful_sets_new_claim_is_left_alone,
+        recycling::host_paths_are_emptied_at_once_each_on_its_own_node,
+        recycling::local_volumes_of_every_native_policy_are_served,
+        recycling::a_block_volume_is_zeroed,
+        recycling::delete_erases_first_whichever_was_deleted_first,
+        recycling::a_bare_mount_point_is_not_taken_for_an_erased_disk,
+        recycling::a_failing_pod_fails_the_volume_until_it_is_asked_for_again,
+        recycling::a_pod_that_cannot_mount_says_so_and_is_not_left_behind,
+        restore::an_agents_disk_is_restored_and_reclaimed,
+    );
+    let api = tests!(
+        Group::with_setup("api", without_kubelets(), Lab::with_controller).concurrency(8),
+        restore::a_claim_comes_back_as_it_was_despite_rivals,
+        restore::a_recreated_namespace_takes_a_yes,
+        restore::one_of_several_releases_can_be_chosen,
+        restore::a_restore_that_loses_the_race_fails_and_leaves_nothing,
+        restore::an_interrupted_restore_is_finished_by_the_next,
+        restore::the_commands_refuse_what_they_cannot_do,
+        hand_back::a_provisioned_volume_is_held_restored_and_then_deleted,
+        hand_back::a_volume_that_was_deleted_first_is_not_leaked,
+        hand_back::an_admins_retain_saves_a_volume,
+        retries::a_strangers_pod_is_not_believed,
+        retries::a_refused_pod_is_shown_and_retried,
+        retries::the_volume_is_not_offered_while_cleanup_fails,
+        retries::a_dropped_watch_resumes,
+        retries::network_volumes_get_a_pod_after_the_grace_period,
+        protection::missing_finalizers_are_added,
+        protection::a_bound_volume_and_a_used_claim_stay_until_they_are_free,
+    );
+    // Each starts controllers of its own.
+    let faults = tests!(
+        Group::with_setup("faults", without_kubelets(), Lab::new).concurrency(1),
+        faults::a_dry_run_writes_nothing,
+        faults::a_crash_after_every_write_loses_nothing,
+        faults::a_second_replica_finishes_what_a_killed_leader_began,
+        faults::a_pause_stops_a_running_erasure_until_resume,
+        faults::a_hold_outlasts_its_namespace_and_the_controller,
+        faults::deadlines_and_counts_survive_a_restart,
+        protection::a_pod_that_the_cache_has_missed_keeps_its_claim,
+        protection::deleted_claims_share_a_list_of_pods,
+        faults::recyclers_are_bounded_and_lost_volumes_take_none,
+    );
+    let faults = faults.test_on_demand("two_thousand_deleted_claims_share_a_list_of_pods", |lab| {
+        protection::share_a_list_of_pods(lab, 2000)
+    });
+    Suite::new().group(nodes).group(api).group(faults).run()
+}

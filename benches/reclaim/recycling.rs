@@ -1,0 +1,111 @@
+//! From the deletion of claims until their hostPath volumes are Available, on one real node.
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+use holystone_api::names;
+use holystone_lab::{Cluster, Options};
+use serde_json::json;
+
+use crate::common::{self, Handle, Objects, manifests};
+use crate::{Controller, POLL, ROUNDS, median};
+
+const NODE: &str = "node-1";
+/// The stock recycler may never finish some.
+const CUT_OFF: Duration = Duration::from_secs(40);
+
+pub async fn report(at_once: usize, table: &mut impl Write) -> Result<()> {
+    let cluster = Cluster::start(Options::nodes(1)).await?;
+    common::install_crds(&cluster).await?;
+    use_busybox_for_stock_recycler(&cluster).await?;
+    let image = cluster.load_holystone_image(common::binary()).await?;
+    let _controller = common::controller_command(&cluster, "reclaim")
+        .args(["--recycler-image", image])
+        .spawn("controller")?;
+
+    writeln!(table, "\nRECYCLED AT ONCE\tCONTROLLER\tRUNS\tAVAILABLE\tUNTIL THE LAST OF THEM")?;
+    // The stock recycler's crowd comes last, as its retries would disturb whatever followed.
+    for (count, rounds) in [(1, ROUNDS), (at_once, 1)] {
+        for controller in [Controller::Holystone, Controller::Stock] {
+            let mut runs = Vec::new();
+            for _ in 0..rounds {
+                runs.push(measure(&cluster, controller, count).await?);
+            }
+            let (done, time) =
+                (median(runs.iter().map(|run| run.0)), median(runs.iter().map(|run| run.1)));
+            let cut_off = if done < count { format!(" after {CUT_OFF:?}") } else { String::new() };
+            writeln!(table, "{count}\t{controller:?}\t{rounds}\t{done}{cut_off}\t{time:.2?}")?;
+        }
+    }
+    cluster.shutdown().await
+}
+
+/// Its default image would need a registry.
+async fn use_busybox_for_stock_recycler(cluster: &Cluster) -> Result<()> {
+    let mut pod = manifests::pod(
+        "default",
+        "recycler",
+        "",
+        "rm -rf /data/* /data/.[!.]*; test -z \"$(ls -A /data)\"",
+    );
+    pod["spec"]["volumes"] = json!([{ "name": "data", "hostPath": { "path": "/replaced" } }]);
+    let template = cluster.temp_dir()?.join("recycler.json");
+    std::fs::write(&template, pod.to_string())?;
+    cluster
+        .restart_controller_manager(&[&format!(
+            "--pv-recycler-pod-template-filepath-hostpath={}",
+            template.display()
+        )])
+        .await
+}
+
+/// How many became Available, and when the last of those did.
+async fn measure(
+    cluster: &Cluster,
+    controller: Controller,
+    count: usize,
+) -> Result<(usize, Duration)> {
+    let claims = try_join_all((0..count).map(|_| used_volume(cluster, controller))).await?;
+    let started = Instant::now();
+    try_join_all(claims.iter().map(Handle::delete)).await?;
+    let (mut left, mut last): (Vec<&str>, _) =
+        (claims.iter().map(|claim| claim.name.as_str()).collect(), Duration::ZERO);
+    while !left.is_empty() && started.elapsed() < CUT_OFF {
+        tokio::time::sleep(POLL * if count > 1 { 5 } else { 1 }).await;
+        for volume in cluster.list("PersistentVolume", "").await? {
+            let name = common::text(&volume["metadata"]["name"]);
+            if volume["status"]["phase"] == "Available" && left.contains(&name) {
+                last = started.elapsed();
+                ensure!(
+                    !cluster.node(NODE)?.path(format!("/mnt/{name}/marker")).exists(),
+                    "{name} was offered dirty"
+                );
+                left.retain(|other| *other != name);
+            }
+        }
+    }
+    Ok((count - left.len(), last))
+}
+
+/// Returns its claim, which has the same name.
+async fn used_volume(cluster: &Cluster, controller: Controller) -> Result<Handle> {
+    let name = cluster.unique_name("volume");
+    cluster.node(NODE)?.write(format!("/mnt/{name}/marker"), "secret")?;
+    let mut volume = manifests::local_volume(&name, &name, NODE, &format!("/mnt/{name}"));
+    volume["spec"]["hostPath"] = volume["spec"]["local"].take();
+    volume["spec"]["persistentVolumeReclaimPolicy"] = "Recycle".into();
+    let is_ours = controller == Controller::Holystone;
+    if is_ours {
+        volume["metadata"]["annotations"] = json!({ names::RECLAIM: "Recycle" });
+    }
+    let is_ready = |volume: &serde_json::Value| {
+        volume["status"]["phase"] == "Available"
+            && (volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain") == is_ours
+    };
+    cluster.create(volume).await?.until("to be ready", is_ready).await?;
+    let claim = cluster.create(manifests::claim("default", &name, &name)).await?;
+    claim.until_phase("Bound").await?;
+    Ok(claim)
+}
