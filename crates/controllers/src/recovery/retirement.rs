@@ -42,12 +42,11 @@ pub(super) fn plan(view: &VolumeView, loss: &Loss, flags: &Flags, now: Timestamp
         }
         Err(message) => return ask_for_person(volume, Wait::new("InvalidPolicy", message)),
     };
-    let until_due = wait("NodeGone", &format!("the PV is retired at {due:.0} unless that changes"));
-    if let Some(note) = marks::note_loss(located, None, now) {
-        return Plan { writes: vec![note], ..Plan::wait(until_due) };
-    }
     if now < due {
-        return Plan::wait(until_due).until(due);
+        let until_due =
+            wait("NodeGone", &format!("the PV is retired at {due:.0} unless that changes"));
+        let writes = marks::note_loss(located, None, now).into_iter().collect();
+        return Plan { writes, ..Plan::wait(until_due).until(due) };
     }
     if let Some(excess) = view.census.excess(flags.max_lost_nodes_percent) {
         let recheck = duration::after(now, flags.recheck_interval());

@@ -12,6 +12,7 @@ use super::presence::Loss;
 use super::replacement::Replacement;
 use super::retirement;
 use super::view::VolumeView;
+use crate::statefulset::POD_NAME_LABEL;
 
 pub fn plan_volume(view: &VolumeView, flags: &Flags, now: Timestamp) -> Plan {
     let (located, volume) = (&view.located, &*view.located.volume);
@@ -114,9 +115,9 @@ fn plan_lone_claim(
         );
         return ask_for_person(claim, wait("RecoveryHalted", why));
     }
-    let of_a_set = |owner: &holystone_api::OwnerReference| owner.kind == "StatefulSet";
+    // By the label, which a pod keeps while its set is deleted and made anew.
     if let Some(user) =
-        view.users.iter().find(|user| user.pod.metadata.controller().is_some_and(of_a_set))
+        view.users.iter().find(|user| user.pod.metadata.label(POD_NAME_LABEL).is_some())
     {
         let why = format!(
             "pod {} of a StatefulSet uses it, and what the set can spare is not known; delete the claim to give it up",

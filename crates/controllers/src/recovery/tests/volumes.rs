@@ -60,7 +60,13 @@ fn a_lone_claim_is_kept_by_each_guard() {
     );
     let of_set = VolumeView { set: Some(set(3, json!({}))), ..lone_claim() };
     assert_eq!(waits(&decide(&of_set, 60)), "ReferencedNodeDeleted");
-    let used = |node| VolumeView { users: vec![PlacedPod { pod: pod(1), node }], ..lone_claim() };
+    let mut member = pod(1);
+    edit(&mut member)
+        .metadata
+        .labels
+        .insert(crate::statefulset::POD_NAME_LABEL.into(), "db-1".into());
+    let used =
+        |node| VolumeView { users: vec![PlacedPod { pod: member.clone(), node }], ..lone_claim() };
     assert_eq!(waits(&decide(&used(None), 60)), "UsedByStatefulSet");
     assert_eq!(decide(&used(Some(node("relabelled", true))), 60), Plan::default());
 }
