@@ -1,9 +1,13 @@
 //! How a command reaches the cluster.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
+use holystone_api::duration;
 use holystone_runtime::{Client, ClientOptions};
+
+use crate::terminal::quoted;
 
 #[derive(clap::Args)]
 pub struct ClusterArgs {
@@ -13,6 +17,15 @@ pub struct ClusterArgs {
     /// Use this context of the kubeconfig
     #[arg(long, value_name = "NAME", global = true)]
     context: Option<String>,
+    /// How long to wait for each answer of the API server [default: 30s]
+    #[arg(long, value_name = "DURATION", global = true, value_parser = timeout)]
+    request_timeout: Option<Duration>,
+}
+
+fn timeout(text: &str) -> Result<Duration> {
+    let timeout = duration::parse(text)?;
+    anyhow::ensure!(!timeout.is_zero(), "it must be longer than zero");
+    Ok(timeout)
 }
 
 impl ClusterArgs {
@@ -20,8 +33,17 @@ impl ClusterArgs {
         ClientOptions {
             kubeconfig: self.kubeconfig.clone(),
             context: self.context.clone(),
+            deadline: self.request_timeout.unwrap_or(ClientOptions::default().deadline),
             ..ClientOptions::default()
         }
+    }
+
+    /// The flags that lead another command to the same cluster, each after a space.
+    pub fn flags(&self) -> String {
+        let kubeconfig = self.kubeconfig.as_ref().map(|path| path.to_string_lossy());
+        let flags = [("kubeconfig", kubeconfig.as_deref()), ("context", self.context.as_deref())];
+        let given = flags.into_iter().filter_map(|(flag, value)| Some((flag, quoted(value?))));
+        given.map(|(flag, value)| format!(" --{flag} {value}")).collect()
     }
 
     pub async fn connect(&self) -> Result<Client> {

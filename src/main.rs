@@ -2,15 +2,21 @@
 
 mod cluster;
 mod commands;
+mod exit;
 mod go_flags;
+mod kubectl;
 mod logging;
+mod output;
+mod scope;
 mod terminal;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::commands::Command;
+use crate::exit::Exit;
 
 /// Looks after a Kubernetes volume from its first claim to its next
 #[derive(Parser)]
@@ -21,12 +27,22 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    match Cli::parse_from(go_flags::translate(std::env::args_os())).command.run() {
-        Ok(()) => ExitCode::SUCCESS,
+    match run() {
+        Ok(exit) => exit.into(),
         Err(error) if terminal::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", terminal::printable(&format!("{error:#}")));
-            ExitCode::FAILURE
+            let (exit, line) = exit::explain(&error);
+            terminal::note(&format!("error: {line}"));
+            exit.into()
         }
     }
+}
+
+fn run() -> Result<Exit> {
+    if kubectl::is_completer() {
+        return commands::completions::answer_kubectl().map(|()| Exit::Success);
+    }
+    let words = go_flags::translate(kubectl::command_first(std::env::args_os()));
+    let matches = Cli::command().bin_name(kubectl::own_name()).get_matches_from(words);
+    Cli::from_arg_matches(&matches)?.command.run()
 }

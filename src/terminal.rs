@@ -23,8 +23,27 @@ pub fn say(line: &str) -> io::Result<()> {
 /// Names and messages come from tenants, so their control characters must not reach the terminal.
 pub fn printable(text: &str) -> String {
     text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
+        .map(|c| if is_unprintable(c) { c.escape_default().to_string() } else { c.to_string() })
         .collect()
+}
+
+/// Control characters, and those that break a line or turn the text's direction round.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Writes a line to stderr. Unlike `eprintln!`, it does not panic when the reader has gone.
+pub fn note(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+/// `word` as a shell takes it, for commands that a person will paste.
+pub fn quoted(word: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        return word.to_owned();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {

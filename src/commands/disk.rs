@@ -85,13 +85,7 @@ impl Named {
         if let Some(disk) = client.get("", name).await? {
             return Ok(disk);
         }
-        let disks =
-            client.list_known::<LocalDisk>(&Default::default()).await.map_err(
-                |error| match error.is_not_found() {
-                    true => anyhow::anyhow!("Holystone's CRDs are not installed in this cluster"),
-                    false => error.into(),
-                },
-            )?;
+        let disks = client.list_known::<LocalDisk>(&Default::default()).await?;
         let mut known = disks
             .objects
             .into_iter()

@@ -1,7 +1,7 @@
 //! The commands, one file each.
 
 mod agent;
-mod completions;
+pub mod completions;
 mod controller;
 mod crds;
 mod disk;
@@ -18,6 +18,8 @@ mod unused;
 mod why;
 
 use anyhow::Result;
+
+use crate::exit::Exit;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -61,8 +63,8 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> Result<()> {
-        match self {
+    pub fn run(self) -> Result<Exit> {
+        let done = match self {
             Self::Agent(args) => block_on(agent::run(args)),
             Self::Controller(args) => block_on(controller::run(args)),
             Self::Restore(args) => block_on(restore::run(args)),
@@ -73,18 +75,19 @@ impl Command {
             Self::Disk(args) => block_on(disk::run(args)),
             Self::Erase { erase, unused } => unused::wait(&unused).and_then(|()| erase::run(erase)),
             Self::Crds => crds::run(),
-            Self::Status(args) => block_on(status::run(args)),
-            Self::Why(args) => block_on(why::run(args)),
+            Self::Status(args) => return block_on(status::run(args)),
+            Self::Why(args) => return block_on(why::run(args)),
             Self::Records(args) => block_on(records::run(args)),
             Self::Preflight(args) => block_on(preflight::run(args)),
             Self::Handback(args) => block_on(handback::run(args)),
             Self::Completions(args) => completions::run(args),
-        }
+        };
+        done.map(|()| Exit::Success)
     }
 }
 
 /// One thread is enough: the work waits on the API server, and whatever touches a disk has threads of its own.
-fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(command);
     // A thread that hangs on a dead disk must not keep the process alive.

@@ -1,10 +1,11 @@
 //! `holystone pause` and `holystone resume`
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use holystone_api::crd::{Definition, LOCAL_DISKS};
 use holystone_api::{Write, names};
 
 use crate::cluster::ClusterArgs;
+use crate::exit::NoCrds;
 use crate::terminal::say;
 
 #[derive(clap::Args)]
@@ -34,9 +35,7 @@ pub async fn resume(args: ResumeArgs) -> Result<()> {
 
 async fn set(cluster: &ClusterArgs, reason: Option<&str>) -> Result<()> {
     let client = cluster.connect().await?;
-    let definition: Definition = client.get("", LOCAL_DISKS).await?.context(
-        "Holystone's CRDs are not installed in this cluster, so it destroys nothing here",
-    )?;
+    let definition: Definition = client.get("", LOCAL_DISKS).await?.ok_or(NoCrds)?;
     client.write(&Write::annotate(&definition, names::PAUSED, reason).at_any_version()).await?;
     Ok(())
 }

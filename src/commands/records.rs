@@ -1,8 +1,176 @@
 //! `holystone records`
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::time::Duration;
 
-pub async fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+use anyhow::{Context, Result, ensure};
+use holystone_api::duration;
+use holystone_api::kubernetes::ClaimRef;
+use holystone_api::record::{ErasureRecord, Outcome, RecordSpec};
+use holystone_runtime::Query;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::cluster::ClusterArgs;
+use crate::output::{self, OutputArgs, Style};
+use crate::scope::NamespaceArgs;
+use crate::terminal::note;
+
+const DAY: u64 = 24 * 3600;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    filter: Filter,
+    /// Only records with these labels
+    #[arg(long, short = 'l', value_name = "SELECTOR")]
+    selector: Option<String>,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+#[derive(clap::Args)]
+struct Filter {
+    /// Only the data of this claim, by name, NAMESPACE/NAME or UID
+    #[arg(long)]
+    claim: Option<String>,
+    /// Only on this node
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// Only this PV or LocalDisk
+    #[arg(long, value_name = "NAME")]
+    volume: Option<String>,
+    /// Only those that ended then or later: 36h or 7d ago, a UTC date, or an RFC 3339 time
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| moment(text, "00:00:00", Timestamp::now()))]
+    since: Option<Timestamp>,
+    /// Only those that ended then or earlier; a date includes its whole day
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| moment(text, "23:59:59.999999999", Timestamp::now()))]
+    until: Option<Timestamp>,
+    #[command(flatten)]
+    namespace: NamespaceArgs,
+}
+
+fn moment(text: &str, time_of_day: &str, now: Timestamp) -> Result<Timestamp> {
+    let days = || text.strip_suffix('d')?.parse::<u64>().ok()?.checked_mul(DAY);
+    let ago = days().map(Duration::from_secs).or_else(|| duration::parse(text).ok());
+    ago.map(|ago| now.checked_sub(ago).unwrap_or(Timestamp::MIN))
+        .or_else(|| text.parse().or_else(|_| format!("{text}T{time_of_day}Z").parse()).ok())
+        .context("expected 36h, 7d, 2026-03-01 or 2026-03-01T12:00:00Z")
+}
+
+impl Filter {
+    fn admits(&self, record: &RecordSpec) -> bool {
+        let (claim, namespace) = (record.claim.as_ref(), self.namespace.or(""));
+        let is_claim = |wanted: &String| {
+            claim.is_some_and(|claim| [&claim.name, &claim.key(), &claim.uid].contains(&wanted))
+        };
+        self.claim.as_ref().is_none_or(is_claim)
+            && (namespace.is_empty() || claim.is_some_and(|claim| claim.namespace == namespace))
+            && (self.node.is_none() || self.node == record.node)
+            && (self.volume.is_none()
+                || [&record.persistent_volume, &record.disk].contains(&&self.volume))
+            && self.since.is_none_or(|since| since <= record.finished_at)
+            && self.until.is_none_or(|until| record.finished_at <= until)
+    }
+}
+
+#[derive(Serialize)]
+struct Report {
+    items: Vec<Item>,
+}
+
+#[derive(Serialize)]
+struct Item {
+    name: String,
+    #[serde(flatten)]
+    record: RecordSpec,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let filter = &args.filter;
+    ensure!(
+        filter.since.zip(filter.until).is_none_or(|(since, until)| since <= until),
+        "--since is later than --until, so no record can match"
+    );
+    let query = Query { labels: args.selector.clone().unwrap_or_default(), ..Query::default() };
+    let listing = args.cluster.connect().await?.list_known::<ErasureRecord>(&query).await?;
+    let admitted = listing.objects.into_iter().filter(|record| filter.admits(&record.spec));
+    let mut items: Vec<_> =
+        admitted.map(|record| Item { name: record.metadata.name, record: record.spec }).collect();
+    items.sort_by_key(|item| item.record.finished_at);
+    let report = Report { items };
+    output::print(&args.output.render(&report, |style| table(&report.items, style))?)?;
+    // An auditor must not take a list with gaps for the whole.
+    listing.unknown.into_iter().next().map_or(Ok(()), Err).context("the list is incomplete")
+}
+
+fn table(items: &[Item], style: Style) -> Result<String> {
+    if items.is_empty() {
+        note("No records found.");
+        return Ok(String::new());
+    }
+    let header = [
+        "FINISHED", "NODE", "CLAIM", "VOLUME", "METHOD", "CHECK", "OUTCOME", "DATA", "TOOK",
+        "BYTES", "PATH", "IDENTITY", "NAME", "MESSAGE",
+    ];
+    let text = |field: &Option<String>| field.clone().unwrap_or_default();
+    let rows = items.iter().map(|Item { name, record }| {
+        [
+            format!("{:.0}", record.finished_at),
+            text(&record.node),
+            record.claim.as_ref().map(ClaimRef::key).unwrap_or_default(),
+            text(&record.persistent_volume.clone().or(record.disk.clone())),
+            text(&record.method),
+            text(&record.check),
+            format!("{:?}", record.outcome),
+            what_is_left(record).to_owned(),
+            output::span(duration::between(record.started_at, record.finished_at)),
+            record.bytes.map(output::size).unwrap_or_default(),
+            text(&record.path),
+            text(&record.identity),
+            name.clone(),
+            text(&record.message),
+        ]
+    });
+    output::table(header, 8, rows, style)
+}
+
+/// Claims no more than the record does.
+fn what_is_left(record: &RecordSpec) -> &'static str {
+    match (record.outcome, record.data_may_remain) {
+        (Outcome::Erased, Some(false)) => "removed",
+        (Outcome::Erased, None) => "unknown",
+        _ => "may-remain",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_relative_dates_or_exact() {
+        let now = "2026-03-10T12:00:00Z".parse().unwrap();
+        let read = |text| moment(text, "23:59:59", now).map(|time| time.to_string()).ok();
+        assert_eq!(read("36h").unwrap(), "2026-03-09T00:00:00Z");
+        assert_eq!(read("7d").unwrap(), "2026-03-03T12:00:00Z");
+        assert_eq!(read("2026-03-01").unwrap(), "2026-03-01T23:59:59Z");
+        assert_eq!(read("2026-03-01T02:00:00+02:00").unwrap(), "2026-03-01T00:00:00Z");
+        assert!(read("99999999999d").is_some());
+        for bad in ["", "d", "-1h", "yesterday", "2026-02-30", "2026-03-01T02:00:00"] {
+            assert_eq!(read(bad), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn only_a_complete_erasure_reads_as_removed() {
+        let left = |outcome, data_may_remain| {
+            let record = RecordSpec::new(outcome, Timestamp::MIN, Timestamp::MIN);
+            what_is_left(&RecordSpec { data_may_remain, ..record })
+        };
+        assert_eq!(left(Outcome::Erased, Some(false)), "removed");
+        assert_eq!(left(Outcome::Erased, Some(true)), "may-remain");
+        assert_eq!(left(Outcome::Failed, Some(false)), "may-remain");
+    }
 }

@@ -1,0 +1,165 @@
+//! What `status` says, as a plain function of what was read.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use holystone_api::kubernetes::{Claim, Volume};
+use holystone_controllers::statefulset::StatefulSet;
+use serde::Serialize;
+
+use super::inventory::{self, Entry, Use};
+use crate::commands::why::{Finding, Verdict, World, claim, pending, set};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub paused: Option<String>,
+    pub needs_person: Vec<Finding>,
+    pub capacity: Vec<Capacity>,
+    pub volumes: Vec<Entry>,
+    pub warnings: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Capacity {
+    pub class: String,
+    pub node: Option<String>,
+    pub free: Amount,
+    pub bound: Amount,
+    pub held: Amount,
+    pub erasing: Amount,
+    pub retained: Amount,
+    pub unusable: Amount,
+    pub largest_free_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Amount {
+    pub count: usize,
+    pub bytes: u64,
+}
+
+impl Capacity {
+    pub fn of<'a>(
+        class: &str,
+        node: Option<String>,
+        entries: impl IntoIterator<Item = &'a Entry>,
+    ) -> Self {
+        let mut sum = Self { class: class.to_owned(), node, ..Self::default() };
+        for entry in entries {
+            let amount = match entry.r#use {
+                Use::Free => {
+                    sum.largest_free_bytes = sum.largest_free_bytes.max(entry.bytes);
+                    &mut sum.free
+                }
+                Use::Bound => &mut sum.bound,
+                Use::Held => &mut sum.held,
+                Use::Erasing => &mut sum.erasing,
+                Use::Retained => &mut sum.retained,
+                Use::Unusable => &mut sum.unusable,
+            };
+            amount.count += 1;
+            amount.bytes = amount.bytes.saturating_add(entry.bytes);
+        }
+        sum
+    }
+}
+
+#[derive(Default)]
+pub struct Filter {
+    /// Empty for all.
+    pub namespace: String,
+    pub class: Option<String>,
+    pub nodes: Option<BTreeSet<String>>,
+}
+
+impl Filter {
+    fn admits(&self, class: &str, node: Option<&String>) -> bool {
+        self.class.as_ref().is_none_or(|wanted| wanted == class)
+            && self.nodes.as_ref().is_none_or(|nodes| node.is_some_and(|node| nodes.contains(node)))
+    }
+
+    /// A free volume is any namespace's to take.
+    fn admits_entry(&self, entry: &Entry) -> bool {
+        let is_its = entry.claim.as_ref().is_some_and(|claim| claim.namespace == self.namespace);
+        self.admits(&entry.class, entry.node.as_ref())
+            && (self.namespace.is_empty() || is_its || entry.r#use == Use::Free)
+    }
+
+    fn admits_claim(&self, world: &World, claim: &Claim) -> bool {
+        let volume = world.volumes.get("", &claim.spec.volume_name);
+        self.admits(pending::class_name(claim), volume.and_then(|pv| world.node_name(pv)).as_ref())
+    }
+
+    /// Sets without claims are no concern of a storage operator.
+    fn admits_set(&self, world: &World, set: &StatefulSet) -> bool {
+        let mut claims = world.claims.within(&set.metadata.namespace);
+        let is_open = self.class.is_none() && self.nodes.is_none();
+        (is_open && !set.spec.volume_claim_templates.is_empty())
+            || claims.any(|claim| {
+                set.claim_origin(&claim.metadata.name).is_some() && self.admits_claim(world, claim)
+            })
+    }
+
+    fn unsettled_sets<'a>(&'a self, world: &'a World) -> impl Iterator<Item = &'a StatefulSet> {
+        let sets = world.sets.within(&self.namespace);
+        sets.filter(|set| !set::is_settled(set) && self.admits_set(world, set))
+    }
+
+    fn unsettled_claims<'a>(&'a self, world: &'a World) -> impl Iterator<Item = &'a Claim> {
+        let is_settled =
+            |claim: &Claim| claim.status.phase == "Bound" && !claim.metadata.is_terminating();
+        let claims = world.claims.within(&self.namespace);
+        claims.filter(move |claim| !is_settled(claim) && self.admits_claim(world, claim))
+    }
+
+    /// The namespaces whose pods and events the report needs.
+    pub fn troubled_namespaces(&self, world: &World) -> BTreeSet<String> {
+        let is_busy = |volume: &&Volume| {
+            volume.metadata.is_terminating()
+                || volume.metadata.annotation(holystone_api::names::RECYCLING).is_some()
+        };
+        let of_volumes = world.volumes.all().filter(is_busy).filter_map(Volume::claim);
+        (of_volumes.map(|claim| &claim.namespace))
+            .chain(self.unsettled_sets(world).map(|set| &set.metadata.namespace))
+            .chain(self.unsettled_claims(world).map(|claim| &claim.metadata.namespace))
+            .cloned()
+            .collect()
+    }
+}
+
+pub fn compile(world: &World, filter: &Filter) -> Report {
+    let mut volumes = inventory::take(world);
+    volumes.retain(|entry| filter.admits_entry(entry));
+    let mut places = BTreeMap::<_, Vec<_>>::new();
+    for entry in &volumes {
+        places.entry((&entry.class, &entry.node)).or_default().push(entry);
+    }
+    let sum = |((class, node), entries): ((&String, &Option<String>), Vec<_>)| {
+        Capacity::of(class, node.clone(), entries)
+    };
+    let capacity = places.into_iter().map(sum).collect();
+
+    // Workloads first, and of the rest only what their chains have not shown.
+    let sets = filter.unsettled_sets(world).map(|set| set::explain(world, set));
+    let claims = filter.unsettled_claims(world).map(|claim| claim::explain(world, claim));
+    let (bound, idle): (Vec<_>, Vec<_>) =
+        volumes.iter().partition(|entry| entry.r#use == Use::Bound);
+    // The idle disks of a dead node are one problem, so the first stands for all.
+    let mut dead_nodes = HashSet::new();
+    let idle = idle.into_iter().filter(|entry| {
+        let node = entry.finding.chain().into_iter().find(|link| link.kind == "Node");
+        node.is_none_or(|node| dead_nodes.insert(&node.name))
+    });
+    let storage = bound.into_iter().chain(idle).map(|entry| entry.finding.clone());
+    let identify = |link: &Finding| (link.kind, link.namespace.clone(), link.name.clone());
+    let (mut needs_person, mut shown) = (Vec::new(), HashSet::new());
+    for finding in sets.chain(claims).chain(storage) {
+        if finding.verdict == Verdict::NeedsPerson && !shown.contains(&identify(&finding)) {
+            shown.extend(finding.chain().into_iter().map(identify));
+            needs_person.push(finding);
+        }
+    }
+    let (paused, warnings) = (world.paused.clone(), world.gaps.clone());
+    Report { paused, needs_person, capacity, volumes, warnings }
+}

@@ -1,0 +1,75 @@
+use serde_json::{Value, json};
+
+use super::report::{Filter, Report, compile};
+use super::text;
+use crate::commands::why::tests::*;
+use crate::output::Style;
+
+fn mixed() -> Vec<Value> {
+    let progress =
+        json!({ "summary": "42%, 3m 20s left", "doneBytes": 42, "totalBytes": 100, "files": 0 });
+    let erasure = json!({ "method": "zero", "startedAt": LONG_AGO });
+    let erasing = json!({ "state": "Erasing", "progress": progress, "erasure": erasure });
+    let [_, quarantined] =
+        managed(free("q", "n1"), waiting("Quarantined", "UnexplainedData", "data"));
+    let mut objects = vec![free("far", "n2"), node("n2", "True"), quarantined];
+    objects.extend(managed(free("f", "n1"), json!({ "state": "Available" })));
+    objects.extend(managed(released("e", "n1", "one"), erasing));
+    objects
+        .extend(managed(released("h", "n1", "two"), waiting("Held", "Held", "held until later")));
+    objects.extend(managed(released("r", "n1", "three"), waiting("Retained", "Retained", "kept")));
+    objects.extend(bound("b", "n1", "data-pg-0"));
+    objects
+}
+
+fn rows(report: &Report) -> Vec<String> {
+    let text = text::render(report, Style::default(), NOW.parse().unwrap()).unwrap();
+    text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+}
+
+#[test]
+fn each_disk_counts_once_and_trouble_comes_first() {
+    let rows = rows(&compile(&world(mixed()), &Filter::default()));
+    assert_eq!(rows[0], "Needs a person: 1 problem");
+    for expected in [
+        "fast n1 1Gi (1) 1Gi (1) 1Gi (1) 1Gi (1) 1Gi (1) 1Gi (1)",
+        "fast n2 1Gi (1) - - - - -",
+        "fast (all) 2Gi (2) 1Gi (1) 1Gi (1) 1Gi (1) 1Gi (1) 1Gi (1)",
+        "e n1 1Gi db/one zero 42% 1h 3m20s",
+    ] {
+        assert!(rows.iter().any(|row| row == expected), "{expected} in {rows:#?}");
+    }
+}
+
+#[test]
+fn a_volume_on_a_dead_node_is_not_free() {
+    let report = compile(&world([free("a", "n1"), node("n1", "Unknown")]), &Filter::default());
+    assert_eq!((report.capacity[0].free.count, report.capacity[0].unusable.count), (0, 1));
+}
+
+#[test]
+fn one_cause_is_one_problem() {
+    let objects =
+        bound("a", "n2", "data-pg-0").into_iter().chain([set("v1", "v1"), unschedulable("pg-0")]);
+    let report = compile(&world(objects), &Filter::default());
+    let problems: Vec<_> = report.needs_person.iter().map(reasons).collect();
+    assert_eq!(problems, ["NeedsPerson: Degraded Unschedulable Bound Lost NodeGone"]);
+}
+
+#[test]
+fn a_dead_node_is_one_problem_however_many_idle_disks_it_has() {
+    let objects = [free("a", "n1"), free("b", "n1"), node("n1", "Unknown")];
+    let report = compile(&world(objects), &Filter::default());
+    assert_eq!(report.needs_person.len(), 1);
+}
+
+#[test]
+fn filters_narrow_problems_and_capacity_alike() {
+    let shown = |filter| {
+        let report = compile(&world(mixed()), &filter);
+        (report.needs_person.len(), report.volumes.len())
+    };
+    assert_eq!(shown(Filter { nodes: Some(["n2".into()].into()), ..Filter::default() }), (0, 1));
+    assert_eq!(shown(Filter { class: Some("slow".into()), ..Filter::default() }), (0, 0));
+    assert_eq!(shown(Filter { namespace: "web".into(), ..Filter::default() }), (0, 2));
+}

@@ -1,0 +1,132 @@
+//! A PersistentVolumeClaim.
+
+use holystone_api::kubernetes::{Claim, ClaimRef, Volume, true_condition};
+use holystone_api::owner::owner;
+use holystone_api::policy::Reclaim;
+use holystone_api::{Object, names};
+
+use super::finding::{Finding, Named, Verdict, kubectl, some_of};
+use super::released::restore_command;
+use super::world::World;
+use super::{finalizers, pending, pod, volume};
+
+pub fn explain_named(world: &World, namespace: &str, name: &str) -> Finding {
+    let named = Named::new::<Claim>(namespace, name);
+    match world.claims.get(namespace, name) {
+        Some(claim) => explain(world, claim),
+        None if !world.claims.is_complete(namespace) => Finding::unreadable(&named),
+        None => Finding::new(&named, Verdict::NeedsPerson, "NotFound", "there is no such claim")
+            .beside(left_behind(world, namespace, name)),
+    }
+}
+
+pub fn explain(world: &World, claim: &Claim) -> Finding {
+    let finding = match claim.status.phase.as_str() {
+        _ if claim.metadata.is_terminating() => return terminating(world, claim),
+        "Bound" => bound(world, claim),
+        "Lost" => {
+            let name = &claim.spec.volume_name;
+            let message = format!(
+                "its volume {name} is gone, or belongs to another claim; \
+                 a PV of that name that leads to the same storage brings it back"
+            );
+            Finding::new(claim, Verdict::NeedsPerson, "Lost", message)
+                .risky_remedy("To give the claim up", kubectl("delete", claim))
+        }
+        _ => pending::explain(world, claim).since(claim.metadata.creation_timestamp),
+    };
+    let is_shown = |other: &Finding| finding.chain().iter().any(|shown| shown.name == other.name);
+    let mut earlier = left_behind(world, &claim.metadata.namespace, claim.name());
+    earlier.retain(|other| !is_shown(other));
+    finding.beside(earlier)
+}
+
+/// The volumes that earlier claims of this name have left: a replica that came back empty has its data there.
+pub fn left_behind(world: &World, namespace: &str, name: &str) -> Vec<Finding> {
+    let is_named = |claim: &ClaimRef| claim.namespace == namespace && claim.name == name;
+    let left =
+        |volume: &&Volume| volume.claim().is_some_and(is_named) && volume.release().is_some();
+    world.volumes.all().filter(left).map(|left| volume::explain(world, left)).collect()
+}
+
+fn bound(world: &World, claim: &Claim) -> Finding {
+    let name = &claim.spec.volume_name;
+    let (wanted, has) = (&claim.spec.resources.requests, &claim.status.capacity);
+    let mut finding = Finding::new(claim, Verdict::Fine, "Bound", format!("it is bound to {name}"));
+    if let (Some(wanted_size), Some(size)) = (&wanted.storage, &has.storage)
+        && wanted.bytes() > has.bytes()
+    {
+        let awaited = match true_condition(&claim.status.conditions, "FileSystemResizePending") {
+            Some(_) => "a pod's kubelet to grow its filesystem",
+            None => "its volume to be made larger",
+        };
+        let warning = world.last_warning(claim).unwrap_or_default();
+        let message =
+            format!("it asks for {wanted_size}, has {size}, and waits for {awaited}{warning}");
+        finding = Finding::new(claim, Verdict::Waiting, "Growing", message);
+    }
+    finding.because(world.volumes.get("", name).map(|bound| volume::bound(world, bound)))
+}
+
+pub fn in_use(world: &World, claim: &Claim) -> Finding {
+    let message = match some_of(world.users(claim).map(Object::name)) {
+        _ if !world.pods.is_complete(&claim.metadata.namespace) => "it exists".to_owned(),
+        pods if pods.is_empty() => "no pod uses it".to_owned(),
+        pods => format!("it is used by {pods}"),
+    };
+    Finding::new(claim, Verdict::Fine, "Bound", message)
+}
+
+pub fn terminating(world: &World, claim: &Claim) -> Finding {
+    let meta = &claim.metadata;
+    // A pod counts from when it is scheduled until its object is gone, even if it has ended.
+    let holders: Vec<_> = world.users(claim).filter(|pod| !pod.spec.node_name.is_empty()).collect();
+    let is_protected = meta.has_finalizer(names::PVC_PROTECTION);
+    if is_protected && !world.pods.is_complete(&meta.namespace) {
+        let message = "it is deleted, and the pods that may hold it could not be read";
+        return Finding::new(claim, Verdict::Unknown, "Terminating", message);
+    }
+    if !is_protected || holders.is_empty() {
+        return finalizers::explain(world, claim);
+    }
+    let names = some_of(holders.iter().map(|pod| pod.name()));
+    let (leaving, staying): (Vec<_>, Vec<_>) =
+        holders.into_iter().partition(|pod| pod.metadata.is_terminating());
+    let mut message = format!("it is deleted, and stays for as long as pod {names} exists");
+    if staying.iter().any(|pod| !pod.has_ended()) {
+        message += "; if that pod is deleted or evicted, its successor does not get this data";
+    }
+    let verdict = if staying.is_empty() { Verdict::Waiting } else { Verdict::NeedsPerson };
+    let mut finding = Finding::new(claim, verdict, "InUse", message).since(meta.deletion_timestamp);
+    if let Some(volume) = world.volumes.get("", &claim.spec.volume_name) {
+        let own = ClaimRef {
+            namespace: meta.namespace.clone(),
+            name: meta.name.clone(),
+            uid: String::new(),
+        };
+        finding = offer_retain(world, finding, volume)
+            .remedy("To undo the deletion", restore_command(&own));
+    }
+    for pod in staying {
+        finding = finding.risky_remedy("To let the claim go", kubectl("delete", pod));
+    }
+    finding.because(leaving.into_iter().map(|pod| pod::on_its_own(world, pod)))
+}
+
+/// For a volume whose data would go with its claim.
+pub fn offer_retain(world: &World, finding: Finding, volume: &Volume) -> Finding {
+    let ownership = owner(volume, world.class_of(volume));
+    let opt_in = ownership.policy.ok().and_then(|policy| policy.opt_in);
+    let command = match (opt_in, volume.native_policy()) {
+        (Some(Reclaim::Retain), _) | (None, Reclaim::Retain) => return finding,
+        // An opt-in can beat the native policy, so patching that might not save the data.
+        (Some(_), _) => {
+            format!("{} --overwrite {}=Retain", kubectl("annotate", volume), names::RECLAIM)
+        }
+        (None, _) => {
+            let patch = r#"'{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'"#;
+            format!("{} -p {patch}", kubectl("patch", volume))
+        }
+    };
+    finding.remedy("To keep the data when the claim goes", command)
+}

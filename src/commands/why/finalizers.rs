@@ -1,0 +1,64 @@
+//! A deleted object that no pod or claim holds.
+
+use holystone_api::Object;
+use serde_json::json;
+
+use super::finding::{Finding, Verdict, kubectl};
+use super::world::World;
+use crate::terminal::quoted;
+
+pub const FIND_HOLYSTONE: &str = "kubectl get pods -A -o wide -l app.kubernetes.io/name=holystone";
+
+pub fn explain(world: &World, object: &impl Object) -> Finding {
+    let meta = object.meta();
+    let verdict = world.patience(meta.deletion_timestamp);
+    let mut finding = Finding::new(object, verdict, "Finalizer", "").since(meta.deletion_timestamp);
+    let mut awaited = Vec::new();
+    for (position, name) in meta.finalizers.iter().enumerate() {
+        awaited.push(format!(
+            "{name}, {}",
+            keeper(name).unwrap_or("which its own controller removes")
+        ));
+        if name.starts_with("holystone.dev/") {
+            finding = finding.remedy("To see whether Holystone runs", FIND_HOLYSTONE.into());
+        } else if keeper(name).is_none() {
+            // The test makes the patch fail, rather than remove another, if the list has changed.
+            let path = format!("/metadata/finalizers/{position}");
+            let patch = json!([
+                { "op": "test", "path": path, "value": name },
+                { "op": "remove", "path": path },
+            ]);
+            finding = finding.risky_remedy(
+                &format!("If the controller of {name} is gone for good, to skip its clean-up"),
+                format!(
+                    "{} --type=json -p {}",
+                    kubectl("patch", object),
+                    quoted(&patch.to_string())
+                ),
+            );
+        }
+    }
+    if awaited.is_empty() {
+        return Finding::new(object, Verdict::Waiting, "Terminating", "it is about to go");
+    }
+    let message =
+        format!("it is deleted, and waits for the finalizer {}", awaited.join(", and for "));
+    Finding { message, ..finding }
+}
+
+/// Who removes a finalizer that guards data, and so is never offered for removal by hand.
+fn keeper(finalizer: &str) -> Option<&'static str> {
+    Some(match finalizer {
+        "kubernetes.io/pv-protection" | "kubernetes.io/pvc-protection" => {
+            "which the protection controller of kube-controller-manager or Holystone removes"
+        }
+        "foregroundDeletion" | "orphan" => {
+            "which the garbage collector removes when it has dealt with the dependents"
+        }
+        "kubernetes.io/pv-controller" | "external-provisioner.volume.kubernetes.io/finalizer" => {
+            "which the provisioner removes when it has deleted the storage"
+        }
+        _ if finalizer.starts_with("holystone.dev/") => "which Holystone removes",
+        _ => return None,
+    })
+}

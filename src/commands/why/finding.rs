@@ -1,0 +1,195 @@
+//! What is said about one object, with the objects that it waits for.
+
+use holystone_api::{Object, Reference};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::exit::Exit;
+use crate::terminal::quoted;
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Verdict {
+    Fine,
+    /// It stays as it is because someone asked for that.
+    Kept,
+    /// It goes on by itself.
+    Waiting,
+    /// What it depends on could not be read.
+    Unknown,
+    NeedsPerson,
+}
+
+impl Verdict {
+    pub fn exit(self) -> Exit {
+        match self {
+            Self::Fine => Exit::Success,
+            Self::Kept | Self::Waiting => Exit::Waiting,
+            Self::Unknown => Exit::Failure,
+            Self::NeedsPerson => Exit::NeedsPerson,
+        }
+    }
+}
+
+/// Anything that a finding can be about, whether or not it exists.
+pub trait Subject {
+    fn subject(&self) -> Reference;
+}
+
+impl<T: Object> Subject for T {
+    fn subject(&self) -> Reference {
+        self.reference()
+    }
+}
+
+/// An object that is known only by name.
+pub struct Named(pub Reference);
+
+impl Named {
+    pub fn new<T: Object>(namespace: &str, name: &str) -> Self {
+        Self(Reference::named(T::KIND, namespace, name))
+    }
+}
+
+impl Subject for Named {
+    fn subject(&self) -> Reference {
+        self.0.clone()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub kind: &'static str,
+    pub namespace: String,
+    pub name: String,
+    pub verdict: Verdict,
+    pub reason: String,
+    pub message: String,
+    pub since: Option<Timestamp>,
+    /// Alternatives, the safest first.
+    pub remedies: Vec<Remedy>,
+    pub causes: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Remedy {
+    pub purpose: String,
+    pub command: String,
+    /// It can destroy data, or show it to another tenant.
+    pub risks_data: bool,
+}
+
+impl Finding {
+    pub fn new(
+        about: &impl Subject,
+        verdict: Verdict,
+        reason: &str,
+        message: impl Into<String>,
+    ) -> Self {
+        let Reference { kind, namespace, name, .. } = about.subject();
+        Self {
+            kind: kind.name,
+            namespace,
+            name,
+            verdict,
+            reason: reason.to_owned(),
+            message: message.into(),
+            since: None,
+            remedies: Vec::new(),
+            causes: Vec::new(),
+        }
+    }
+
+    pub fn unreadable(about: &impl Subject) -> Self {
+        Self::new(about, Verdict::Unknown, "Unreadable", "it could not be read")
+    }
+
+    pub fn since(self, since: Option<Timestamp>) -> Self {
+        Self { since, ..self }
+    }
+
+    pub fn remedy(mut self, purpose: &str, command: String) -> Self {
+        self.remedies.push(Remedy { purpose: purpose.to_owned(), command, risks_data: false });
+        self
+    }
+
+    pub fn risky_remedy(mut self, purpose: &str, command: String) -> Self {
+        self.remedies.push(Remedy { purpose: purpose.to_owned(), command, risks_data: true });
+        self
+    }
+
+    /// Adds what it waits for, and is no better off than that.
+    pub fn because(mut self, causes: impl IntoIterator<Item = Self>) -> Self {
+        for cause in causes {
+            self.verdict = self.verdict.max(cause.verdict);
+            self.causes.push(cause);
+        }
+        self
+    }
+
+    /// Adds the one object that decides its verdict.
+    pub fn resting_on(self, cause: Self) -> Self {
+        let verdict = if cause.is_fine() { self.verdict } else { cause.verdict };
+        Self { verdict, ..self.beside([cause]) }
+    }
+
+    /// Adds what bears on it without deciding its verdict.
+    pub fn beside(mut self, related: impl IntoIterator<Item = Self>) -> Self {
+        self.causes.extend(related);
+        self
+    }
+
+    pub fn is_fine(&self) -> bool {
+        self.verdict == Verdict::Fine
+    }
+
+    /// Itself and all its causes, depth first.
+    pub fn chain(&self) -> Vec<&Self> {
+        [self].into_iter().chain(self.causes.iter().flat_map(Self::chain)).collect()
+    }
+
+    /// As `holystone why` takes it.
+    pub fn short_name(&self) -> String {
+        format!("{}/{}", short_kind(self.kind), self.name)
+    }
+
+    /// Spells its commands so that, when pasted, they run the same program against the same cluster.
+    pub fn address(&mut self, program: &str, cluster_flags: &str) {
+        for Remedy { command, .. } in &mut self.remedies {
+            if let Some(arguments) = command.strip_prefix("holystone ") {
+                *command = format!("{program} {arguments}");
+            }
+            command.push_str(cluster_flags);
+        }
+        self.causes.iter_mut().for_each(|cause| cause.address(program, cluster_flags));
+    }
+}
+
+fn short_kind(kind: &str) -> String {
+    match kind {
+        "PersistentVolume" => "pv".into(),
+        "PersistentVolumeClaim" => "pvc".into(),
+        "StatefulSet" => "sts".into(),
+        "LocalDisk" => "disk".into(),
+        other => other.to_lowercase(),
+    }
+}
+
+/// `kubectl VERB KIND/NAME`, in the object's namespace.
+pub fn kubectl(verb: &str, object: &impl Subject) -> String {
+    let Reference { kind, namespace, name, .. } = object.subject();
+    let kind = short_kind(kind.name).replace("disk", "localdisk");
+    let command = format!("kubectl {verb} {}", quoted(&format!("{kind}/{name}")));
+    if namespace.is_empty() { command } else { format!("{command} -n {}", quoted(&namespace)) }
+}
+
+/// The first few, and how many more there are.
+pub fn some_of<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+    let mut names = names.into_iter();
+    let first: Vec<_> = names.by_ref().take(4).map(|name| name.as_ref().to_owned()).collect();
+    match names.count() {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
+}

@@ -1,0 +1,129 @@
+//! Reads a [`World`]. It only lists and gets, and goes on without what the user may not see.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use holystone_api::crd::{Definition, LOCAL_DISKS};
+use holystone_api::{Object, names};
+use holystone_runtime::{Client, Error, Query};
+use jiff::Timestamp;
+
+use super::world::{Objects, World};
+use crate::exit::{is_forbidden, lacks_crds};
+
+/// With more namespaces than this, one list of them all is cheaper.
+const SEPARATE_LISTS: usize = 8;
+
+pub struct Gatherer<'a> {
+    client: &'a Client,
+    pub world: World,
+    /// The kinds that the answer cannot do without.
+    required: &'a [&'a str],
+}
+
+impl<'a> Gatherer<'a> {
+    /// Reads what belongs to no namespace.
+    pub async fn start(client: &'a Client, required: &'a [&'a str]) -> Result<Self> {
+        let mut world = World { now: Timestamp::now(), ..World::default() };
+        let (reader, all) = (Reader { client, required }, Query::default());
+        let (volumes, disks, nodes, classes, definition) = tokio::join!(
+            reader.fill(&mut world.volumes, &all),
+            reader.fill(&mut world.disks, &all),
+            reader.fill(&mut world.nodes, &all),
+            reader.fill(&mut world.classes, &all),
+            client.get::<Definition>("", LOCAL_DISKS),
+        );
+        world.gaps.extend([volumes?, disks?, nodes?, classes?].into_iter().flatten());
+        match definition {
+            Ok(Some(definition)) => {
+                world.paused = definition.metadata.annotation(names::PAUSED).map(String::from);
+            }
+            Ok(None) => world.lacks_crds = true,
+            Err(error) if is_forbidden(&error) => {
+                world.gaps.insert("no permission to see whether destruction is paused".into());
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(Self { client, world, required })
+    }
+
+    pub async fn read_claims_and_sets(&mut self, namespaces: &BTreeSet<String>) -> Result<()> {
+        let (reader, world) = (self.reader(), &mut self.world);
+        for query in queries(namespaces) {
+            let (claims, sets) = tokio::join!(
+                reader.fill(&mut world.claims, &query),
+                reader.fill(&mut world.sets, &query)
+            );
+            world.gaps.extend([claims?, sets?].into_iter().flatten());
+        }
+        Ok(())
+    }
+
+    /// Pods and events are by far the most data, so they are read only where they are needed.
+    pub async fn read_details(&mut self, namespaces: &BTreeSet<String>) -> Result<()> {
+        let (reader, world) = (self.reader(), &mut self.world);
+        let warnings = |query: &Query, more: &str| Query {
+            fields: format!("type=Warning{more}"),
+            ..query.clone()
+        };
+        for query in queries(namespaces) {
+            let events = warnings(&query, "");
+            let (pods, events) = tokio::join!(
+                reader.fill(&mut world.pods, &query),
+                reader.fill(&mut world.warnings, &events)
+            );
+            world.gaps.extend([pods?, events?].into_iter().flatten());
+            if world.claims.within(&query.namespace).any(|claim| claim.status.phase == "Pending") {
+                world.gaps.extend(reader.fill(&mut world.selectors, &query).await?);
+            }
+        }
+        if world.volumes.all().any(|volume| volume.release().is_some()) {
+            let query =
+                warnings(&Query::namespace("default"), ",involvedObject.kind=PersistentVolume");
+            world.gaps.extend(reader.fill(&mut world.warnings, &query).await?);
+        }
+        Ok(())
+    }
+
+    fn reader(&self) -> Reader<'a> {
+        Reader { client: self.client, required: self.required }
+    }
+}
+
+fn queries(namespaces: &BTreeSet<String>) -> Vec<Query> {
+    if namespaces.len() > SEPARATE_LISTS || namespaces.contains("") {
+        return vec![Query::default()];
+    }
+    namespaces.iter().map(|namespace| Query::namespace(namespace)).collect()
+}
+
+struct Reader<'a> {
+    client: &'a Client,
+    required: &'a [&'a str],
+}
+
+impl Reader<'_> {
+    /// Returns why some objects remain unknown, if they do.
+    async fn fill<T: Object>(
+        &self,
+        objects: &mut Objects<T>,
+        query: &Query,
+    ) -> Result<Option<String>, Error> {
+        let gap = match self.client.list_known(query).await {
+            Ok(listing) => {
+                objects.add(listing.objects);
+                listing.unknown.first().map(Error::to_string)
+            }
+            Err(error) if self.required.contains(&T::KIND.name) => return Err(error),
+            Err(error) if lacks_crds(&error) => None,
+            Err(error) if is_forbidden(&error) => {
+                Some(format!("no permission to list {}", T::KIND.plural))
+            }
+            Err(error) => return Err(error),
+        };
+        if gap.is_none() {
+            objects.mark_complete(&query.namespace);
+        }
+        Ok(gap)
+    }
+}

@@ -1,0 +1,76 @@
+//! Where a volume is, and whether that node can be used.
+
+use holystone_api::kubernetes::{Node, Volume, true_condition};
+use holystone_api::{Object, names};
+
+use super::finding::{Finding, Named, Verdict, kubectl};
+use super::world::World;
+
+impl World {
+    /// The node that a volume is pinned to. If that is gone, the name that the volume has for it.
+    pub fn node_name(&self, volume: &Volume) -> Option<String> {
+        let selector = volume.required_nodes()?;
+        let [term] = &selector.node_selector_terms[..] else { return None };
+        let pins = term.match_expressions.iter().chain(&term.match_fields);
+        let mut pins = pins.filter(|pin| pin.operator == "In" && pin.values.len() == 1);
+        // CSI drivers for local disks each have a label of their own for the node.
+        let is_of_node = |key: &str| {
+            ["hostname", "node", "nodename", "metadata.name"]
+                .iter()
+                .any(|ending| key.ends_with(ending))
+        };
+        let pin = pins.clone().find(|pin| is_of_node(&pin.key));
+        let value = pin.or_else(|| volume.path().and(pins.next()))?.values.first()?;
+        let admitted = |node: &&Node| selector.admits(node) == Some(true);
+        let agent = volume.metadata.label(names::NODE);
+        let mut likely = agent.into_iter().chain([&**value]).filter_map(|n| self.nodes.get("", n));
+        let node = likely.find(admitted).or_else(|| self.nodes.all().find(admitted));
+        Some(node.map_or(agent.unwrap_or(value), Object::name).to_owned())
+    }
+
+    /// What is wrong with the node that a volume is pinned to.
+    pub fn trouble_at_home(&self, volume: &Volume) -> Option<Finding> {
+        let name = self.node_name(volume)?;
+        match self.nodes.get("", &name) {
+            Some(node) if volume.required_nodes()?.admits(node) == Some(false) => {
+                let message = "its labels no longer match the volume's node affinity; restore them";
+                let finding = Finding::new(node, Verdict::NeedsPerson, "NodeRelabelled", message);
+                Some(finding.remedy("To see the affinity", kubectl("describe", volume)))
+            }
+            _ => self.trouble_on(&name),
+        }
+    }
+
+    pub fn trouble_on(&self, name: &str) -> Option<Finding> {
+        let Some(node) = self.nodes.get("", name) else {
+            let message = "there is no such node; if it joins again, its disks come back with it";
+            let gone = Named::new::<Node>("", name);
+            return (self.nodes.is_complete("") && !name.is_empty())
+                .then(|| Finding::new(&gone, Verdict::NeedsPerson, NODE_GONE, message));
+        };
+        let conditions = &node.status.conditions;
+        if true_condition(conditions, "Ready").is_some() {
+            return None;
+        }
+        let ready = conditions.iter().find(|condition| condition.r#type == "Ready");
+        let detail = ready.map_or("its kubelet has never reported", |ready| &ready.message);
+        let message = format!("it is not Ready ({detail}); its data may well be intact");
+        let since = ready.and_then(|ready| ready.last_transition_time);
+        let finding = Finding::new(node, Verdict::NeedsPerson, "NodeNotReady", message);
+        Some(finding.since(since).remedy("To see its state", kubectl("describe", node)))
+    }
+
+    /// What keeps a new pod from a volume's node.
+    pub fn barrier_at_home(&self, volume: &Volume) -> Option<Finding> {
+        self.trouble_at_home(volume).or_else(|| {
+            let node = self.nodes.get("", &self.node_name(volume)?)?;
+            let message = "it is cordoned, and a pod cannot take its volume elsewhere";
+            node.spec.unschedulable.then(|| {
+                Finding::new(node, Verdict::NeedsPerson, "NodeCordoned", message)
+                    .remedy("To let pods onto it", kubectl("uncordon", node))
+            })
+        })
+    }
+}
+
+pub const NODE_GONE: &str = "NodeGone";

@@ -1,0 +1,175 @@
+//! A StatefulSet, under either controller.
+
+use holystone_api::Object;
+use holystone_api::kubernetes::{Pod, true_condition};
+use holystone_controllers::statefulset::{Ordinal, StatefulSet, Strategy, revision_of};
+
+use super::finding::{Finding, Named, Verdict, kubectl};
+use super::world::World;
+use super::{claim, finalizers, pod, repairs};
+
+/// How many pods in trouble are shown, the worst first.
+const SHOWN: usize = 5;
+/// The condition in which Holystone's own controller says what it waits for.
+const WAITING: &str = "Waiting";
+
+/// By its status alone, which needs no pods.
+pub fn is_settled(set: &StatefulSet) -> bool {
+    let status = &set.status;
+    !set.metadata.is_terminating()
+        && !repairs::may_concern(set)
+        && status.observed_generation >= set.metadata.generation
+        && [status.replicas, status.ready_replicas, status.updated_replicas] == [set.replicas(); 3]
+}
+
+pub fn explain(world: &World, set: &StatefulSet) -> Finding {
+    let namespace = &set.metadata.namespace;
+    let members = world.pods.within(namespace).filter(|pod| set.selects(pod));
+    let mut members: Vec<_> =
+        members.filter_map(|pod| Some((set.ordinal_of(pod.name())?, pod))).collect();
+    members.sort_by_key(|(ordinal, _)| *ordinal);
+    let case = Case { world, set, members };
+    if !world.pods.is_complete(namespace) {
+        return case.finding(Verdict::Unknown, "Unreadable", "; its pods could not be read");
+    }
+    let mut troubled: Vec<_> =
+        case.members.iter().map(|(_, pod)| pod::explain(world, pod)).collect();
+    troubled.retain(|finding| !finding.is_fine());
+    troubled.extend(case.first_missing());
+    troubled.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
+    let summary = match troubled.is_empty() {
+        _ if set.metadata.is_terminating() => finalizers::explain(world, set),
+        _ if set.status.observed_generation < set.metadata.generation => case.unobserved(),
+        true => case.with_healthy_pods(),
+        false => {
+            case.stuck_rollout().unwrap_or_else(|| case.finding(Verdict::Fine, "Degraded", ""))
+        }
+    };
+    repairs::amend(summary.because(troubled.into_iter().take(SHOWN)), world, set)
+}
+
+struct Case<'a> {
+    world: &'a World,
+    set: &'a StatefulSet,
+    members: Vec<(Ordinal, &'a Pod)>,
+}
+
+impl Case<'_> {
+    fn finding(&self, verdict: Verdict, reason: &str, more: &str) -> Finding {
+        let (ready, wanted) = (self.set.status.ready_replicas, self.set.replicas());
+        Finding::new(
+            self.set,
+            verdict,
+            reason,
+            format!("{ready} of {wanted} replicas are ready{more}"),
+        )
+    }
+
+    fn is_outdated(&self, pod: &Pod) -> bool {
+        revision_of(pod) != self.set.status.update_revision
+    }
+
+    fn unobserved(&self) -> Finding {
+        let edits = self.set.metadata.managed_fields.iter().filter(|by| by.subresource != "status");
+        let edited = edits.filter_map(|by| by.time).max();
+        let more = "; no StatefulSet controller has seen its latest change";
+        self.finding(self.world.patience(edited), "Unobserved", more).since(edited)
+    }
+
+    /// The lowest wanted pod that does not exist, unless it only waits for its turn.
+    fn first_missing(&self) -> Option<Finding> {
+        let (world, set, namespace) = (self.world, self.set, &self.set.metadata.namespace);
+        let member = |ordinal| self.members.binary_search_by_key(&ordinal, |(at, _)| *at).ok();
+        let ordinal = set.wanted().find(|ordinal| member(*ordinal).is_none())?;
+        let mut earlier =
+            self.members.iter().filter(|(at, _)| (set.wanted().start..ordinal).contains(at));
+        let is_next = set.is_parallel() || earlier.all(|(_, pod)| pod.is_ready());
+        if !is_next || set.metadata.is_terminating() {
+            return None;
+        }
+        let name = set.pod_name(ordinal);
+        let pod = Named::new::<Pod>(namespace, &name);
+        if world.pods.get(namespace, &name).is_some() {
+            let message = "a pod that the set does not select has its name";
+            return Some(Finding::new(&pod, Verdict::NeedsPerson, "PodNameTaken", message));
+        }
+        let claims = set.claim_names(ordinal).filter_map(|name| world.claims.get(namespace, &name));
+        let blocking = claims.filter(|claim| claim.metadata.is_terminating());
+        let blocking: Vec<_> = blocking.map(|claim| claim::terminating(world, claim)).collect();
+        let own_word = true_condition(&set.status.conditions, WAITING)
+            .filter(|waiting| !waiting.reason.starts_with("PodNot"))
+            .map(|waiting| format!("; {}", waiting.message));
+        let complaint =
+            own_word.or_else(|| world.last_warning(set)).filter(|_| blocking.is_empty());
+        let verdict = if complaint.is_some() { Verdict::NeedsPerson } else { Verdict::Waiting };
+        let message = format!("it has not been created{}", complaint.unwrap_or_default());
+        Some(Finding::new(&pod, verdict, "NotCreated", message).because(blocking))
+    }
+
+    fn stuck_rollout(&self) -> Option<Finding> {
+        let (world, set, status) = (self.world, self.set, &self.set.status);
+        if set.spec.update_strategy.r#type != Strategy::RollingUpdate {
+            return None;
+        }
+        // No template mends a pod that lacks its node or its volume.
+        let is_sound = |pod: &Pod| pod::explain(world, pod).causes.iter().all(Finding::is_fine);
+        if let Some(pod) = repairs::abandoned_pod(world, set).filter(|pod| is_sound(pod)) {
+            let more = format!(
+                "; {} is of an earlier template and not ready, and the rollout waits for it",
+                pod.name()
+            );
+            let finding = self.finding(Verdict::NeedsPerson, "RolloutStuck", &more);
+            return Some(
+                finding.remedy("To replace it, keeping its claims", kubectl("delete", pod)),
+            );
+        }
+        let is_broken = |pod: &Pod| {
+            !pod.metadata.is_terminating()
+                && pod::on_its_own(world, pod).verdict == Verdict::NeedsPerson
+                && is_sound(pod)
+        };
+        let is_rolling = status.update_revision != status.current_revision;
+        let mut updated =
+            self.members.iter().filter(|(_, pod)| is_rolling && !self.is_outdated(pod));
+        let (_, pod) = updated.find(|(_, pod)| is_broken(pod))?;
+        let more =
+            format!("; the rollout stops at {}, which fails with the new template", pod.name());
+        let finding = self
+            .finding(Verdict::NeedsPerson, "RolloutStuck", &more)
+            .remedy("To go back to the last template", kubectl("rollout undo", set));
+        Some(match set.is_parallel() {
+            true => finding,
+            false => {
+                finding.remedy("After that or a fix, to replace the pod", kubectl("delete", *pod))
+            }
+        })
+    }
+
+    fn with_healthy_pods(&self) -> Finding {
+        let set = self.set;
+        if self.members.iter().any(|(ordinal, _)| !set.wanted().contains(ordinal)) {
+            return self.finding(
+                Verdict::Waiting,
+                "ScalingDown",
+                "; surplus pods are being removed",
+            );
+        }
+        let Some((ordinal, pod)) = self.members.iter().rfind(|(_, pod)| self.is_outdated(pod))
+        else {
+            return self.finding(Verdict::Fine, "Ready", ", all on the latest template");
+        };
+        let name = pod.name();
+        if set.spec.update_strategy.r#type == Strategy::OnDelete {
+            let more = format!("; under OnDelete, {name} keeps its template until it is deleted");
+            self.finding(Verdict::Kept, "OnDelete", &more)
+                .remedy("To update it", kubectl("delete", *pod))
+        } else if *ordinal < set.partition() {
+            let more = format!("; the partition keeps {name} and those below on their template");
+            let patch = r#"'{"spec":{"updateStrategy":{"rollingUpdate":{"partition":0}}}}'"#;
+            self.finding(Verdict::Kept, "Partitioned", &more)
+                .remedy("To update them", format!("{} -p {patch}", kubectl("patch", set)))
+        } else {
+            self.finding(Verdict::Waiting, "RollingOut", &format!("; {name} is updated next"))
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! A PersistentVolume.
+
+use holystone_api::Object;
+use holystone_api::disk::State;
+use holystone_api::kubernetes::{Claim, Phase, Volume};
+use holystone_api::owner::owner;
+use holystone_api::recycling::Recycling;
+
+use super::finding::{Finding, Named, Verdict, kubectl};
+use super::node::NODE_GONE;
+use super::world::World;
+use super::{claim, disk, finalizers, released};
+
+pub fn explain(world: &World, volume: &Volume) -> Finding {
+    let recycling = matches!(Recycling::stored(volume), Ok(Some(_)));
+    if volume.release().is_some() || recycling {
+        return released::explain(world, volume);
+    }
+    match (volume.claim(), world.claim_of(volume)) {
+        (None, _) => unbound(world, volume),
+        (_, Some(claim)) if volume.metadata.is_terminating() => {
+            let related = match claim.metadata.is_terminating() {
+                true => claim::terminating(world, claim),
+                false => claim::in_use(world, claim),
+            };
+            bound(world, volume).because([related])
+        }
+        (Some(left), None) if world.claims.is_complete(&left.namespace) => {
+            let message =
+                format!("claim {} is gone, which the binder has yet to notice", left.key());
+            Finding::new(volume, Verdict::Waiting, "Releasing", message)
+        }
+        _ => bound(world, volume),
+    }
+}
+
+/// Looks down at the disk and the node, never up at the claim, which may be what asks.
+pub fn bound(world: &World, volume: &Volume) -> Finding {
+    let claim = volume.claim().cloned().unwrap_or_default();
+    let place = world.node_name(volume).map(|node| format!(" on {node}")).unwrap_or_default();
+    let message = format!("it is bound to claim {}{place}", claim.key());
+    let mut finding = Finding::new(volume, Verdict::Fine, "Bound", &message);
+    if volume.metadata.is_terminating() {
+        let message = format!(
+            "it is deleted, but stays and works for as long as claim {} exists",
+            claim.key()
+        );
+        finding = Finding::new(volume, Verdict::NeedsPerson, "Terminating", message)
+            .since(volume.metadata.deletion_timestamp);
+        finding = claim::offer_retain(world, finding, volume).risky_remedy(
+            "To let it go",
+            kubectl("delete", &Named::new::<Claim>(&claim.namespace, &claim.name)),
+        );
+    }
+    let on_disk = || {
+        let disk = world.disk_of(volume).filter(|disk| disk.status.waiting.is_some())?;
+        Some(disk::on_live_node(world, disk))
+    };
+    let Some(trouble) = world.trouble_at_home(volume).or_else(on_disk) else {
+        return match owner(volume, world.class_of(volume)).policy {
+            Err(invalid) => {
+                Finding::new(volume, Verdict::NeedsPerson, "InvalidPolicy", invalid.to_string())
+            }
+            Ok(_) => finding,
+        };
+    };
+    if trouble.reason == NODE_GONE || trouble.reason == "DiskMissing" {
+        finding = offer_fresh_volumes(world, Finding { reason: "Lost".into(), ..finding }, volume);
+    }
+    finding.because([trouble])
+}
+
+fn offer_fresh_volumes(world: &World, finding: Finding, volume: &Volume) -> Finding {
+    let Some(claim) = world.claim_of(volume) else { return finding };
+    let namespace = &claim.metadata.namespace;
+    let mut sets = world.sets.within(namespace);
+    match sets.find_map(|set| Some(set.pod_name(set.claim_origin(claim.name())?.1))) {
+        Some(pod) => finding.risky_remedy(
+            "If the data is gone for good, to start the replica on empty volumes",
+            format!("holystone replace -n {namespace} {pod}"),
+        ),
+        None => finding.risky_remedy(
+            "If the data is gone for good, to give the claim up",
+            kubectl("delete", claim),
+        ),
+    }
+}
+
+fn unbound(world: &World, volume: &Volume) -> Finding {
+    if let Some(disk) = world.disk_of(volume) {
+        let cause = disk::explain(world, disk);
+        if !cause.is_fine() || disk.status.state != State::Available {
+            let message = "no claim can use it";
+            return Finding::new(volume, Verdict::Waiting, "Withheld", message).resting_on(cause);
+        }
+    }
+    if volume.metadata.is_terminating() {
+        return finalizers::explain(world, volume);
+    }
+    let (verdict, reason, message) = match &volume.spec.claim_ref {
+        Some(_) if volume.is_reserved() => (
+            Verdict::Kept,
+            "Withheld",
+            "Holystone keeps it from every claim until it is clean".into(),
+        ),
+        Some(claim) => (Verdict::Kept, "Reserved", format!("it is kept for claim {}", claim.key())),
+        None if volume.status.phase == Phase::Available => {
+            (Verdict::Fine, "Available", "it is open to any claim that it fits".into())
+        }
+        None => (
+            world.patience(volume.status.last_phase_transition_time),
+            "Pending",
+            "kube-controller-manager has yet to offer it".into(),
+        ),
+    };
+    let finding = Finding::new(volume, verdict, reason, message);
+    match world.trouble_at_home(volume) {
+        Some(node) if node.reason == NODE_GONE => finding
+            .risky_remedy("If the node is gone for good, to remove it", kubectl("delete", volume))
+            .because([node]),
+        trouble => finding.because(trouble),
+    }
+}

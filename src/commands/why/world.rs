@@ -1,0 +1,176 @@
+//! What was read from the cluster. Whatever could not be read is unknown, not absent.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use holystone_api::disk::{Identity, LocalDisk};
+use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
+use holystone_api::{Meta, Object, Wait, duration, key, object};
+use holystone_controllers::statefulset::{Selector, StatefulSet};
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::finding::Verdict;
+
+/// How long a controller may take to react before it is thought not to run.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Default)]
+pub struct World {
+    pub now: Timestamp,
+    pub volumes: Objects<Volume>,
+    pub classes: Objects<Class>,
+    pub nodes: Objects<Node>,
+    pub disks: Objects<LocalDisk>,
+    pub claims: Objects<Claim>,
+    pub selectors: Objects<ClaimSelector>,
+    pub pods: Objects<Pod>,
+    pub sets: Objects<StatefulSet>,
+    pub warnings: Objects<Warning>,
+    pub lacks_crds: bool,
+    /// The reason given to `holystone pause`.
+    pub paused: Option<String>,
+    /// Why some objects are unknown.
+    pub gaps: BTreeSet<String>,
+}
+
+impl World {
+    pub fn has_lasted(&self, since: Option<Timestamp>, period: Duration) -> bool {
+        since.is_some_and(|since| duration::between(since, self.now) > period)
+    }
+
+    /// For something that a controller should end within moments.
+    pub fn patience(&self, since: Option<Timestamp>) -> Verdict {
+        if self.has_lasted(since, PATIENCE) { Verdict::NeedsPerson } else { Verdict::Waiting }
+    }
+
+    pub fn pause(&self) -> Option<Wait> {
+        let reason = self.paused.as_ref()?;
+        Some(Wait::new("Paused", format!("all destruction is paused ({reason})")))
+    }
+
+    pub fn class_of(&self, volume: &Volume) -> Option<&Class> {
+        self.classes.get("", &volume.spec.storage_class_name)
+    }
+
+    pub fn disk_of(&self, volume: &Volume) -> Option<&LocalDisk> {
+        let (node, identity) = (self.node_name(volume)?, Identity::of(volume)?);
+        self.disks.get("", &LocalDisk::name_for(&node, &identity))
+    }
+
+    pub fn volume_of(&self, disk: &LocalDisk) -> Option<&Volume> {
+        let volume = self.volumes.get("", disk.status.persistent_volume.as_ref()?)?;
+        Identity::of(volume).filter(|identity| identity.id == disk.spec.identity.id).map(|_| volume)
+    }
+
+    /// The very claim that the volume refers to, not a later one of its name.
+    pub fn claim_of(&self, volume: &Volume) -> Option<&Claim> {
+        let bound = volume.claim()?;
+        let claim = self.claims.get(&bound.namespace, &bound.name);
+        claim.filter(|claim| claim.metadata.uid == bound.uid)
+    }
+
+    pub fn users<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = &'a Pod> {
+        let pods = self.pods.within(&claim.metadata.namespace);
+        pods.filter(|pod| claims_of(pod).any(|name| name == claim.name()))
+    }
+
+    /// Its latest warning event, as a clause to add to a message.
+    pub fn last_warning(&self, object: &impl Object) -> Option<String> {
+        let meta = object.meta();
+        let namespace = if meta.namespace.is_empty() { "default" } else { &meta.namespace };
+        let events = self.warnings.within(namespace);
+        let own = events.filter(|event| event.involved_object.uid == meta.uid);
+        let latest = own.max_by_key(|event| event.last_seen())?;
+        Some(format!("; last warning: {}: {}", latest.reason, latest.message.trim()))
+    }
+}
+
+/// The claims that a pod names, and those made for its ephemeral volumes.
+pub fn claims_of(pod: &Pod) -> impl Iterator<Item = String> {
+    let ephemeral = pod.spec.volumes.iter().filter(|volume| volume.ephemeral.is_some());
+    let made = ephemeral.map(|volume| format!("{}-{}", pod.name(), volume.name));
+    pod.claim_names().map(String::from).chain(made)
+}
+
+pub struct Objects<T> {
+    by_key: BTreeMap<String, Arc<T>>,
+    /// The namespaces that were read whole. The empty one stands for all.
+    complete: BTreeSet<String>,
+}
+
+impl<T> Default for Objects<T> {
+    fn default() -> Self {
+        Self { by_key: BTreeMap::new(), complete: BTreeSet::new() }
+    }
+}
+
+impl<T: Object> Objects<T> {
+    pub fn add(&mut self, objects: impl IntoIterator<Item = T>) {
+        self.by_key.extend(objects.into_iter().map(|object| (object.key(), Arc::new(object))));
+    }
+
+    pub fn mark_complete(&mut self, namespace: &str) {
+        self.complete.insert(namespace.to_owned());
+    }
+
+    /// Whether an object that is not here does not exist.
+    pub fn is_complete(&self, namespace: &str) -> bool {
+        self.complete.contains("") || self.complete.contains(namespace)
+    }
+
+    pub fn get(&self, namespace: &str, name: &str) -> Option<&T> {
+        self.by_key.get(&key(namespace, name)).map(|object| &**object)
+    }
+
+    pub fn shared(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
+        self.by_key.get(&key(namespace, name)).cloned()
+    }
+
+    pub fn all_shared(&self) -> Vec<Arc<T>> {
+        self.by_key.values().cloned().collect()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &T> {
+        self.within("")
+    }
+
+    pub fn within(&self, namespace: &str) -> impl Iterator<Item = &T> + use<'_, T> {
+        let prefix = key(namespace, "");
+        let from_first = self.by_key.range(prefix.clone()..);
+        from_first.take_while(move |(key, _)| key.starts_with(&prefix)).map(|(_, object)| &**object)
+    }
+}
+
+/// The part of a claim that only matters while it is Pending.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ClaimSelector {
+    metadata: Meta,
+    pub spec: SelectorSpec,
+}
+object!(ClaimSelector, "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct SelectorSpec {
+    pub selector: Selector,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Warning {
+    metadata: Meta,
+    involved_object: Meta,
+    reason: String,
+    message: String,
+    last_timestamp: Option<Timestamp>,
+}
+object!(Warning, "v1", "Event", "events");
+
+impl Warning {
+    fn last_seen(&self) -> Option<Timestamp> {
+        self.last_timestamp.or(self.metadata.creation_timestamp)
+    }
+}

@@ -1,0 +1,58 @@
+//! Being a kubectl plugin, and taking flags where kubectl's users put them.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+/// kubectl finds a plugin, and the program that completes its arguments, by these file names.
+const PLUGIN: &str = "kubectl-holystone";
+const COMPLETER: &str = "kubectl_complete-holystone";
+const FLAGS_WITH_VALUE: [&str; 5] =
+    ["-n", "--namespace", "--context", "--kubeconfig", "--request-timeout"];
+
+fn is_called(name: &str) -> bool {
+    std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with(name))
+}
+
+pub fn is_completer() -> bool {
+    is_called(COMPLETER)
+}
+
+/// What the person typed to run this program.
+pub fn own_name() -> &'static str {
+    if is_called(PLUGIN) { "kubectl holystone" } else { "holystone" }
+}
+
+/// Turns `holystone -n db why …` into `holystone why -n db …`.
+pub fn command_first(words: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    let mut words: Vec<_> = words.into_iter().collect();
+    let mut position = 1;
+    while let Some(word) = words.get(position).and_then(|word| word.to_str()) {
+        let joined = word.split_once('=').is_some_and(|(flag, _)| FLAGS_WITH_VALUE.contains(&flag));
+        position += match word {
+            _ if FLAGS_WITH_VALUE.contains(&word) => 2,
+            _ if joined || matches!(word, "-A" | "--all-namespaces") => 1,
+            _ if word.starts_with('-') => break,
+            _ => {
+                words[1..=position].rotate_right(1);
+                break;
+            }
+        };
+    }
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    fn moved(line: &str) -> String {
+        let words = super::command_first(line.split(' ').map(Into::into));
+        words.join(" ".as_ref()).into_string().unwrap()
+    }
+
+    #[test]
+    fn leading_flags_go_behind_the_command() {
+        assert_eq!(moved("h -n why --context=a why pod/x"), "h why -n why --context=a pod/x");
+        for unchanged in ["h", "h --help status", "h status -n db", "h --context"] {
+            assert_eq!(moved(unchanged), unchanged);
+        }
+    }
+}
