@@ -22,7 +22,7 @@ use crate::fixture::{Db, Operated, metadata, slim_control_plane};
 
 const STEPS: usize = 40;
 const SEQUENCES_AT_ONCE: usize = 6;
-const NUDGE_AFTER: Duration = Duration::from_millis(100);
+const NUDGE_AFTER: Duration = Duration::from_millis(400);
 
 pub async fn a_few_sequences_agree(ours: Operated) -> Result<()> {
     compare(&ours.cluster, 0..6, drop).await
