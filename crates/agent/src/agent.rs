@@ -22,7 +22,6 @@ use crate::wakeups::Wakeups;
 use crate::{Settings, StartError, volume};
 
 const WORKERS: usize = 8;
-const DISK_PATIENCE: Duration = Duration::from_secs(30);
 const NODE_READ_ATTEMPTS: u32 = 3;
 
 pub struct Agent {
@@ -108,7 +107,7 @@ impl Agent {
         Self {
             config: Mutex::new(Arc::new(config)),
             scanned: Mutex::default(),
-            prober: Prober::new(DISK_PATIENCE),
+            prober: Prober::default(),
             setbacks: Mutex::default(),
             discovery: Mutex::default(),
             volumes_by_identity: volumes.index(|volume| {

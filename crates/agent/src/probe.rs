@@ -14,11 +14,13 @@ pub struct Prober {
     hung: Arc<Mutex<HashSet<String>>>,
 }
 
-impl Prober {
-    pub fn new(patience: Duration) -> Self {
-        Self { patience, hung: Arc::default() }
+impl Default for Prober {
+    fn default() -> Self {
+        Self { patience: Duration::from_secs(30), hung: Arc::default() }
     }
+}
 
+impl Prober {
     pub async fn run<T: Send + 'static>(
         &self,
         path: &str,
@@ -50,7 +52,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_hung_path_is_left_alone_until_it_answers() {
-        let impatient = Prober::new(Duration::ZERO);
+        let impatient = Prober { patience: Duration::ZERO, ..Prober::default() };
         let (release, released) = std::sync::mpsc::channel::<()>();
         assert!(impatient.run("/a", move || released.recv()).await.is_err());
 

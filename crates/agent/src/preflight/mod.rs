@@ -18,6 +18,7 @@ use crate::StartError;
 use crate::config::{Config, Files};
 use crate::inventory::{Entry, Inventory};
 use crate::job::Job;
+use crate::probe::Prober;
 
 /// Where the static provisioner's configuration is.
 pub enum Source {
@@ -98,7 +99,9 @@ pub async fn run(client: &Client, source: Source, scope: Scope) -> Result<Report
             return Err(StartError::NoNode(node));
         }
         Scope::Node(node) => (Some(node), None),
-        Scope::ThisNode(node) => (Some(node), Some(Inventory::scan(&config))),
+        Scope::ThisNode(node) => {
+            (Some(node), Some(Inventory::scan(&config, &Prober::default()).await))
+        }
     };
     let view = View { config, nodes, classes, volumes, jobs, only_node, inventory };
     let differences = warnings.into_iter().chain(differences::list(&view)).collect();

@@ -84,8 +84,8 @@ fn what_the_agent_would_not_find_is_listed_with_the_cause() {
     }
 }
 
-#[test]
-fn on_the_node_the_disks_themselves_decide() {
+#[tokio::test]
+async fn on_the_node_the_disks_themselves_decide() {
     let disks = tempfile::tempdir().unwrap();
     let folder = disks.path();
     for (entry, has_data) in [("a", false), ("b", true), ("d", false), ("e", true)] {
@@ -96,7 +96,8 @@ fn on_the_node_the_disks_themselves_decide() {
     }
     let volumes = ["a", "b", "c"].map(|entry| volume(folder, entry, "Available")).to_vec();
     let mut view = view(folder, "", volumes);
-    (view.only_node, view.inventory) = (Some("n1".into()), Some(Inventory::scan(&view.config)));
+    (view.only_node, view.inventory) =
+        (Some("n1".into()), Some(Inventory::scan(&view.config, &Prober::default()).await));
     use Outcome::*;
     assert_eq!(outcomes(&view), [Offered, Quarantined, Ignored, Offered, Quarantined]);
 }
