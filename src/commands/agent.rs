@@ -38,6 +38,9 @@ pub struct Args {
     /// The kubelet's folder, at the same path as on the node. It shows whether a pod still has a volume
     #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
     kubelet_dir: PathBuf,
+    /// The node's /proc. It shows whether a pod that has lost its volumes still runs
+    #[arg(long, value_name = "DIR", default_value = "/proc")]
+    node_proc: PathBuf,
     /// Where metrics and probes are served; empty turns them off
     #[arg(long, value_name = "ADDR", default_value = ":8080")]
     listen_address: String,
@@ -81,6 +84,7 @@ pub async fn run(args: Args) -> Result<()> {
         pod_name: variable("MY_POD_NAME").or_else(|| variable("HOSTNAME")),
         config_dir: args.config_dir,
         kubelet_dir: args.kubelet_dir,
+        node_proc: args.node_proc,
         discovery_period: args.discovery_period,
         config_sync_period: args.config_sync_period,
     };

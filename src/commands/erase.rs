@@ -2,6 +2,7 @@
 
 mod node_folder;
 mod progress;
+mod unused;
 
 use std::fs::File;
 use std::io::Write;
@@ -60,6 +61,16 @@ pub struct Args {
     /// Erase a device with this command, which finds it in $LOCAL_PV_BLKDEVICE
     #[arg(last = true)]
     command: Vec<String>,
+    /// The node's /proc, for the checks below
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "/proc",
+        help_heading = "On a Kubernetes node"
+    )]
+    node_proc: PathBuf,
+    #[command(flatten)]
+    unused: unused::Args,
     #[command(flatten)]
     node_folder: node_folder::Args,
 }
@@ -82,7 +93,8 @@ pub fn run(args: Args) -> Result<()> {
     let mut request = args.request()?;
     let control = Control::new(Bandwidth::new(args.bandwidth));
 
-    let planned = node_folder::check(&args.node_folder, &path)
+    unused::wait(&args.unused, &args.node_proc)?;
+    let planned = node_folder::check(&args.node_folder, &args.node_proc, &path)
         .and_then(|()| holystone_erase::plan(&path, &request))
         .and_then(|disk| fitting(disk, variable));
     let result = match planned {

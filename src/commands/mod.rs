@@ -14,7 +14,6 @@ mod records;
 mod replace;
 mod restore;
 mod status;
-mod unused;
 mod why;
 
 use anyhow::Result;
@@ -46,12 +45,7 @@ pub enum Command {
     /// Decide what becomes of a disk
     Disk(disk::Args),
     /// Empty a folder or erase a device, with no cluster
-    Erase {
-        #[command(flatten)]
-        erase: erase::Args,
-        #[command(flatten)]
-        unused: unused::Args,
-    },
+    Erase(erase::Args),
     /// Print the CustomResourceDefinitions
     Crds,
     /// Say what a switch-over from the static provisioner would do
@@ -73,7 +67,7 @@ impl Command {
             Self::Pause(args) => block_on(pause::pause(args)),
             Self::Resume(args) => block_on(pause::resume(args)),
             Self::Disk(args) => block_on(disk::run(args)),
-            Self::Erase { erase, unused } => unused::wait(&unused).and_then(|()| erase::run(erase)),
+            Self::Erase(args) => erase::run(args),
             Self::Crds => crds::run(),
             Self::Status(args) => return block_on(status::run(args)),
             Self::Why(args) => return block_on(why::run(args)),

@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::inventory::{self, Inventory};
 use crate::job::{self, Job, JobNews, Placement};
 use crate::lifecycle::{Live, View};
-use crate::{survey, volume};
+use crate::{Settings, survey, volume};
 
 impl Agent {
     pub async fn view<'a>(
@@ -173,12 +173,11 @@ impl Agent {
                 .node
                 .as_ref()
                 .is_none_or(|node| !node.status.node_info.kubelet_version.is_empty());
-            let (path, kubelet_dir) =
-                (PathBuf::from(&spec.agent_path), self.settings.kubelet_dir.clone());
+            let (path, settings) = (PathBuf::from(&spec.agent_path), self.settings.clone());
             view.user = self
                 .prober
                 .run(&spec.agent_path, move || {
-                    find_user(&path, &kubelet_dir, &names, has_kubelet && last.is_some())
+                    find_user(&path, &settings, &names, has_kubelet && last.is_some())
                 })
                 .await?;
         }
@@ -188,24 +187,23 @@ impl Agent {
 
 fn find_user(
     path: &Path,
-    kubelet_dir: &Path,
+    Settings { kubelet_dir, node_proc, .. }: &Settings,
     volumes: &[String],
     must_know_pods: bool,
 ) -> Option<Wait> {
     for volume in volumes {
-        match kubelet::pods_using(kubelet_dir, volume).as_deref() {
+        match kubelet::pods_using(kubelet_dir, node_proc, volume).as_deref() {
             Ok([pod, ..]) => {
-                let message = format!(
-                    "the kubelet still has {volume} set up for the pod with UID {pod}, which may be writing"
-                );
+                let message = format!("the pod with UID {pod} may still be writing to {volume}");
                 return Some(Wait::new("InUse", message));
             }
             Err(error) if must_know_pods => {
-                let remedy =
-                    "mount the kubelet's folder into the agent, and name it with --kubelet-dir";
+                let remedy = "mount the kubelet's folder and the node's /proc into the agent, and name them \
+                    with --kubelet-dir and --node-proc";
                 let message = format!(
-                    "cannot tell whether a pod still uses it: {}/pods: {error}; {remedy}",
-                    kubelet_dir.display()
+                    "cannot tell whether a pod still uses it from {}/pods and {}: {error}; {remedy}",
+                    kubelet_dir.display(),
+                    node_proc.display()
                 );
                 return Some(Wait::new("NoKubeletFolder", message));
             }

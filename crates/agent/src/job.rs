@@ -18,6 +18,7 @@ use crate::volume::fnv32a;
 
 const START_TIME: &str = "start-time";
 const VOLUME_UID: &str = "pvuuid";
+const NODE_PROC: &str = "/node/proc";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -213,13 +214,17 @@ impl NewJob<'_> {
         let mut folders = vec![
             (&*disks_name, &*host_dir, &*mount_dir),
             ("kubelet-pods", &kubelet_pods, &kubelet_pods),
+            ("node-proc", "/proc", NODE_PROC),
         ];
         folders.extend((mount_dir != "/dev").then_some(("dev", "/dev", "/dev")));
         let volumes = folders
             .iter()
             .map(|(name, host, _)| json!({ "name": name, "hostPath": { "path": host } }));
         // Without propagation the pod would pin every volume of the node that was mounted when it started.
-        let mounts = folders.iter().map(|(name, _, path)| json!({ "name": name, "mountPath": path, "mountPropagation": "HostToContainer" }));
+        let mounts = folders.iter().map(|(name, _, path)| match *path {
+            NODE_PROC => json!({ "name": name, "mountPath": path, "readOnly": true }),
+            _ => json!({ "name": name, "mountPath": path, "mountPropagation": "HostToContainer" }),
+        });
         let variable = if disk.identity.kind == DiskKind::Device {
             "LOCAL_PV_BLKDEVICE"
         } else {
@@ -257,6 +262,7 @@ impl NewJob<'_> {
         command.push(format!("--identity={}", self.disk.spec.identity.id));
         command.push(format!("--verify={verification}"));
         command.push(format!("--kubelet-dir={}", self.settings.kubelet_dir.display()));
+        command.push(format!("--node-proc={NODE_PROC}"));
         command.push(format!("--volume={}", self.volume.name()));
         command.extend(
             self.disk.status.root_attributes.iter().map(|json| format!("--root-attributes={json}")),

@@ -39,6 +39,8 @@ pub struct Settings {
     pub config_dir: PathBuf,
     /// The same path on the node and in the agent's pod.
     pub kubelet_dir: PathBuf,
+    /// Where the node's `/proc` is mounted.
+    pub node_proc: PathBuf,
     pub discovery_period: Duration,
     pub config_sync_period: Duration,
 }

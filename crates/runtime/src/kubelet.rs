@@ -1,70 +1,180 @@
-//! Whether a pod on this node still has a volume. Released does not mean unused: a force-deleted pod writes on
-//! until the kubelet has stopped it, and only the kubelet's folder shows when that is.
+//! Whether a pod on this node still has a `local` volume. Released does not mean unused: a force-deleted pod writes
+//! on until the kubelet has stopped it, and only the node shows when that is.
 
+use std::ffi::OsString;
 use std::io;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
-/// The UIDs of the pods for which the kubelet has set up this PV and not yet torn it down.
-pub fn pods_using(kubelet_dir: &Path, volume: &str) -> io::Result<Vec<String>> {
-    let mut users = Vec::new();
+/// The folders of a pod in which the kubelet keeps an entry for each `local` volume, named after its PV.
+const VOLUME_FOLDERS: [&str; 2] =
+    ["volumes/kubernetes.io~local-volume", "volumeDevices/kubernetes.io~local-volume"];
+
+/// How long a pod that has lost some of its volumes, but not all, may have lost this one. The doubt must end,
+/// because a restarted kubelet renews a healthy pod's device links, which looks the same.
+const DOUBT_PERIOD: Duration = Duration::from_secs(30);
+
+/// The UIDs of the pods that may still reach this PV. `proc` is the node's `/proc`.
+///
+/// As a rule the kubelet stops a pod and then tears down its volumes. With a pod that was force-deleted while the
+/// kubelet was down it does the reverse, which leaves no trace of which volumes the pod had. So a pod that has lost a
+/// volume and still runs counts as a user of every volume.
+pub fn pods_using(kubelet_dir: &Path, proc: &Path, volume: &str) -> io::Result<Vec<String>> {
+    let (mut users, mut stripped) = (Vec::new(), Vec::new());
     for pod in std::fs::read_dir(kubelet_dir.join("pods"))? {
         let pod = pod?;
-        if has_volume(&pod.path().join("volumes"), volume)?
-            || has_volume(&pod.path().join("volumeDevices"), volume)?
-        {
-            users.push(pod.file_name().to_string_lossy().into_owned());
+        let uid = pod.file_name().to_string_lossy().into_owned();
+        match hold_on(&pod.path(), volume)? {
+            Hold::Has => users.push(uid),
+            Hold::MayHaveLost => stripped.push(uid),
+            Hold::None => {}
         }
     }
+    users.extend(still_running(proc, stripped)?);
     users.sort();
     Ok(users)
 }
 
-/// `plugins` holds a folder per volume plugin, and each of those an entry per volume, named after its PV.
-fn has_volume(plugins: &Path, volume: &str) -> io::Result<bool> {
-    // Names are compared rather than looked up, as a look-up would touch the mount, which may hang.
-    for plugin in names_in(plugins)? {
-        if names_in(&plugins.join(plugin))?.iter().any(|name| name == volume) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+enum Hold {
+    Has,
+    MayHaveLost,
+    None,
 }
 
-fn names_in(folder: &Path) -> io::Result<Vec<std::ffi::OsString>> {
-    let names = std::fs::read_dir(folder)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
-    names.or_else(|error| match error.kind() {
-        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Ok(Vec::new()),
-        _ => Err(error),
-    })
+fn hold_on(pod: &Path, volume: &str) -> io::Result<Hold> {
+    let mut hold = Hold::None;
+    for folder in VOLUME_FOLDERS.map(|folder| pod.join(folder)) {
+        // Names are compared rather than looked up, as a look-up would touch the mount, which may hang.
+        let Some(names) = if_there(names_in(&folder))? else { continue };
+        if names.iter().any(|name| name == volume) {
+            return Ok(Hold::Has);
+        }
+        if names.is_empty() || has_just_changed(&folder, pod)? {
+            hold = Hold::MayHaveLost;
+        }
+    }
+    Ok(hold)
+}
+
+/// The kubelet sets up all of a pod's volumes before it makes the first entry in `containers`.
+fn has_just_changed(folder: &Path, pod: &Path) -> io::Result<bool> {
+    let modified = |path: &Path| if_there(path.metadata().and_then(|it| it.modified()));
+    let times = modified(folder)?.zip(modified(&pod.join("containers"))?);
+    Ok(times.is_some_and(|(changed, started)| {
+        changed > started && SystemTime::now() < changed + DOUBT_PERIOD
+    }))
+}
+
+/// Those of these pods that have a process. A pod's UID is part of the name of its cgroup.
+fn still_running(proc: &Path, mut pods: Vec<String>) -> io::Result<Vec<String>> {
+    let mut running = Vec::new();
+    let processes = if pods.is_empty() { Vec::new() } else { names_in(proc)? };
+    for id in processes.iter().filter(|id| id.as_encoded_bytes().iter().all(u8::is_ascii_digit)) {
+        let Some(cgroups) = if_there(std::fs::read(proc.join(id).join("cgroup")))? else {
+            continue;
+        };
+        // The systemd cgroup driver spells a UID with underscores.
+        let cgroups = String::from_utf8_lossy(&cgroups).replace('_', "-");
+        running.extend(pods.extract_if(.., |uid| cgroups.contains(&format!("pod{uid}"))));
+    }
+    Ok(running)
+}
+
+fn names_in(folder: &Path) -> io::Result<Vec<OsString>> {
+    std::fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect()
+}
+
+/// Pods and processes end at any moment.
+fn if_there<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    const NO_SUCH_PROCESS: i32 = 3;
+    match result {
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+                || error.raw_os_error() == Some(NO_SUCH_PROCESS) =>
+        {
+            Ok(None)
+        }
+        result => result.map(Some),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn mounts_and_device_links_are_signs_of_use_but_a_pods_folder_is_not() {
-        let kubelet = tempfile::tempdir().unwrap();
-        let pods = kubelet.path().join("pods");
-        for folder in [
-            "a/volumes/kubernetes.io~local-volume/pv1",
-            "b/volumeDevices/kubernetes.io~local-volume",
-            "c",
-        ] {
-            std::fs::create_dir_all(pods.join(folder)).unwrap();
+    const MOUNTS: &str = VOLUME_FOLDERS[0];
+    const DEVICES: &str = VOLUME_FOLDERS[1];
+
+    struct Node(tempfile::TempDir);
+
+    impl Node {
+        fn new() -> Self {
+            let node = Self(tempfile::tempdir().unwrap());
+            node.folder("proc", 0);
+            node
         }
-        std::os::unix::fs::symlink(
-            "gone",
-            pods.join("b/volumeDevices/kubernetes.io~local-volume/pv1"),
-        )
-        .unwrap();
-        assert_eq!(pods_using(kubelet.path(), "pv1").unwrap(), ["a", "b"]);
-        assert!(pods_using(kubelet.path(), "pv2").unwrap().is_empty());
+
+        fn folder(&self, path: &str, age_in_seconds: u64) {
+            let path = self.0.path().join(path);
+            std::fs::create_dir_all(&path).unwrap();
+            let modified = SystemTime::now() - Duration::from_secs(age_in_seconds);
+            std::fs::File::open(path).unwrap().set_modified(modified).unwrap();
+        }
+
+        fn process(&self, id: u32, cgroup: &str) {
+            self.folder(&format!("proc/{id}"), 0);
+            std::fs::write(self.0.path().join(format!("proc/{id}/cgroup")), cgroup).unwrap();
+        }
+
+        fn users(&self, volume: &str) -> Vec<String> {
+            pods_using(self.0.path(), &self.0.path().join("proc"), volume).unwrap()
+        }
     }
 
     #[test]
-    fn a_folder_that_is_not_the_kubelets_proves_nothing() {
-        assert!(pods_using(tempfile::tempdir().unwrap().path(), "pv1").is_err());
+    fn mounts_and_device_links_are_signs_of_use_but_a_pods_folder_is_not() {
+        let node = Node::new();
+        node.folder(&format!("pods/a/{MOUNTS}/pv1"), 0);
+        node.folder(&format!("pods/b/{DEVICES}"), 0);
+        node.folder("pods/c", 0);
+        node.process(1, "0::/kubepods/podc/container");
+        let link = node.0.path().join(format!("pods/b/{DEVICES}/pv1"));
+        std::os::unix::fs::symlink("gone", link).unwrap();
+        assert_eq!(node.users("pv1"), ["a", "b"]);
+        assert!(node.users("pv2").is_empty());
+    }
+
+    #[test]
+    fn a_pod_that_has_lost_its_volumes_counts_while_it_has_a_process() {
+        let node = Node::new();
+        for (pod, folder) in [("a-1", MOUNTS), ("b-1", DEVICES), ("c-1", MOUNTS)] {
+            node.folder(&format!("pods/{pod}/{folder}"), 3600);
+        }
+        node.process(10, "4:memory:/kubepods/besteffort/poda-1/container");
+        node.process(11, "0::/../../kubepods-burstable-podb_1.slice/cri-containerd-1.scope");
+        node.folder("proc/12", 0);
+        assert_eq!(node.users("pv1"), ["a-1", "b-1"]);
+    }
+
+    #[test]
+    fn a_pod_that_has_lost_one_volume_of_two_counts_for_a_while() {
+        let node = Node::new();
+        let pods = [("new", 2, 1), ("stripped", 1, 3600), ("renewed", 600, 3600)];
+        for (id, (pod, changed, started)) in (1..).zip(pods) {
+            node.folder(&format!("pods/{pod}/{DEVICES}/pv2"), 0);
+            node.folder(&format!("pods/{pod}/{DEVICES}"), changed);
+            node.folder(&format!("pods/{pod}/containers"), started);
+            node.process(id, &format!("0::/kubepods/pod{pod}/container"));
+        }
+        assert_eq!(node.users("pv1"), ["stripped"]);
+    }
+
+    #[test]
+    fn folders_that_are_not_the_nodes_prove_nothing() {
+        let node = Node::new();
+        let ask = |proc| pods_using(node.0.path(), &node.0.path().join(proc), "pv1");
+        assert!(ask("proc").is_err());
+        node.folder(&format!("pods/a/{MOUNTS}"), 0);
+        assert!(ask("proc").is_ok() && ask("elsewhere").is_err());
     }
 }

@@ -33,6 +33,7 @@ spec:
           command: [holystone, agent]
           args:
             - {{ printf "--kubelet-dir=%s" (clean .Values.kubeletDir) | quote }}
+            - --node-proc=/node/proc
             - --log-format={{ .Values.logFormat }}
             {{- range .Values.agent.extraArgs }}
             - {{ quote . }}
@@ -68,6 +69,9 @@ spec:
               mountPath: {{ quote $kubeletPods }}
               mountPropagation: HostToContainer
               readOnly: true
+            - name: node-proc
+              mountPath: /node/proc
+              readOnly: true
             {{- range $inside, $_ := $folders }}
             - name: {{ include "holystone.volumeName" (list $ $inside) }}
               mountPath: {{ quote $inside }}
@@ -84,6 +88,8 @@ spec:
             name: {{ include "holystone.fullname" . }}-{{ include "holystone.configName" . }}
         - name: kubelet-pods
           hostPath: {path: {{ quote $kubeletPods }}, type: Directory}
+        - name: node-proc
+          hostPath: {path: /proc, type: Directory}
         {{- range $inside, $outside := $folders }}
         - name: {{ include "holystone.volumeName" (list $ $inside) }}
           hostPath: {path: {{ quote $outside }}, type: DirectoryOrCreate}

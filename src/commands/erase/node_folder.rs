@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use holystone_erase::mountinfo::{self, Mount};
@@ -16,22 +16,22 @@ const POLL_PERIOD: Duration = Duration::from_millis(250);
 #[group(id = "node-folder")]
 #[command(next_help_heading = "On a Kubernetes node")]
 pub struct Args {
-    /// The node's /proc, for the checks below; PATH must be where the volume is mounted
-    #[arg(long, value_name = "DIR")]
-    node_proc: Option<PathBuf>,
     /// Wait until no other container has the folder mounted; the kubelet's folder does not show a hostPath
-    #[arg(long, requires = "node_proc")]
+    #[arg(long)]
     wait_for_containers: bool,
     /// Refuse an empty folder at which the node has mounted nothing: its disk may be away
-    #[arg(long, requires = "node_proc")]
+    #[arg(long)]
     refuse_bare_mount_point: bool,
     /// Where nothing is mounted, accept the folder with this identity, empty or not, and no other
     #[arg(long, value_name = "ID", requires = "refuse_bare_mount_point")]
     known_folder: Option<String>,
 }
 
-pub fn check(args: &Args, path: &Path) -> Result<()> {
-    let Some(proc) = &args.node_proc else { return Ok(()) };
+/// `path` must be where the volume is mounted.
+pub fn check(args: &Args, proc: &Path, path: &Path) -> Result<()> {
+    if !args.wait_for_containers && !args.refuse_bare_mount_point {
+        return Ok(());
+    }
     let unreadable = |cause| Error::Io { action: "read the node's mounts".into(), cause };
     let own = mountinfo::read().map_err(unreadable)?;
     let node = std::fs::read(proc.join("1/mountinfo"))

@@ -73,7 +73,7 @@ pub(super) fn create_pod(
             "HostToContainer",
         );
     }
-    if is_node_folder(volume) {
+    if volume.path().is_some() {
         show_node_folder("proc", "/proc", NODE_PROC, "None");
     }
 
@@ -119,13 +119,13 @@ fn arguments(view: &View, volume: &Volume, method: Option<EraseMethod>) -> Vec<S
     let mut arguments =
         vec![VOLUME_PATH.to_owned(), "--yes".into(), "--report-file=/dev/termination-log".into()];
     arguments.extend(method.map(|method| format!("--method={method}")));
+    arguments.extend(volume.path().map(|_| format!("--node-proc={NODE_PROC}")));
     if volume.spec.local.is_some() {
         arguments.push(format!("--kubelet-dir={NODE_KUBELET}"));
         arguments.push(format!("--volume={}", volume.name()));
         arguments.push("--own-pod=$(POD_UID)".into());
     }
     if is_node_folder(volume) {
-        arguments.push(format!("--node-proc={NODE_PROC}"));
         if volume.spec.host_path.is_some() {
             arguments.push("--wait-for-containers".into());
         }

@@ -1,6 +1,6 @@
 //! The part of `holystone erase` that waits for the node's pods to let go of a volume.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -23,14 +23,16 @@ pub struct Args {
     own_pod: Option<String>,
 }
 
-pub fn wait(args: &Args) -> Result<()> {
+pub fn wait(args: &Args, proc: &Path) -> Result<()> {
     let Some((kubelet_dir, volume)) = args.kubelet_dir.as_ref().zip(args.volume.as_ref()) else {
         return Ok(());
     };
     let mut announced = Vec::new();
     loop {
-        let mut users = kubelet::pods_using(kubelet_dir, volume).with_context(|| {
-            format!("cannot tell from {kubelet_dir:?} whether a pod still uses {volume}")
+        let mut users = kubelet::pods_using(kubelet_dir, proc, volume).with_context(|| {
+            format!(
+                "cannot tell from {kubelet_dir:?} and {proc:?} whether a pod still uses {volume}"
+            )
         })?;
         users.retain(|user| Some(user) != args.own_pod.as_ref());
         if users.is_empty() {
