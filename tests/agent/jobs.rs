@@ -123,7 +123,7 @@ pub async fn a_failed_job_blocks_the_disk_until_a_retry(machines: Machines) -> R
         .until("to count it", |disk| disk["status"]["erasure"]["failure"]["count"] == 2)
         .await?;
     std::fs::write(site.file("permit"), "")?;
-    holystone(&site.cluster, &["reclaim", &tenant.volume.name, "--yes"]).run().await?;
+    holystone(&site.cluster, &["reclaim", &tenant.volume.name]).run().await?;
     site.until_offered("a").await?;
     assert_eq!((markers_left(&disk)?, site.records("a", "Failed").await?.len()), (0, 2));
     Ok(())

@@ -16,15 +16,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use holystone_lab::{Cluster, Group, NodeOptions, Options, Suite};
+use holystone_lab::{Cluster, Group, NodeOptions, Options, Suite, tests};
 use tokio::sync::{Mutex, OwnedMutexGuard};
-
-/// Registers each function under its own path as a test's name.
-macro_rules! tests {
-    ($group:expr, $wrap:expr, $($module:ident::$test:ident),+ $(,)?) => {
-        $group$(.test(concat!(stringify!($module), "::", stringify!($test)), |fixture| $module::$test($wrap(fixture))))+
-    };
-}
 
 /// A cluster with real nodes. Only one agent at a time can have a real node's name.
 #[derive(Clone)]
@@ -65,13 +58,18 @@ impl Machines {
     }
 }
 
+impl From<Machines> for Cluster {
+    fn from(machines: Machines) -> Self {
+        machines.cluster
+    }
+}
+
 fn main() -> ExitCode {
     let folders = Group::with_setup("folders", Options::control_plane(), async |cluster| {
         common::install_crds(&cluster).await.map(|()| cluster)
     });
     let folders = tests!(
         folders.concurrency(6),
-        std::convert::identity,
         crashes::a_kill_at_any_write_loses_nothing_and_leaks_nothing,
         crashes::a_stale_cache_erases_nothing,
         crashes::a_claim_that_the_agent_never_saw_is_noticed,
@@ -107,7 +105,6 @@ fn main() -> ExitCode {
         Group::with_setup("machines", Options::nodes(1), Machines::start).concurrency(10);
     let machines = tests!(
         machines,
-        std::convert::identity,
         jobs::a_job_erases_a_device_and_a_filesystem_across_a_restart,
         pods::a_stateful_set_gets_an_empty_disk_each_time,
         jobs::a_failed_job_blocks_the_disk_until_a_retry,
@@ -116,10 +113,6 @@ fn main() -> ExitCode {
         pods::an_unknown_kubelet_folder_stops_erasing,
         jobs::a_replaced_disk_leaves_its_successors_job_alone,
         jobs::a_job_that_cannot_start_says_why_and_checks_identity_when_it_does,
-    );
-    let machines = tests!(
-        machines,
-        |machines: Machines| machines.cluster,
         mounts::strays_are_explained_once_and_harm_nothing,
         mounts::an_empty_mount_point_is_not_a_wiped_disk,
         mounts::an_unbound_volume_is_withdrawn_and_a_bound_one_warned,

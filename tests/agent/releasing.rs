@@ -135,7 +135,7 @@ pub async fn a_policy_that_cannot_be_told_stops_destruction(cluster: Cluster) ->
     cluster.object("StorageClass", "", &site.class).delete().await?;
     site.until_waiting("a", "NoStorageClass", "undo period").await?;
     assert!(site.has_marker("a"));
-    holystone(&cluster, &["reclaim", &tenant.volume.name, "--yes"]).run().await?;
+    holystone(&cluster, &["reclaim", &tenant.volume.name]).run().await?;
     site.record("a", "Erased").await?;
     cluster.create(manifests::class(&site.class, "Delete")).await?;
     site.until_offered("a").await?;

@@ -12,16 +12,9 @@ mod retries;
 mod running_pods;
 mod support;
 
-use holystone_lab::{Group, Options, Suite};
+use holystone_lab::{Group, Options, Suite, tests};
 
 use crate::support::Lab;
-
-/// Adds functions to a group as tests named after them.
-macro_rules! tests {
-    ($group:expr, $($module:ident::$test:ident),+ $(,)?) => {
-        $group$(.test(stringify!($test), $module::$test))+
-    };
-}
 
 /// Holystone stands in for the stock protection, and the tests for the kubelet of a node that never ages.
 fn without_kubelets() -> Options {

@@ -16,14 +16,9 @@ mod unstick;
 
 use std::process::ExitCode;
 
-use holystone_lab::{Group, Options, Suite};
+use holystone_lab::{Group, Options, Suite, tests};
 
 use crate::stage::{SetController, Stage};
-
-/// Adds tests to a group under their functions' names.
-macro_rules! tests {
-    ($group:expr, $($module:ident::$test:ident),+ $(,)?) => { $group$(.test(stringify!($test), $module::$test))+ };
-}
 
 fn main() -> ExitCode {
     // The nodes have no kubelets, and stay as Ready as a test says. Each test runs its own controller.

@@ -15,14 +15,9 @@ mod takeover;
 
 use std::time::Duration;
 
-use holystone_lab::{Group, Options, Suite};
+use holystone_lab::{Group, Options, Suite, tests};
 
 use crate::fixture::{Operated, WITHOUT_STOCK, slim_control_plane};
-
-/// Adds tests under the names of their functions.
-macro_rules! tests {
-    ($group:expr, $($test:path),+ $(,)?) => { $group$(.test(stringify!($test), $test))+ };
-}
 
 fn main() -> std::process::ExitCode {
     let options = slim_control_plane(false)

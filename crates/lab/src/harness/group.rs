@@ -12,6 +12,15 @@ use crate::{Cluster, Options};
 const DEFAULT_CONCURRENCY: usize = 4;
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
+/// Adds functions to a [`Group`] as tests named after them: `tests!(group, disks::are_published)`.
+/// Each takes the group's fixture, or anything that it converts into.
+#[macro_export]
+macro_rules! tests {
+    ($group:expr, $($test:path),+ $(,)?) => {
+        $group$(.test(stringify!($test), |fixture| $test(fixture.into())))+
+    };
+}
+
 /// Tests that share one cluster and run side by side. The cluster starts only if one of them is
 /// selected.
 ///
