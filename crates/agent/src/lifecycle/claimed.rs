@@ -25,6 +25,10 @@ pub(super) enum Verdict {
     Unclear(Wait),
 }
 
+pub(super) fn claim_exists() -> Wait {
+    Wait::new("ClaimExists", "the PV is Released, but its claim still exists")
+}
+
 impl Draft<'_> {
     pub(super) fn bound(&mut self, volume: &Volume) {
         self.status.state = State::Bound;
@@ -139,6 +143,15 @@ impl Draft<'_> {
 
     fn hold(&mut self, volume: &Volume, release: &ReleaseState, until: Option<Timestamp>) {
         if ReleaseState::stored(volume).is_ok_and(|stored| stored.is_none()) {
+            // The phase lags after a restore. A hold that began then would be over before the new claim left.
+            let Some(live) = &self.view.live else {
+                self.step.needs_live_view = true;
+                return;
+            };
+            if live.claim_exists {
+                self.wait(State::Released, claim_exists());
+                return self.poll();
+            }
             self.before.push(release.store(volume));
         }
         let claim = volume.claim().cloned().unwrap_or_default();

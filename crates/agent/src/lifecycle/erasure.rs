@@ -10,7 +10,7 @@ use holystone_api::release::ReleaseState;
 use holystone_api::{Object, Wait, Write};
 use holystone_erase::{Method, Request};
 
-use super::claimed::Verdict;
+use super::claimed::{Verdict, claim_exists};
 use super::draft::{Draft, Slot, TaskOrder};
 use super::view::is_for;
 use crate::job::{Job, NewJob};
@@ -319,9 +319,7 @@ impl<'a> Draft<'a> {
         } else if !view.slot_is_free {
             self.await_slot(idle);
         } else if let Some(live) = &view.live {
-            let claim = live.claim_exists.then(|| {
-                Wait::new("ClaimExists", "the PV is Released, but its claim still exists")
-            });
+            let claim = live.claim_exists.then(claim_exists);
             match (view.job.is_some(), claim.or_else(|| view.user.clone())) {
                 (true, _) => drop(self.remove_stray_job()),
                 (_, Some(wait)) => self.wait(idle, wait),

@@ -127,6 +127,20 @@ impl Step {
 }
 
 #[test]
+fn a_hold_begins_only_once_the_claim_is_known_to_be_gone() {
+    let mut volume = released("c1");
+    volume["metadata"]["annotations"][names::UNDO_PERIOD] = "1h".into();
+    let begins = |live: Option<bool>| {
+        let step = step(json!({ "state": "Bound" }), Some(volume.clone()), |view| {
+            view.live = live.map(|claim_exists| Live { claim_exists, ..Live::default() })
+        });
+        assert_eq!(step.needs_live_view, live.is_none());
+        step.plan.writes.iter().any(|write| write.target.kind == Volume::KIND)
+    };
+    assert_eq!([None, Some(true), Some(false)].map(begins), [false, false, true]);
+}
+
+#[test]
 fn the_dirty_mark_is_written_before_the_volume() {
     let step = step(json!({ "contents": "Clean" }), None, |_| {});
     assert_eq!(step.writes(), ["patch LocalDisk", "create PersistentVolume"]);
