@@ -105,6 +105,8 @@ admissionPolicies:
   ownNode: true
   # Nobody clears a dirty PV's claimRef by hand.
   claimRef: true
+  # A StatefulSet's new claim is never smaller than its holystone.dev/claim-size. Such a set then needs `growth` to be up.
+  claimSize: false
 
 # These two need the Prometheus operator.
 serviceMonitor:

@@ -1,8 +1,10 @@
 //! Running Helm on the chart.
 
-use anyhow::Result;
-use holystone_lab::{Cluster, Command, HOLYSTONE_IMAGE, Program};
+use anyhow::{Result, bail};
+use holystone_lab::{Cluster, Command, HOLYSTONE_IMAGE, Program, eventually};
 use serde_json::Value;
+
+use crate::common::Objects;
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/chart");
 pub const NAMESPACE: &str = "holystone";
@@ -19,4 +21,17 @@ pub async fn install(cluster: &Cluster, values: &Value) -> Result<()> {
         .run()
         .await
         .map(drop)
+}
+
+/// Waits until its pods are gone.
+#[allow(dead_code, reason = "the trial removes its whole cluster")]
+pub async fn uninstall(cluster: &Cluster) -> Result<()> {
+    helm(cluster).await?.args(["uninstall", "holystone"]).run().await?;
+    eventually("Holystone's pods to go", async || {
+        let pods = cluster.list("Pod", NAMESPACE).await?;
+        let is_own =
+            |pod: &&Value| pod["metadata"]["labels"]["app.kubernetes.io/name"] == "holystone";
+        pods.iter().find(is_own).map_or(Ok(()), |pod| bail!("{}", pod["metadata"]["name"]))
+    })
+    .await
 }

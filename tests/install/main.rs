@@ -4,14 +4,17 @@ mod chart;
 #[path = "../common/mod.rs"]
 mod common;
 mod end_to_end;
+mod handback;
 mod monitoring;
 mod policies;
 mod predecessor;
 mod rendering;
+mod roles;
 mod switch_over;
 #[path = "../../examples/trial/tour/mod.rs"]
 mod tour;
 mod trial;
+mod undecodable;
 
 use std::process::ExitCode;
 
@@ -20,7 +23,13 @@ use holystone_lab::{Group, Options, Suite};
 fn main() -> ExitCode {
     trial::run_if_asked().unwrap_or_else(|| {
         let installed = Group::with_setup("installed", Options::control_plane(), policies::install);
-        let installed = switch_over::add_to(policies::add_to(installed));
+        let installed = switch_over::add_to(policies::add_to(installed))
+            .test("each_controllers_role_covers_its_watches", roles::suffice_for_every_watch)
+            .test("one_node_is_handed_back", handback::of_one_node)
+            // The last two change the whole cluster.
+            .concurrency(1)
+            .test("the_cluster_is_handed_back_through_crashes", handback::of_the_cluster)
+            .test("undecodable_objects_stop_nothing_else", undecodable::stop_nothing_else);
         let suite = monitoring::add_to(rendering::add_to(Suite::new()));
         trial::add_to(suite.group(installed).group(end_to_end::group())).run()
     })

@@ -41,7 +41,6 @@ async fn every_query_is_valid() -> Result<()> {
 }
 
 /// Checks the rules and the dashboard against what running components serve.
-#[expect(dead_code)]
 pub async fn ensure_all_are_served(exposition: &str) -> Result<()> {
     let mut served = BTreeSet::from(["up".to_owned()]);
     for declared in exposition.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {

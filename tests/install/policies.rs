@@ -21,7 +21,8 @@ pub fn add_to(group: Group) -> Group {
 
 /// Installs the chart, whose pods have no node to run on, and waits until both policies are enforced.
 pub async fn install(cluster: Cluster) -> Result<Cluster> {
-    let values = json!({ "useJobForCleaning": true, "removeNodeNotReadyTaint": true, "provisionerNotReadyNodeTaintKey": TAINT });
+    let controller = json!({ "controllers": crate::roles::CONTROLLERS });
+    let values = json!({ "useJobForCleaning": true, "removeNodeNotReadyTaint": true, "provisionerNotReadyNodeTaintKey": TAINT, "controller": controller });
     chart::install(&cluster, &values).await?;
     let mut used = volume("probe", "probe", "probe");
     crate::predecessor::release(&mut used);

@@ -44,18 +44,7 @@ impl Provisioner {
 
     /// Binds the entry's PV to a new claim of the entry's name.
     pub async fn claim(&self, namespace: &str, entry: &str) -> Result<Handle> {
-        let mut claim = manifests::claim(namespace, entry, &self.class);
-        claim["spec"]["volumeName"] = self.volume(entry).name.into();
-        self.volume(entry).until_phase("Available").await?;
-        let claim = self.cluster.create(claim).await?;
-        holystone_lab::eventually("the claim to be bound", async || {
-            // The binder can miss the event, and would then wait for its resync.
-            let seen = claim.annotate("nudge", Some(&self.cluster.unique_name("n"))).await?;
-            anyhow::ensure!(seen["status"]["phase"] == "Bound", "{}", seen["status"]);
-            Ok(())
-        })
-        .await?;
-        Ok(claim)
+        bind(&self.cluster, &self.volume(entry), namespace, entry).await
     }
 
     /// A cleanup Job for the entry's PV, which never ends.
@@ -89,4 +78,28 @@ impl Provisioner {
 pub fn release(volume: &mut Value) {
     volume["spec"]["claimRef"] =
         json!({ "namespace": "default", "name": "gone", "uid": "an-earlier-claim" });
+}
+
+/// Binds a PV, once it is on offer, to a new claim.
+pub async fn bind(
+    cluster: &Cluster,
+    volume: &Handle,
+    namespace: &str,
+    name: &str,
+) -> Result<Handle> {
+    let is_open = |volume: &Value| {
+        volume["status"]["phase"] == "Available" && volume["spec"]["claimRef"].is_null()
+    };
+    let class = volume.until("to be on offer", is_open).await?["spec"]["storageClassName"].take();
+    let mut claim = manifests::claim(namespace, name, crate::common::text(&class));
+    claim["spec"]["volumeName"] = volume.name.clone().into();
+    let claim = cluster.create(claim).await?;
+    holystone_lab::eventually("the claim to be bound", async || {
+        // The binder can miss the event, and would then wait for its resync.
+        let seen = claim.annotate("nudge", Some(&cluster.unique_name("n"))).await?;
+        anyhow::ensure!(seen["status"]["phase"] == "Bound", "{}", seen["status"]);
+        Ok(())
+    })
+    .await?;
+    Ok(claim)
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use holystone_controllers::growth::ADMISSION_POLICY;
 use holystone_lab::{Cluster, Options, Process};
 use tokio::sync::RwLock;
 
 use crate::common::{controller_command, install_crds};
 
+const ADMISSION_POLICY: &str = include_str!("../../deploy/chart/policies/claim-size.yaml");
 /// A bind that the binder misses waits for its next round.
 pub const QUICK_BINDER: &str = "--pvclaimbinder-sync-period=2s";
 pub const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];

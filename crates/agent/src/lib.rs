@@ -26,6 +26,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use agent::run;
+pub use job::Job;
+pub use volume::{candidate_names, without_node_uid};
 
 /// What the environment and the flags say.
 #[derive(Clone, Debug, Default)]

@@ -38,13 +38,14 @@ pub fn provisioner_name(node: &Node, config: &Config) -> String {
 /// Whether a provisioner made it for this path on this node, under whatever UID the Node had then.
 pub fn was_published_for(volume: &Volume, node: &str, path: &str) -> bool {
     let provisioner = volume.metadata.annotation(names::PROVISIONED_BY).unwrap_or_default();
-    let suffix = provisioner
-        .strip_prefix(names::STATIC_PROVISIONER_PREFIX)
-        .and_then(|rest| rest.strip_prefix(node));
+    let owner = provisioner.strip_prefix(names::STATIC_PROVISIONER_PREFIX);
     volume.spec.local.as_ref().is_some_and(|local| local.path == path)
-        && suffix.is_some_and(|suffix| {
-            suffix.is_empty() || (suffix.starts_with('-') && suffix.len() == 1 + UID_LENGTH)
-        })
+        && owner.is_some_and(|owner| owner == node || without_node_uid(owner) == Some(node))
+}
+
+/// The node's name in `NODE-UID`.
+pub fn without_node_uid(owner: &str) -> Option<&str> {
+    owner.get(..owner.len().checked_sub(UID_LENGTH)?)?.strip_suffix('-')
 }
 
 /// Makes a PV the agent's. An unbound one is reserved in the same write, until its disk is seen to be clean.
@@ -58,7 +59,7 @@ pub fn adopt(volume: &Volume, node: &str, found: &Identity) -> Write {
     let mut patch = json!({
         "metadata": {
             "labels": { names::NODE: names::label_value(node) },
-            "annotations": { names::DISK_IDENTITY: json!(identity).to_string() },
+            "annotations": { names::DISK_IDENTITY: json!(identity).to_string(), names::KEPT: null },
             "finalizers": finalizers,
         },
     });

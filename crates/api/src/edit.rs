@@ -14,13 +14,15 @@ pub struct VolumeEdit<'a> {
     volume: &'a Volume,
     annotations: Map<String, Value>,
     finalizers: Vec<String>,
+    /// Its other fields.
+    metadata: Map<String, Value>,
     spec: Map<String, Value>,
 }
 
 impl<'a> VolumeEdit<'a> {
     pub fn of(volume: &'a Volume) -> Self {
         let finalizers = volume.metadata.finalizers.clone();
-        Self { volume, annotations: Map::new(), finalizers, spec: Map::new() }
+        Self { volume, annotations: Map::new(), finalizers, metadata: Map::new(), spec: Map::new() }
     }
 
     pub fn annotate(mut self, name: &str, value: Option<&str>) -> Self {
@@ -39,6 +41,24 @@ impl<'a> VolumeEdit<'a> {
 
     pub fn forget(self, annotations: &[&str]) -> Self {
         annotations.iter().fold(self, |edit, name| edit.annotate(name, None))
+    }
+
+    /// Takes the label of its node's agent off it.
+    pub fn unlabel(mut self) -> Self {
+        if self.volume.metadata.label(names::NODE).is_some() {
+            self.metadata.insert("labels".into(), json!({ names::NODE: null }));
+        }
+        self
+    }
+
+    /// Keeps the collector from deleting it with its Node.
+    pub fn outlive_node(mut self) -> Self {
+        let owners = &self.volume.metadata.owner_references;
+        let others: Vec<_> = owners.iter().filter(|owner| owner.kind != "Node").collect();
+        if others.len() < owners.len() {
+            self.metadata.insert("ownerReferences".into(), json!(others));
+        }
+        self
     }
 
     /// The server refuses a new finalizer on a terminating object, so none is added there.
@@ -90,7 +110,7 @@ impl<'a> VolumeEdit<'a> {
     }
 
     pub fn write(self) -> Option<Write> {
-        let mut metadata = Map::new();
+        let mut metadata = self.metadata;
         if !self.annotations.is_empty() {
             metadata.insert("annotations".into(), self.annotations.into());
         }

@@ -52,6 +52,8 @@ pub const RESCUE: &str = "holystone.dev/rescue";
 pub const RESTORED_TO: &str = "holystone.dev/restored-to";
 /// Annotation on a namespace that `restore` created: the UID of the one that it replaces.
 pub const RESTORED_FROM: &str = "holystone.dev/restored-from";
+/// Annotation on a PV: why `handback` retained or reserved it.
+pub const KEPT: &str = "holystone.dev/kept";
 /// Annotation on a recycler pod and its temporary claim: the PV's name.
 pub const RECYCLES: &str = "holystone.dev/recycles";
 /// Label on a recycler pod and its temporary claim: the one attempt that it was made for.

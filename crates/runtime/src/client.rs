@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
+use crate::store::Seen;
 use crate::{Error, Metrics};
 
 const PAGE_SIZE: &str = "500";
@@ -151,10 +152,13 @@ impl Client {
     /// A live list that carries on past objects that cannot be decoded.
     pub async fn list_known<T: Object>(&self, query: &Query) -> Result<Listing<T>, Error> {
         let mut listing = Listing { objects: Vec::new(), unknown: Vec::new() };
-        let what = format!("a {}", T::KIND.name);
-        self.list_raw(T::KIND, query, |raw| match decode(&what, raw.get().as_bytes()) {
+        self.list_raw(T::KIND, query, |raw| match serde_json::from_str(raw.get()) {
             Ok(object) => listing.objects.push(object),
-            Err(error) => listing.unknown.push(error),
+            Err(error) => {
+                let key = Seen::<T>::decode(raw.get().as_bytes()).map(|seen| seen.key);
+                let what = format!("{} {}", T::KIND.name, key.unwrap_or_default());
+                listing.unknown.push(Error::Unknown { what, cause: error.to_string() });
+            }
         })
         .await?;
         Ok(listing)

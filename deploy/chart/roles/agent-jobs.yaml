@@ -1,11 +1,8 @@
-# Added by useJobForCleaning. Pods and events tell how a Job ended, or why it cannot start.
+# Added by useJobForCleaning. A Job takes its pull secrets and priority from the agent's pod.
 namespace:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [create]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [list]
+    verbs: [get]

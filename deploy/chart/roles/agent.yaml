@@ -31,3 +31,7 @@ namespace:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, watch, delete]
+  # These tell how a Job ended, or why it cannot start.
+  - apiGroups: [""]
+    resources: [pods, events]
+    verbs: [list]

@@ -20,6 +20,9 @@
 {{- if and (.Values.nodeCleanupController).enabled (not (and .Values.controller.enabled (has "recovery" .Values.controller.controllers))) }}
 {{- fail "nodeCleanupController.enabled needs recovery in controller.controllers, which does that work" }}
 {{- end }}
+{{- if and .Values.admissionPolicies.claimSize (not (and .Values.controller.enabled (has "growth" .Values.controller.controllers))) }}
+{{- fail "admissionPolicies.claimSize needs growth in controller.controllers, or annotated StatefulSets would get no claims" }}
+{{- end }}
 {{- $seen := list }}
 {{- range .Values.classes }}
 {{- if has .name $seen }}

@@ -1,5 +1,21 @@
 {{- if .Values.controller.enabled }}
 {{- $own := .Values.controller }}
+{{- $annotations := deepCopy ($own.podAnnotations | default dict) }}
+{{- $recycler := deepCopy ($own.recyclerPodTemplate | default dict) }}
+{{- /* Recycler pods run the same image. What the template says wins. */}}
+{{- with .Values.imagePullSecrets }}
+{{- $_ := set $recycler "spec" (merge ($recycler.spec | default dict) (dict "imagePullSecrets" .)) }}
+{{- end }}
+{{- with $recycler }}
+{{- /* It is read at start, so a change has to replace the pod. */}}
+{{- $_ := set $annotations "checksum/recycler" (toJson . | sha256sum) }}
+apiVersion: v1
+kind: ConfigMap
+{{ include "holystone.metadata" (list $ "recycler") }}
+data:
+  pod.json: {{ toJson . | quote }}
+---
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "holystone.metadata" (list . "controller") }}
@@ -11,7 +27,7 @@ spec:
   template:
     metadata:
       labels: {{- merge (dict "app.kubernetes.io/component" "controller") (include "holystone.selector" . | fromYaml) ($own.podLabels | default dict) | toYaml | nindent 8 }}
-      {{- with $own.podAnnotations }}
+      {{- with $annotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
@@ -35,6 +51,10 @@ spec:
             - --controllers={{ join "," $own.controllers }}
             - --leader-elect-resource-name={{ include "holystone.fullname" . }}-controller
             - --log-format={{ .Values.logFormat }}
+            - {{ printf "--kubelet-dir=%s" (clean .Values.kubeletDir) | quote }}
+            {{- if $recycler }}
+            - --recycler-pod-template=/etc/holystone/recycler/pod.json
+            {{- end }}
             {{- if (.Values.nodeCleanupController).enabled }}
             {{- with .Values.nodeCleanupController }}
             {{- $flags := dict "storageclass-names" (join "," .storageClassNames) "pvc-deletion-delay" .pvcDeletionDelay "stale-pv-discovery-interval" .stalePVDiscoveryInterval "worker-threads" .workerThreads }}
@@ -65,4 +85,12 @@ spec:
           {{- trim . | nindent 10 }}
           {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError
+          {{- if $recycler }}
+          volumeMounts:
+            - {name: recycler, mountPath: /etc/holystone/recycler, readOnly: true}
+      volumes:
+        - name: recycler
+          configMap:
+            name: {{ include "holystone.fullname" . }}-recycler
+          {{- end }}
 {{- end }}

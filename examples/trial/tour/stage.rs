@@ -57,14 +57,13 @@ impl Stage {
 
         cluster.load_holystone_image(binary).await?;
         let class = json!({ "name": CLASS, "hostDir": DISKS_ON_NODE, "storageClass": true });
-        chart::install(cluster, &json!({ "classes": [class], "controller": { "enabled": false } }))
-            .await?;
+        chart::install(cluster, &json!({ "classes": [class] })).await?;
         eventually("Holystone's pods to run", async || {
             let pods = cluster.list("Pod", chart::NAMESPACE).await?;
             let states: Vec<_> =
                 pods.iter().map(|pod| &pod["status"]["containerStatuses"][0]).collect();
             ensure!(
-                states.len() == 1 && states.iter().all(|state| state["started"] == true),
+                states.len() == 2 && states.iter().all(|state| state["started"] == true),
                 "{states:?}"
             );
             Ok(())
@@ -90,7 +89,9 @@ impl Stage {
         cluster.create(manifests::class(CLASS, "Delete")).await?;
         let agent = holystone.clone().args(["agent", "--listen-address=", "--node-name", NODE]);
         let agent = agent.arg("--config-dir").arg(config).arg("--kubelet-dir").arg(kubelet);
-        let processes = vec![agent.spawn("agent")?];
+        let controller =
+            holystone.args(["controller", "--listen-address=", "--leader-elect=false"]);
+        let processes = vec![agent.spawn("agent")?, controller.spawn("controller")?];
         Ok(Self { cluster: cluster.clone(), disks, _devices: Vec::new(), _processes: processes })
     }
 }

@@ -56,6 +56,12 @@ pub struct ClaimRef {
 }
 
 impl ClaimRef {
+    /// What keeps a PV from every claim.
+    pub fn reservation() -> Self {
+        let (namespace, name) = (names::RESERVED_NAMESPACE.into(), names::RESERVED_NAME.into());
+        Self { namespace, name, uid: String::new() }
+    }
+
     pub fn key(&self) -> String {
         crate::key(&self.namespace, &self.name)
     }

@@ -14,6 +14,7 @@ mod template;
 mod view;
 
 pub use plan::plan;
+pub use plan::pod_result::has_stopped;
 pub use recycler::recycler_name;
 pub use run::run;
 pub use settings::{Flags, Settings};

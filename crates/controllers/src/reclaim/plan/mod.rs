@@ -7,7 +7,7 @@ mod attempt;
 mod cleanup;
 pub(super) mod fitness;
 pub(super) mod hand_back;
-mod pod_result;
+pub(super) mod pod_result;
 mod prepare;
 mod released;
 mod retries;

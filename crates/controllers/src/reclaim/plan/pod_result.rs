@@ -75,7 +75,7 @@ pub(super) fn vanished() -> Verdict {
 }
 
 /// The pod collector marks a lost node's pods Failed without knowing, so the containers are asked too.
-pub(super) fn has_stopped(pod: &Pod) -> bool {
+pub fn has_stopped(pod: &Pod) -> bool {
     let can_never_start = pod.metadata.is_terminating() && pod.spec.node_name.is_empty();
     let runs = pod.status.container_statuses.iter().any(|status| status.state.running.is_some());
     can_never_start || (pod.has_ended() && !runs)

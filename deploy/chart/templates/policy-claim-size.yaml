@@ -1,0 +1,3 @@
+{{- if .Values.admissionPolicies.claimSize }}
+{{ .Files.Get "policies/claim-size.yaml" }}
+{{- end }}

@@ -1,8 +1,0 @@
-//! `holystone handback`
-
-#[derive(clap::Args)]
-pub struct Args {}
-
-pub async fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
-}

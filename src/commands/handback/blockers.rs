@@ -1,0 +1,75 @@
+//! Holystone's pods that still run. They would undo a hand-back, or erase what it retains.
+
+use holystone_api::{Meta, Object, names, object};
+use holystone_controllers::reclaim::has_stopped;
+use serde::Deserialize;
+
+use super::view::View;
+
+/// A pod and what it runs. Labels depend on how it was installed; its command line does not.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Workload {
+    metadata: Meta,
+    spec: Spec,
+    status: Status,
+}
+object!(Workload, "v1", "Pod", "pods");
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
+    containers: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    image: String,
+    command: Vec<String>,
+    args: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: String,
+}
+
+impl Container {
+    /// The word after `holystone`, which is also the image's entry point.
+    fn subcommand(&self) -> Option<&str> {
+        let entry_point = self.command.is_empty().then_some(&self.image);
+        let mut words = entry_point.into_iter().chain(&self.command).chain(&self.args);
+        let program = words.next()?.rsplit('/').next()?.split([':', '@']).next()?;
+        words.next().map(String::as_str).filter(|_| program == "holystone")
+    }
+}
+
+pub fn running_pods(view: &View) -> Vec<String> {
+    let workloads = view.workloads.iter().filter(|pod| {
+        !matches!(pod.status.phase.as_str(), "Succeeded" | "Failed")
+            && pod.metadata.label(names::ATTEMPT).is_none()
+            && view.covers(&pod.spec.node_name)
+    });
+    let services = workloads.filter_map(|pod| {
+        let remedy = pod.spec.containers.iter().find_map(|it| match it.subcommand()? {
+            "controller" if view.only_node.is_some() => None,
+            "agent" | "controller" => Some("is Holystone's; stop that, and wait until it is gone"),
+            "erase" => Some("is erasing; wait until it has ended"),
+            _ => None,
+        })?;
+        Some(format!("pod {} {remedy}", pod.key()))
+    });
+    let recyclers = super::leftovers::recyclers(view)
+        .filter(|pod| view.only_node.is_none() && !has_stopped(pod))
+        .map(|pod| {
+            format!(
+                "recycler pod {} has not stopped; wait for it or delete it, and if its node is gone for \
+                 good, remove its finalizers",
+                pod.key()
+            )
+        });
+    services.chain(recyclers).collect()
+}

@@ -1,0 +1,258 @@
+//! Gives the agents' disks to the static provisioner.
+//!
+//! It erases every Released PV of policy Delete, and offers every disk that has no PV. So what must not be erased gets
+//! the policy Retain, and what must not be offered gets a reserved PV.
+
+use std::collections::{BTreeMap, HashSet};
+
+use holystone_api::disk::{Contents, Identity, LocalDisk, State};
+use holystone_api::kubernetes::{ClaimRef, Volume};
+use holystone_api::policy::{Policy, Reclaim};
+use holystone_api::release::{Hold, ReleaseState};
+use holystone_api::{Object, VolumeEdit, Wait, Write, names};
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::other_volumes::{self, AWAITS_SAVING};
+use super::placeholder::{self, Place};
+use super::plan::{Plan, Step};
+use super::view::View;
+
+/// What a `LocalDisk` can wait for that is no reason to keep its data.
+const HARMLESS_WAITS: [&str; 7] =
+    ["DiskShrunk", "EarlierJob", "Held", "JobTerminating", "Paused", "Queued", "Reserved"];
+
+/// A PV that an agent or the static provisioner made.
+pub struct Published<'a> {
+    pub volume: &'a Volume,
+    pub node: &'a str,
+    /// Its owner's name has a Node's UID in it.
+    has_uid: bool,
+    /// An agent has had it. This stays on the PV, so a later run and a later agent know its disk.
+    pub identity: Option<Identity>,
+}
+
+/// Those of the nodes that are handed back.
+pub fn published(view: &View) -> Vec<Published<'_>> {
+    let all = view.volumes.iter().filter_map(|volume| {
+        let owner = volume.metadata.annotation(names::PROVISIONED_BY)?;
+        let owner = owner.strip_prefix(names::STATIC_PROVISIONER_PREFIX)?;
+        // A node's own name can end in a UUID.
+        let is_whole = view.nodes.contains_key(owner)
+            || volume.metadata.label(names::NODE) == Some(&names::label_value(owner));
+        let node = holystone_agent::without_node_uid(owner).filter(|_| !is_whole);
+        let (node, has_uid) = (node.unwrap_or(owner), node.is_some());
+        Some(Published { volume, node, has_uid, identity: Identity::of(volume) })
+    });
+    all.filter(|published| view.covers(published.node)).collect()
+}
+
+pub fn hand_back(view: &View, published: &[Published], now: Timestamp, plan: &mut Plan) {
+    let disks = || view.disks.iter().filter(|disk| view.covers(&disk.spec.node));
+    let by_identity: BTreeMap<_, _> =
+        disks().map(|disk| ((&*disk.spec.node, &*disk.spec.identity.id), disk)).collect();
+    let mut taken: HashSet<_> = view.volumes.iter().map(|volume| volume.key()).collect();
+    // The paths that the provisioner will leave alone.
+    let lasting = published.iter().filter(|it| !it.volume.metadata.is_terminating());
+    let mut covered: HashSet<_> = lasting.map(|it| (it.node, it.volume.path())).collect();
+    // For each disk that has a PV: whether that is kept.
+    let mut fates = BTreeMap::<&str, bool>::new();
+
+    for published in published {
+        let Published { volume, node, identity, .. } = published;
+        let disk = identity.as_ref().and_then(|it| by_identity.get(&(*node, &*it.id)).copied());
+        let case = Case { view, volume, disk, now };
+        let mut is_kept = volume.metadata.annotation(names::KEPT).is_some();
+        if is_agents(volume) {
+            let keeping = case.keeping();
+            is_kept = keeping.is_some();
+            plan.volumes.extend(let_go(view, published, keeping));
+            if volume.metadata.is_terminating() {
+                is_kept = true;
+                if let Some(path) = volume.path().filter(|_| covered.insert((node, volume.path())))
+                {
+                    let class = &volume.spec.storage_class_name;
+                    let place = Place { node, class, path, identity: identity.as_ref() };
+                    let why = format!("{} was deleted, and its disk may hold data", volume.name());
+                    plan.groundwork.push(placeholder::create(view, &place, &why, &mut taken));
+                }
+            }
+        } else if view.awaits_saving(volume) {
+            is_kept = true;
+        }
+        if let Some(disk) = disk {
+            *fates.entry(disk.name()).or_default() |= is_kept;
+        }
+    }
+
+    for disk in disks() {
+        let spec = &disk.spec;
+        let is_kept = match (fates.get(disk.name()), why_unfit(disk)) {
+            (Some(is_kept), _) => *is_kept,
+            (None, None) if disk.status.contents == Contents::Clean => false,
+            (None, why) => {
+                if covered.insert((&spec.node, Some(&spec.path))) {
+                    let why = why.unwrap_or_else(|| "its disk is not known to be clean".into());
+                    plan.groundwork.push(placeholder::create(
+                        view,
+                        &Place::of(disk),
+                        &why,
+                        &mut taken,
+                    ));
+                }
+                true
+            }
+        };
+        plan.leftovers.extend(if is_kept { disarm(disk) } else { Some(forget(disk)) });
+    }
+}
+
+pub fn is_agents(volume: &Volume) -> bool {
+    volume.metadata.label(names::NODE).is_some()
+        || volume.metadata.has_finalizer(names::ERASE_FINALIZER)
+}
+
+/// Why the provisioner must not erase a volume, or offer it, or do either.
+struct Keeping {
+    retained: Option<String>,
+    reserved: Option<String>,
+}
+
+struct Case<'a> {
+    view: &'a View,
+    volume: &'a Volume,
+    disk: Option<&'a LocalDisk>,
+    now: Timestamp,
+}
+
+impl Case<'_> {
+    fn keeping(&self) -> Option<Keeping> {
+        let is_unclaimed = self.volume.spec.claim_ref.is_none() || self.volume.is_reserved();
+        let reserved = self.why_not_offered().filter(|_| is_unclaimed);
+        let retained = self.why_never_erased().or_else(|| match is_unclaimed {
+            true => None,
+            false => self.why_not_erased_now().or_else(|| why_unfit(self.disk?)),
+        });
+        (retained.is_some() || reserved.is_some()).then_some(Keeping { retained, reserved })
+    }
+
+    fn why_never_erased(&self) -> Option<String> {
+        match Policy::of(self.volume, self.view.class_of(self.volume)) {
+            Err(invalid) => Some(invalid.to_string()),
+            Ok(policy) => (policy.opt_in == Some(Reclaim::Retain))
+                .then(|| format!("{} is Retain", names::RECLAIM)),
+        }
+    }
+
+    fn why_not_erased_now(&self) -> Option<String> {
+        let (view, volume) = (self.view, self.volume);
+        let marks = [Some(&volume.metadata), self.disk.map(|disk| &disk.metadata)];
+        if let Some(why) =
+            marks.into_iter().flatten().find_map(|it| it.annotation(names::ABANDONED))
+        {
+            return Some(why.to_owned());
+        }
+        if view.awaits_saving(volume) || volume.metadata.annotation(names::RESCUE).is_some() {
+            return Some(AWAITS_SAVING.into());
+        }
+        let claim = volume.claim()?;
+        if view.claim_of(volume).is_some_and(|claim| !claim.metadata.is_terminating()) {
+            return None;
+        }
+        let period = Policy::of(volume, view.class_of(volume)).ok()?.undo_period;
+        let is_held = match ReleaseState::stored(volume) {
+            Err(invalid) => return Some(invalid.to_string()),
+            Ok(Some(release)) => release.hold(period, self.now) != Hold::Over,
+            // No agent saw the release, so its undo period has not begun.
+            Ok(None) => period.is_some_and(|period| period.end(self.now) != Some(self.now)),
+        };
+        let why = match (view.class_of(volume), self.disk) {
+            _ if is_held => "it is held for its undo period",
+            _ if view.paused => "all destruction is paused",
+            (None, _) => "its StorageClass is gone, and with it any undo period",
+            (_, None) => "nothing is known of its disk",
+            _ => return None,
+        };
+        Some(format!("claim {} left it, and {why}", claim.key()))
+    }
+
+    fn why_not_offered(&self) -> Option<String> {
+        let Some(disk) = self.disk else { return Some("nothing is known of its disk".into()) };
+        let status = &disk.status;
+        // A later time on the PV shows that a claim has had it since the agent last looked.
+        let is_untouched = status.available_since.is_none()
+            || status.available_since == self.volume.status.last_phase_transition_time;
+        let is_on_offer = matches!(status.contents, Contents::Offered | Contents::Adopted)
+            && is_untouched
+            && status.reserved_for.is_none()
+            && !self.volume.is_reserved();
+        why_unfit(disk)
+            .or_else(|| (!is_on_offer).then(|| "its disk is not known to be clean".into()))
+    }
+}
+
+/// What keeps the agent from both erasing and offering a disk. An unknown reason counts.
+fn why_unfit(disk: &LocalDisk) -> Option<String> {
+    let is_grave = |wait: &&Wait| !HARMLESS_WAITS.contains(&wait.reason.as_str());
+    let why = match (disk.status.state, disk.status.waiting.as_ref().filter(is_grave)) {
+        (State::Quarantined, _) => "is quarantined".into(),
+        (State::Missing, _) => "is missing".into(),
+        _ if disk.spec.cordoned => "is cordoned".into(),
+        _ if disk.spec.decision.is_some() => "waits for a decision to be carried out".into(),
+        (_, Some(wait)) => format!("was waiting ({})", wait.reason),
+        _ => return None,
+    };
+    Some(format!("its disk {why}"))
+}
+
+fn let_go(view: &View, published: &Published, keeping: Option<Keeping>) -> Option<Step> {
+    let volume = published.volume;
+    let mut edit = other_volumes::unmarked(volume).unlabel();
+    if let Some(node) = view.nodes.get(published.node).filter(|_| published.has_uid) {
+        edit = edit.annotate(names::PROVISIONED_BY, Some(&placeholder::owner_with_uid(node)));
+    }
+    let (edit, effect) = match keeping {
+        Some(keeping) => keep(edit, keeping),
+        None if volume.release().is_some() && volume.spec.reclaim_policy == Reclaim::Delete => {
+            (edit, "given to the provisioner, which will erase it".into())
+        }
+        None => (edit, "given to the provisioner".into()),
+    };
+    let effect =
+        if volume.metadata.is_terminating() { format!("{effect}; it is deleted") } else { effect };
+    Some(Step::new(edit.write()?, effect))
+}
+
+fn keep(mut edit: VolumeEdit, keeping: Keeping) -> (VolumeEdit, String) {
+    let mut notes = Vec::new();
+    if let Some(why) = keeping.retained {
+        edit = edit.policy(Reclaim::Retain);
+        notes.push(format!("retained: {why}"));
+    }
+    if let Some(why) = keeping.reserved {
+        edit = edit.claim(Some(&ClaimRef::reservation()));
+        notes.push(format!("reserved: {why}"));
+    }
+    let note = notes.join("; ");
+    (edit.outlive_node().annotate(names::KEPT, Some(&note)), note)
+}
+
+/// The provisioner will use the disk, so whatever this says of it would soon be wrong.
+fn forget(disk: &LocalDisk) -> Step {
+    Step::new(Write::delete(disk), "deleted")
+}
+
+/// A `LocalDisk` that stays tells a later agent that the disk is dirty. It must not tell it that it is clean, or to
+/// erase it.
+fn disarm(disk: &LocalDisk) -> Option<Step> {
+    let mut status = disk.status.clone();
+    if matches!(status.contents, Contents::Clean | Contents::Offered) {
+        status.contents = Contents::Doubted;
+    }
+    status.damaged |= status.erasure.take().is_some_and(|erasure| erasure.destroyed);
+    status.progress = None;
+    let patch = json!({ "spec": { "decision": null }, "status": status });
+    (status != disk.status || disk.spec.decision.is_some()).then(|| {
+        Step::new(Write::patch(disk, patch), "stays, as dirty and with no erasure pending")
+    })
+}

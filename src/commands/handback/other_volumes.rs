@@ -1,0 +1,78 @@
+//! The volumes that the controller looks after. Each gets its own policy back only where that destroys nothing.
+
+use holystone_api::kubernetes::{Phase, Volume};
+use holystone_api::owner::{Owner, owner};
+use holystone_api::policy::Reclaim;
+use holystone_api::recycling::Recycling;
+use holystone_api::saved::SuspendedPolicy;
+use holystone_api::{VolumeEdit, names};
+use holystone_controllers::recovery::names::LOST_SINCE;
+
+use super::plan::Step;
+use super::view::View;
+
+pub const AWAITS_SAVING: &str = "its claim was deleted, and waits to be saved";
+
+/// Takes off the finalizers, and the marks on which a later Holystone would destroy something without having watched.
+/// What describes a release stays, so that `restore` still knows the claim, and whether its data is whole.
+pub fn unmarked(volume: &Volume) -> VolumeEdit<'_> {
+    VolumeEdit::of(volume)
+        .finalizer(names::ERASE_FINALIZER, false)
+        .finalizer(names::RECLAIM_FINALIZER, false)
+        .forget(&[names::ENROLLED, LOST_SINCE])
+}
+
+pub fn step(view: &View, volume: &Volume) -> Option<Step> {
+    let edit = unmarked(volume);
+    let is_suspended = SuspendedPolicy::stored(volume).is_some();
+    // Its provisioner has it already, and may have deleted the storage.
+    let is_too_late = volume.release().is_some() && volume.is_destroyed_by_others();
+    let is_open_to_harm =
+        is_suspended || (volume.spec.reclaim_policy != Reclaim::Retain && !is_too_late);
+    let mut step = match why_kept(view, volume).filter(|_| is_open_to_harm) {
+        Some(why) => retain(edit, &why)?,
+        None if is_suspended => {
+            let effect = format!("gets its policy {:?} back", volume.native_policy());
+            Step::new(edit.resume_policy().write()?, effect)
+        }
+        None => Step::new(edit.write()?, "loses Holystone's finalizer and marks"),
+    };
+    if volume.metadata.is_terminating() && volume.claim().is_some() {
+        step.effect += "; it is deleted, so the PV goes and its storage is left as it is";
+    }
+    Some(step)
+}
+
+fn why_kept(view: &View, volume: &Volume) -> Option<String> {
+    let ownership = owner(volume, view.class_of(volume));
+    match (&ownership.policy, Recycling::stored(volume)) {
+        (Err(invalid), _) => return Some(invalid.to_string()),
+        (_, Err(invalid)) => return Some(invalid.to_string()),
+        (_, Ok(Some(state))) => {
+            return Some(format!(
+                "claim {} left it, and it may be partly erased",
+                state.claim.key()
+            ));
+        }
+        _ if ownership.owner == Owner::Keeper => {
+            return Some("it is annotated Retain or abandoned".into());
+        }
+        _ if view.awaits_saving(volume) => return Some(AWAITS_SAVING.into()),
+        _ => {}
+    }
+    // A provisioner goes by the phase alone, so even a stale Released would have it delete the storage.
+    let is_safe = match view.claim_of(volume) {
+        Some(claim) => volume.status.phase == Phase::Bound && !claim.metadata.is_terminating(),
+        None => volume.claim().is_none() && volume.status.phase == Phase::Available,
+    };
+    let native = SuspendedPolicy::stored(volume).filter(|_| !is_safe)?.policy;
+    Some(format!(
+        "its claim is gone or going, and its own policy {native:?} would destroy the data"
+    ))
+}
+
+fn retain(edit: VolumeEdit, why: &str) -> Option<Step> {
+    let note = format!("retained: {why}");
+    let write = edit.policy(Reclaim::Retain).annotate(names::KEPT, Some(&note)).write()?;
+    Some(Step::new(write, note))
+}
