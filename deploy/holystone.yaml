@@ -545,6 +545,13 @@ rules:
     - list
     - watch
     - delete
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    - events
+    verbs:
+    - list
 ---
 # Source: holystone/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -700,6 +707,7 @@ spec:
           command: [holystone, agent]
           args:
             - "--kubelet-dir=/var/lib/kubelet"
+            - --node-proc=/node/proc
             - --log-format=text
           env:
             - name: MY_NODE_NAME
@@ -737,6 +745,9 @@ spec:
               mountPath: "/var/lib/kubelet/pods"
               mountPropagation: HostToContainer
               readOnly: true
+            - name: node-proc
+              mountPath: /node/proc
+              readOnly: true
             - name: "provisioner-dev"
               mountPath: "/dev"
             - name: "holystone-disks"
@@ -748,6 +759,8 @@ spec:
             name: holystone-config
         - name: kubelet-pods
           hostPath: {path: "/var/lib/kubelet/pods", type: Directory}
+        - name: node-proc
+          hostPath: {path: /proc, type: Directory}
         - name: "provisioner-dev"
           hostPath: {path: "/dev", type: DirectoryOrCreate}
         - name: "holystone-disks"
@@ -793,6 +806,7 @@ spec:
             - --controllers=reclaim,recovery,growth,unstick
             - --leader-elect-resource-name=holystone-controller
             - --log-format=text
+            - "--kubelet-dir=/var/lib/kubelet"
           env:
             - name: MY_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}

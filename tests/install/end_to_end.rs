@@ -244,7 +244,7 @@ async fn undoes_then_erases(installed: Installed) -> Result<()> {
     mounts.disk_in("cycle", "Bound").await?;
     claim.delete().await?;
     mounts.disk_in("cycle", "Held").await?;
-    holystone(cluster, &["reclaim", "--yes", &volume.name]).run().await?;
+    holystone(cluster, &["reclaim", &volume.name]).run().await?;
     mounts.disk_in("cycle", "Available").await?;
     ensure!(!fs::exists(node.path("/mnt/mounts/cycle/file"))?);
     ensure!(installed.record_of(&volume).await?["spec"]["outcome"] == "Erased");

@@ -171,6 +171,7 @@ spec:
                 enum:
                 - Unknown
                 - Clean
+                - Doubted
                 - Offered
                 - Adopted
                 - Used
@@ -254,6 +255,13 @@ spec:
                 - method
                 - startedAt
                 type: object
+              overlaps:
+                description: >-
+                  The identities of other entries that lead to its storage. They stay off limits
+                  while it is Missing.
+                items:
+                  type: string
+                type: array
               persistentVolume:
                 description: Its PV, or the last one that it had.
                 nullable: true
@@ -281,6 +289,17 @@ spec:
                 - files
                 - summary
                 - totalBytes
+                type: object
+              reservedFor:
+                description: "While it is Adopted: the only claim that may have it."
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    type: string
                 type: object
               rootAttributes:
                 description: >-
