@@ -25,7 +25,8 @@ pub struct View {
 
 pub fn plan(view: &View, now: Timestamp) -> Plan {
     let claim = &*view.claim;
-    let guarded = view.volume.as_deref().filter(|volume| has(claim, volume)).and_then(|volume| {
+    let bound = view.volume.as_deref().filter(|volume| has(claim, volume));
+    let guarded = bound.and_then(|volume| {
         let ownership = owner(volume, view.class.as_deref());
         // A temporary claim holds nothing to bring back. The PV tells, as a tenant could dress a claim up as one.
         let is_temporary = matches!(Recycling::stored(volume), Ok(Some(_)));
@@ -33,7 +34,10 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
     });
     let release = || Write::remove_finalizer(claim, names::UNDO_FINALIZER);
     match (guarded, claim.metadata.has_finalizer(names::UNDO_FINALIZER), &view.description) {
-        (None, true, _) => Plan::write(release()),
+        // `restore` guards a claim before it has its volume.
+        (None, true, _) if bound.is_some() || claim.metadata.is_terminating() => {
+            Plan::write(release())
+        }
         (None, false, _) => explain_pending(view, now).unwrap_or_default(),
         (Some(_), false, _) if !claim.metadata.is_terminating() => {
             Plan::write(Write::add_finalizer(claim, names::UNDO_FINALIZER))

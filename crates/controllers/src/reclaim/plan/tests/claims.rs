@@ -39,6 +39,15 @@ fn a_claim_is_guarded_only_while_its_volume_needs_it() {
 }
 
 #[test]
+fn a_claim_that_is_being_restored_keeps_its_guard_unless_it_is_deleted() {
+    let mut world = World::bound(cloud_disk());
+    world.volume["spec"]["claimRef"]["uid"] = "the claim before".into();
+    let guarded = json!({ "finalizers": [names::UNDO_FINALIZER] });
+    assert_eq!(plan_for(&world, guarded), Plan::default());
+    assert_eq!(plan_for(&world, deleted(&[names::UNDO_FINALIZER])).writes.len(), 1);
+}
+
+#[test]
 fn the_volume_is_made_safe_before_the_claim_goes_and_not_while_pods_keep_it() {
     let mut world = World::bound(cloud_disk());
     assert!(
