@@ -1,31 +1,22 @@
-//! What the agent costs: `cargo bench --workspace --bench agent`. It needs root.
-//!
-//! With `STATIC_PROVISIONER` set to the path of its binary, the static provisioner is measured in the same run.
-
-#[path = "../../tests/common/mod.rs"]
-mod common;
-#[path = "../../tests/agent/site.rs"]
-mod site;
+//! The agent, and the static provisioner if `STATIC_PROVISIONER` is the path of its binary.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use holystone_lab::{
-    Cluster, Filesystem, MIB, Match, Options, Process, consistently, eventually_within,
-};
+use holystone_lab::{Cluster, Filesystem, MIB, Match, Options, Process, eventually_within};
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::api::{Api, ListParams, WatchEvent, WatchParams};
 use serde_json::Value;
 
-use crate::common::{Objects, manifests, text};
+use crate::common::{Objects, install_crds, manifests, text};
+use crate::figures::{idle_writes, mebibytes, median, print};
 use crate::site::{Site, Tenant};
 
 const PATIENCE: Duration = Duration::from_secs(300);
 const BURST: usize = 100;
 const OTHER_VOLUMES: usize = 10_000;
-const IDLE_PERIOD: Duration = Duration::from_secs(12);
 
 enum Subject {
     Holystone,
@@ -64,16 +55,15 @@ impl Subject {
     }
 
     fn report(&self, what: &str, figure: String) {
-        println!("{what:<52} {:<20} {figure}", self.name());
+        print(what, self.name(), figure);
     }
 }
 
-#[tokio::main]
-async fn main() -> Result<()> {
+pub async fn report() -> Result<()> {
     let peer = std::env::var("STATIC_PROVISIONER").ok().map(Subject::StaticProvisioner);
     let subjects: Vec<Subject> = [Subject::Holystone].into_iter().chain(peer).collect();
     let cluster = Cluster::start(Options::nodes(1)).await?;
-    common::install_crds(&cluster).await?;
+    install_crds(&cluster).await?;
     for subject in &subjects {
         memory(&cluster, subject, "Peak memory, empty cluster").await?;
         one_release(&cluster, subject).await?;
@@ -190,12 +180,9 @@ async fn one_release(cluster: &Cluster, subject: &Subject) -> Result<()> {
     for _ in 0..if matches!(subject, Subject::Holystone) { 31 } else { 3 } {
         times.push(release(&site, &occupy(&site, 1).await?).await?);
     }
-    times.sort();
-    let slowest = times.last().copied().unwrap_or_default();
-    subject.report(
-        "Released to Available, median",
-        format!("{:.0?} (of {}; slowest {slowest:.0?})", times[times.len() / 2], times.len()),
-    );
+    let (count, slowest) = (times.len(), times.iter().max().copied().unwrap_or_default());
+    let figure = format!("{:.0?} (of {count}; slowest {slowest:.0?})", median(times));
+    subject.report("Released to Available, median", figure);
     Ok(())
 }
 
@@ -208,30 +195,17 @@ async fn many_releases(cluster: &Cluster, subject: &Subject) -> Result<()> {
     Ok(())
 }
 
-/// With four disks published, after an idle period that is longer than a discovery period.
+/// With four disks published, after an idle period.
 async fn memory(cluster: &Cluster, subject: &Subject, what: &str) -> Result<()> {
     let (site, proxy) = (site_with(cluster, 4).await?, cluster.proxy().await?);
     let process = subject.start(&site, proxy.kubeconfig())?;
-    let writes = || proxy.requests(&Match::writes()).len();
-    eventually_within(PATIENCE, "its writes to end", async || {
-        let (published, so_far) = (
-            proxy.requests(&Match::writes().method("POST").resource("persistentvolumes")),
-            writes(),
-        );
-        ensure!(published.len() == 4);
-        consistently(Duration::from_secs(1), "no more writes", async || {
-            if writes() == so_far { Ok(()) } else { anyhow::bail!("more") }
-        })
-        .await
+    eventually_within(PATIENCE, "its disks to be published", async || {
+        let published = Match::writes().method("POST").resource("persistentvolumes");
+        ensure!(proxy.requests(&published).len() == 4);
+        Ok(())
     })
     .await?;
-    let before = writes();
-    tokio::time::sleep(IDLE_PERIOD).await;
-    let figure = format!(
-        "{:.1} MiB; {} writes in {IDLE_PERIOD:?} idle",
-        process.usage()?.peak_rss as f64 / MIB as f64,
-        writes() - before
-    );
-    subject.report(what, figure);
+    let idle = idle_writes(&proxy).await?;
+    subject.report(what, format!("{}; {idle}", mebibytes(process.usage()?.peak_rss)));
     Ok(())
 }

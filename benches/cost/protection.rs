@@ -1,46 +1,33 @@
 //! How fast deleted PVs are let go, on a cluster with no other controller.
 
-use std::io::Write;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use holystone_lab::{Cluster, Component, DEADLINE, MIB, Options, Signal, Usage};
+use holystone_lab::{Cluster, Component, DEADLINE, Options, Signal, Usage};
 
 use crate::common::{Handle, Objects, controller_command, manifests};
-use crate::{Controller, POLL, ROUNDS, median};
+use crate::figures::{Controller, Cost, POLL, ROUNDS, describe, in_turns, print};
 
-pub async fn report(count: usize, table: &mut impl Write) -> Result<()> {
+const VOLUMES: usize = 1000;
+
+pub async fn report() -> Result<()> {
     let cluster = Cluster::start(Options::control_plane().without_controller_manager()).await?;
-    let mut runs = Vec::new();
-    for controller in [[Controller::Holystone, Controller::Stock]; ROUNDS].concat() {
-        let (time, usage) = measure(&cluster, controller, count).await?;
-        eprintln!("{count} deleted PVs, {controller:?}: {time:.2?}, {:.2?} of CPU", usage.cpu);
-        runs.push((controller, time, usage));
-    }
-    writeln!(table, "DELETED PVS\tCONTROLLER\tTIME\tCPU\tPEAK MEMORY\t(medians of {ROUNDS})")?;
-    for controller in [Controller::Holystone, Controller::Stock] {
-        let own = || runs.iter().filter(|run| run.0 == controller);
-        let (time, cpu) = (median(own().map(|run| run.1)), median(own().map(|run| run.2.cpu)));
-        let memory = median(own().map(|run| run.2.peak_rss)) as f64 / MIB as f64;
-        writeln!(table, "{count}\t{controller:?}\t{time:.2?}\t{cpu:.2?}\t{memory:.1} MiB\t")?;
+    for (controller, runs) in in_turns(ROUNDS, async |side| measure(&cluster, side).await).await? {
+        print(&format!("{VOLUMES} deleted PVs let go"), controller, describe(&runs));
     }
     cluster.shutdown().await
 }
 
 /// The controller is frozen while the PVs are deleted, so that neither its start nor the deleting is measured.
-async fn measure(
-    cluster: &Cluster,
-    controller: Controller,
-    count: usize,
-) -> Result<(Duration, Usage)> {
+async fn measure(cluster: &Cluster, controller: Controller) -> Result<Cost> {
     let create = async |_| {
         let name = cluster.unique_name("pv");
         cluster.create(manifests::local_volume(&name, "none", "none", "/mnt/none")).await
     };
     let volumes: Vec<Handle> =
-        stream::iter(0..count).map(create).buffer_unordered(8).try_collect().await?;
+        stream::iter(0..VOLUMES).map(create).buffer_unordered(8).try_collect().await?;
     let process = match controller {
         Controller::Holystone => {
             Arc::new(controller_command(cluster, "pv-protection").spawn("controller")?)
@@ -64,5 +51,5 @@ async fn measure(
     }
     let (time, usage) = (started.elapsed(), process.usage()?);
     process.kill().await?;
-    Ok((time, Usage { cpu: usage.cpu - cpu_before, ..usage }))
+    Ok(Cost { time, usage: Usage { cpu: usage.cpu - cpu_before, ..usage } })
 }

@@ -2,12 +2,6 @@
 //!
 //! The node that is lost is a Node object with a pod assigned to it; the replica comes back on a real kubelet.
 
-#[path = "../../tests/common/mod.rs"]
-mod common;
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../tests/recovery/scene.rs"]
-mod scene;
-
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -17,11 +11,9 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, WatchEvent, WatchParams};
 use serde_json::json;
 
-use crate::common::{Objects, controller_command, install_crds, text};
+use crate::common::{Handle, Objects, controller_command, install_crds, text};
+use crate::figures::{Controller, ROUNDS, median, print};
 use crate::scene::{Scene, is_ready};
-
-const ROUNDS: usize = 3;
-const TARGET: Duration = Duration::from_secs(5);
 
 /// Each is counted from the Node's deletion.
 struct Round {
@@ -30,18 +22,16 @@ struct Round {
     new_pod_ready: Duration,
 }
 
-#[tokio::main]
-async fn main() -> Result<()> {
+pub async fn report() -> Result<()> {
     let cluster = Cluster::start(Options::nodes(1)).await?;
     install_crds(&cluster).await?;
-    println!("Lost replica, delay 0: median (slowest) of {ROUNDS} rounds");
-    measure(&cluster, "stock StatefulSet controller", "recovery").await?;
+    measure(&cluster, Controller::Stock, "recovery").await?;
     cluster.restart_controller_manager(&["--controllers=*,-statefulset-controller"]).await?;
-    measure(&cluster, "Holystone's StatefulSet controller", "recovery,statefulset").await?;
+    measure(&cluster, Controller::Holystone, "recovery,statefulset").await?;
     cluster.shutdown().await
 }
 
-async fn measure(cluster: &Cluster, title: &str, controllers: &str) -> Result<()> {
+async fn measure(cluster: &Cluster, sets: Controller, controllers: &str) -> Result<()> {
     let controller = controller_command(cluster, controllers).spawn("controller")?;
     let mut scenes = Vec::new();
     for _ in 0..ROUNDS {
@@ -55,25 +45,17 @@ async fn measure(cluster: &Cluster, title: &str, controllers: &str) -> Result<()
     controller.terminate().await?;
 
     let print = |what: &str, figure: fn(&Round) -> Duration| {
-        let mut times: Vec<_> = rounds.iter().map(figure).collect();
-        times.sort();
-        println!(
-            "  {what:<50} {:>6} ms ({} ms)",
-            times[ROUNDS / 2].as_millis(),
-            times[ROUNDS - 1].as_millis()
-        );
+        let time = median(rounds.iter().map(figure));
+        print(what, format!("{sets} sets"), format!("{time:.0?}"));
     };
-    println!("{title}");
     print("Node deleted to old pod removed", |round| round.old_pod_gone);
-    print(&format!("old pod removed to new pod exists (target {TARGET:?})"), |round| {
-        round.new_pod_exists - round.old_pod_gone
-    });
+    print("Old pod removed to new pod exists", |round| round.new_pod_exists - round.old_pod_gone);
     print("Node deleted to new pod Ready", |round| round.new_pod_ready);
     Ok(())
 }
 
 /// Starts a set whose last replica is on a node of its own, and returns that node.
-async fn prepare(scene: &Scene) -> Result<common::Handle> {
+async fn prepare(scene: &Scene) -> Result<Handle> {
     let node = scene.add_node("doomed").await?;
     node.patch_status(json!({ "capacity": { "pods": "1" }, "allocatable": { "pods": "1" } }))
         .await?;
@@ -85,7 +67,7 @@ async fn prepare(scene: &Scene) -> Result<common::Handle> {
     Ok(node)
 }
 
-async fn lose(scene: &Scene, node: &common::Handle) -> Result<Round> {
+async fn lose(scene: &Scene, node: &Handle) -> Result<Round> {
     let old = scene.pod(2).get().await?;
     let pods = Api::<Pod>::namespaced(scene.cluster.client(), &scene.name);
     let only_it = WatchParams::default().fields("metadata.name=db-2");

@@ -1,6 +1,5 @@
 //! From the deletion of claims until their hostPath volumes are Available, on one real node.
 
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -10,13 +9,14 @@ use holystone_lab::{Cluster, Options};
 use serde_json::json;
 
 use crate::common::{self, Handle, Objects, manifests};
-use crate::{Controller, POLL, ROUNDS, median};
+use crate::figures::{Controller, POLL, ROUNDS, in_turns, median, print};
 
 const NODE: &str = "node-1";
+const AT_ONCE: usize = 20;
 /// The stock recycler may never finish some.
 const CUT_OFF: Duration = Duration::from_secs(40);
 
-pub async fn report(at_once: usize, table: &mut impl Write) -> Result<()> {
+pub async fn report() -> Result<()> {
     let cluster = Cluster::start(Options::nodes(1)).await?;
     common::install_crds(&cluster).await?;
     use_busybox_for_stock_recycler(&cluster).await?;
@@ -25,18 +25,17 @@ pub async fn report(at_once: usize, table: &mut impl Write) -> Result<()> {
         .args(["--recycler-image", image])
         .spawn("controller")?;
 
-    writeln!(table, "\nRECYCLED AT ONCE\tCONTROLLER\tRUNS\tAVAILABLE\tUNTIL THE LAST OF THEM")?;
     // The stock recycler's crowd comes last, as its retries would disturb whatever followed.
-    for (count, rounds) in [(1, ROUNDS), (at_once, 1)] {
-        for controller in [Controller::Holystone, Controller::Stock] {
-            let mut runs = Vec::new();
-            for _ in 0..rounds {
-                runs.push(measure(&cluster, controller, count).await?);
-            }
+    for (count, rounds) in [(1, ROUNDS), (AT_ONCE, 1)] {
+        let sides = in_turns(rounds, async |side| measure(&cluster, side, count).await).await?;
+        for (controller, runs) in sides {
             let (done, time) =
                 (median(runs.iter().map(|run| run.0)), median(runs.iter().map(|run| run.1)));
-            let cut_off = if done < count { format!(" after {CUT_OFF:?}") } else { String::new() };
-            writeln!(table, "{count}\t{controller:?}\t{rounds}\t{done}{cut_off}\t{time:.2?}")?;
+            let figure = match count - done {
+                0 => format!("{time:.2?}"),
+                left => format!("{left} not Available after {CUT_OFF:?}; the rest in {time:.2?}"),
+            };
+            print(&format!("{count} recycled at once, all Available"), controller, figure);
         }
     }
     cluster.shutdown().await
@@ -73,7 +72,7 @@ async fn measure(
     let (mut left, mut last): (Vec<&str>, _) =
         (claims.iter().map(|claim| claim.name.as_str()).collect(), Duration::ZERO);
     while !left.is_empty() && started.elapsed() < CUT_OFF {
-        tokio::time::sleep(POLL * if count > 1 { 5 } else { 1 }).await;
+        tokio::time::sleep(POLL * if count > 1 { 10 } else { 2 }).await;
         for volume in cluster.list("PersistentVolume", "").await? {
             let name = common::text(&volume["metadata"]["name"]);
             if volume["status"]["phase"] == "Available" && left.contains(&name) {

@@ -1,37 +1,33 @@
-//! One controller, one set, one cluster.
+//! Making a Parallel set's pods and claims. Every run has a new cluster, with no other controller on it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use holystone_lab::{Cluster, Component, Options, Process};
+use holystone_lab::{Cluster, Component, Options, Process, Usage};
 use serde_json::Value;
 
 use crate::common::{Objects, controller_command, manifests};
+use crate::figures::{Controller, Cost, POLL, ROUNDS, at_rest, describe, in_turns, median, print};
 
-const POLL: Duration = Duration::from_millis(25);
 const GIVE_UP: Duration = Duration::from_secs(600);
 /// With no call for this long, a controller is taken to be at rest.
 const QUIET: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug)]
-pub enum Controller {
-    Holystone,
-    Stock,
+pub async fn report() -> Result<()> {
+    for (size, rounds) in [(3, 1), (500, ROUNDS), (5000, 1)] {
+        for (controller, runs) in in_turns(rounds, async |side| measure(side, size).await).await? {
+            let (costs, calls): (Vec<Cost>, Vec<u64>) = runs.into_iter().unzip();
+            let figures = format!("{}; {} calls to replace a pod", describe(&costs), median(calls));
+            print(&format!("{size} pods and claims"), controller, figures);
+        }
+    }
+    Ok(())
 }
 
-#[derive(Debug)]
-pub struct Figures {
-    /// From the set's creation until its status counts every pod.
-    pub time: Duration,
-    /// The controller's, for that and until it is at rest.
-    pub cpu: Duration,
-    pub peak_memory: u64,
-    /// From a pod's deletion until the controller is at rest again. Events are not counted.
-    pub calls_to_replace: u64,
-}
-
-pub async fn measure(controller: Controller, size: u32) -> Result<Figures> {
+/// The time runs until the set's status counts every pod, and the CPU until the controller is at rest. Also returns
+/// the calls from a pod's deletion until it is at rest again, events left out.
+async fn measure(controller: Controller, size: u32) -> Result<(Cost, u64)> {
     let cluster = Cluster::start(Options::control_plane().without_controller_manager()).await?;
     let process = start(controller, &cluster).await?;
     // A first set shows that the controller is at work, so that its start is not measured.
@@ -52,7 +48,7 @@ pub async fn measure(controller: Controller, size: u32) -> Result<Figures> {
     let last_claim = format!("data-db-{}", size.saturating_sub(1));
     cluster.object("PersistentVolumeClaim", "default", &last_claim).get().await?;
     cluster.shutdown().await?;
-    Ok(Figures { time, cpu: usage.cpu - cpu_before, peak_memory: usage.peak_rss, calls_to_replace })
+    Ok((Cost { time, usage: Usage { cpu: usage.cpu - cpu_before, ..usage } }, calls_to_replace))
 }
 
 async fn start(controller: Controller, cluster: &Cluster) -> Result<Arc<Process>> {
@@ -87,14 +83,7 @@ async fn until_listed(cluster: &Cluster, path: &str, holds: impl Fn(&Value) -> b
 }
 
 async fn calls_at_rest(cluster: &Cluster) -> Result<u64> {
-    let mut before = calls(cluster).await?;
-    loop {
-        tokio::time::sleep(QUIET).await;
-        let now = calls(cluster).await?;
-        if std::mem::replace(&mut before, now) == now {
-            return Ok(now);
-        }
-    }
+    at_rest(QUIET, async || calls(cluster).await).await
 }
 
 /// By the API server's own count.

@@ -1,6 +1,6 @@
 //! The eraser against `rm`, `dd` and `shred`, on loop devices. Needs root.
 //!
-//! `cargo bench -p holystone-erase -- [tree] [zero] [shred] [memory]`
+//! `cargo cost erase` runs all of it, and `cargo cost erase-tree` one part.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a broken set-up should stop the run")]
 
 #[path = "../tests/support/calls.rs"]
@@ -42,10 +42,14 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     let chosen: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
-    let rows: [(_, fn()); 4] =
-        [("tree", tree), ("zero", zero), ("shred", shred), ("memory", memory)];
+    let rows: [(_, fn()); 4] = [
+        ("erase-tree", tree),
+        ("erase-zero", zero),
+        ("erase-shred", shred),
+        ("erase-memory", memory),
+    ];
     for (name, row) in rows {
-        if chosen.is_empty() || chosen.iter().any(|it| it == name) {
+        if chosen.is_empty() || chosen.iter().any(|it| name.starts_with(it)) {
             row();
         }
     }
