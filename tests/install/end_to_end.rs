@@ -40,7 +40,7 @@ pub fn group() -> Group<Installed> {
         .test("a_deletion_is_undone_and_the_disk_erased_after_the_next", undoes_then_erases)
         .test("a_recycler_pod_follows_its_template", recycles)
         // Fifth, so that it starts only when the four before it have.
-        .test("what_is_monitored_is_served_and_an_uninstall_keeps_all_data", uninstalls)
+        .test("nothing_was_refused_and_an_uninstall_keeps_all_data", uninstalls)
 }
 
 async fn install(cluster: Cluster) -> Result<Installed> {
@@ -248,7 +248,13 @@ async fn undoes_then_erases(installed: Installed) -> Result<()> {
     mounts.disk_in("cycle", "Available").await?;
     ensure!(!fs::exists(node.path("/mnt/mounts/cycle/file"))?);
     ensure!(installed.record_of(&volume).await?["spec"]["outcome"] == "Erased");
-    Ok(())
+
+    // With an erasure done and a volume that waits, every series exists.
+    let mut waiting = manifests::local_volume("mistyped", "by-hand", node.name(), "/mnt/mistyped");
+    waiting["metadata"]["annotations"] = json!({ RECLAIM: "Recylce" });
+    cluster.create(waiting).await?.until_event("InvalidPolicy", "Recylce").await?;
+    let served = [installed.metrics("agent").await?, installed.metrics("controller").await?];
+    monitoring::ensure_all_are_served(&served.concat()).await
 }
 
 async fn recycles(installed: Installed) -> Result<()> {
@@ -281,8 +287,8 @@ async fn uninstalls(installed: Installed) -> Result<()> {
     let _chart = installed.chart.write().await;
     let Installed { cluster, mounts, .. } = &installed;
     mounts.disk_in("used", "Bound").await?;
-    let served = [installed.metrics("agent").await?, installed.metrics("controller").await?];
-    monitoring::ensure_all_are_served(&served.concat()).await?;
+    // Whatever the other tests have had them do.
+    tokio::try_join!(installed.metrics("agent"), installed.metrics("controller"))?;
 
     let mut controller = installed.pod("controller").await?;
     controller["apiVersion"] = "v1".into();

@@ -53,9 +53,11 @@ pub async fn stop_nothing_else(cluster: Cluster) -> Result<()> {
     recycled.until_event("Held", "restore").await?;
     holystone(&cluster, &["restore", "-n", &namespace, "held"]).run().await?;
 
-    let status = holystone(&cluster, &["status"]).output().await?;
-    ensure!(status.stdout.contains(&old.class), "{status:?}");
-    ensure!(status.stderr.contains("PersistentVolume odd is not known"), "{status:?}");
+    let status = holystone(&cluster, &["status"]).output().await?.stdout;
+    ensure!(
+        status.contains(&old.class) && status.contains("PersistentVolume odd is not known"),
+        "{status}"
+    );
     // This one must stop: what it cannot read may be all that tells of a disk's data.
     let handback = holystone(&cluster, &["handback", "--dry-run"]).output().await?;
     ensure!(

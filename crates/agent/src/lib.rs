@@ -26,6 +26,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use agent::run;
+pub use config::{Config, ConfigError, Files};
 pub use job::Job;
 pub use volume::{candidate_names, without_node_uid};
 

@@ -46,6 +46,13 @@ impl AgentMetrics {
             || Histogram::new(SHORT_BUCKETS),
             || Histogram::new(SHORT_BUCKETS.into_iter().chain(LONG_BUCKETS)),
         );
+        // A series that is missing until its first count looks like a broken scrape.
+        let from_zero = |family: Family<Labels, Counter>| {
+            for (block, in_job) in [(false, false), (false, true), (true, false), (true, true)] {
+                drop(family.get_or_create(&erasure_labels(block, in_job)));
+            }
+            family
+        };
         follow_disks(metrics, disks, &name("persistentvolume_capacity_bytes"));
         Self {
             discoveries: counters("persistentvolume_discovery", "PVs published"),
@@ -54,11 +61,11 @@ impl AgentMetrics {
                 "Time from a disk's last state to its PV",
                 short,
             ),
-            erasures: counters("persistentvolume_delete", "Erasures that succeeded"),
-            failed_erasures: counters(
+            erasures: from_zero(counters("persistentvolume_delete", "Erasures that succeeded")),
+            failed_erasures: from_zero(counters(
                 "persistentvolume_delete_failed",
                 "Attempts to erase that failed",
-            ),
+            )),
             erasure_seconds: histograms(
                 "persistentvolume_delete_duration_seconds",
                 "Time that an erasure took",
@@ -85,10 +92,7 @@ impl AgentMetrics {
     }
 
     pub fn count_erasure(&self, view: &View, Ended { succeeded, in_job, took }: Ended) {
-        let mut labels = vec![
-            mode(view.disk.spec.identity.kind == DiskKind::Device),
-            ("type", if in_job { "job" } else { "process" }.into()),
-        ];
+        let mut labels = erasure_labels(view.disk.spec.identity.kind == DiskKind::Device, in_job);
         let (counters, in_process) = if succeeded {
             (&self.erasures, &self.succeeded)
         } else {
@@ -131,6 +135,10 @@ impl AgentMetrics {
             self.discovery_seconds.get_or_create(&labels).observe(waited.as_secs_f64());
         }
     }
+}
+
+fn erasure_labels(block: bool, in_job: bool) -> Labels {
+    vec![mode(block), ("type", if in_job { "job" } else { "process" }.into())]
 }
 
 fn mode(block: bool) -> (&'static str, String) {

@@ -11,7 +11,10 @@ pub struct InvalidDuration(String);
 /// Parses a duration that is neither empty nor negative: either would shorten a wait without a word.
 pub fn parse(text: &str) -> Result<Duration, InvalidDuration> {
     let invalid = || InvalidDuration(text.to_owned());
-    match text.trim() {
+    // `1M` may be meant as a month, and `1,800s` as half an hour.
+    let has_capital_m = text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M");
+    match text.trim().to_ascii_lowercase().as_str() {
+        _ if has_capital_m || text.contains(',') => Err(invalid()),
         "0" => Ok(Duration::ZERO),
         // jiff reads what Go prints, and also "1h 30m" and "2 hours".
         trimmed => {
@@ -42,6 +45,7 @@ mod tests {
         let cases = [
             ("0", 0),
             ("0s", 0),
+            ("1H", 3_600_000),
             ("250ms", 250),
             ("5m0s", 300_000),
             ("1.5h", 5_400_000),
@@ -54,7 +58,19 @@ mod tests {
 
     #[test]
     fn what_could_shorten_a_wait_is_refused() {
-        for text in ["", " ", "-1h", "24", "7d", "h", "1h ago", "soon", "99999999999999999999h"] {
+        for text in [
+            "",
+            " ",
+            "-1h",
+            "24",
+            "7d",
+            "h",
+            "1h ago",
+            "soon",
+            "1M",
+            "1,800s",
+            "99999999999999999999h",
+        ] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

@@ -20,6 +20,7 @@ pub mod recycling;
 pub mod release;
 pub mod saved;
 mod write;
+pub mod yaml;
 
 pub use edit::VolumeEdit;
 pub use event::Event;

@@ -121,7 +121,7 @@ struct Setting<T> {
 const RECLAIM: Setting<Reclaim> = Setting {
     annotation: names::RECLAIM,
     expected: "Recycle, Delete or Retain",
-    parse: |text| match text {
+    parse: |text| match text.to_ascii_lowercase().as_str() {
         "recycle" => Some(Reclaim::Recycle),
         "delete" => Some(Reclaim::Delete),
         "retain" => Some(Reclaim::Retain),
@@ -132,7 +132,7 @@ const RECLAIM: Setting<Reclaim> = Setting {
 const UNDO_PERIOD: Setting<UndoPeriod> = Setting {
     annotation: names::UNDO_PERIOD,
     expected: "a duration such as 30m or 168h, or forever",
-    parse: |text| match text {
+    parse: |text| match text.to_ascii_lowercase().as_str() {
         "forever" => Some(UndoPeriod::Forever),
         _ => duration::parse(text).ok().map(UndoPeriod::For),
     },
@@ -144,7 +144,7 @@ const ERASE_METHOD: Setting<EraseMethod> = Setting {
     parse: |text| {
         let methods =
             [EraseMethod::Zero, EraseMethod::Discard, EraseMethod::Shred, EraseMethod::Signatures];
-        methods.into_iter().find(|method| method.to_string() == text)
+        methods.into_iter().find(|method| method.to_string().eq_ignore_ascii_case(text))
     },
 };
 
@@ -166,7 +166,7 @@ fn read<T>(object: Option<&impl Object>, setting: &Setting<T>) -> Result<Option<
         value: value.to_owned(),
         expected,
     };
-    parse(&value.trim().to_ascii_lowercase()).map(Some).ok_or_else(invalid)
+    parse(value.trim()).map(Some).ok_or_else(invalid)
 }
 
 #[cfg(test)]

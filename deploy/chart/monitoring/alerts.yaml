@@ -32,7 +32,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Disks on {{ $labels.node }} have been {{ $labels.state }} for an hour. Run: holystone status"
-      # A counter appears at its first failure, already at 1, which increase() does not count.
+      # increase() does not count a failure that came before the first scrape.
       - alert: HolystoneErasureFailed
         expr: >-
           sum by (node) (

@@ -122,7 +122,7 @@ config{{ if $moved }}-{{ toJson $moved | sha256sum | trunc 8 }}{{ end }}
 {{- if eq (clean (.mountDir | default .hostDir)) (last $) }}{{ $names = append $names .name }}{{ end }}
 {{- end }}
 {{- $name := first $names }}
-{{- if or (contains "." $name) (gt (len $name) 63) (has $name (list "provisioner-config" "kubelet-pods")) }}
+{{- if or (contains "." $name) (gt (len $name) 63) (has $name (list "provisioner-config" "kubelet-pods" "node-proc")) }}
 {{- $name = printf "class-%s" (sha256sum $name | trunc 8) }}
 {{- end }}
 {{- quote $name }}

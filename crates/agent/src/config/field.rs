@@ -8,6 +8,11 @@ use std::rc::Rc;
 
 use super::yaml::{self, Value, Yaml};
 
+/// A key is repeated in the name of all that is under it.
+const LONGEST_KEY: usize = 1024;
+/// Each becomes an event.
+const MOST_WARNINGS: usize = 100;
+
 /// A message that names a file, a line and a key.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -35,7 +40,10 @@ impl Field<'_> {
     }
 
     pub fn warn(&self, problem: impl Display) {
-        self.warnings.borrow_mut().push(self.error(problem).0);
+        let mut warnings = self.warnings.borrow_mut();
+        if warnings.len() < MOST_WARNINGS {
+            warnings.push(self.error(problem).0);
+        }
     }
 
     pub fn is_null(&self) -> bool {
@@ -97,7 +105,7 @@ impl Field<'_> {
             |key: &Yaml| key.text().map(|text| recognise(text, known).unwrap_or(text).to_owned());
         for (name, field) in self.entries(name_of)? {
             if !known.contains(&name.as_str()) {
-                field.warn(unknown_key(&name, known));
+                field.warn(std::fmt::from_fn(|f| f.write_str(&unknown_key(&name, known))));
             } else if !field.is_null() {
                 visit(&name, &field)?;
             }
@@ -113,6 +121,10 @@ impl Field<'_> {
         let entry = |(key, value): &(Rc<Yaml>, Rc<Yaml>)| {
             let name =
                 name_of(key).ok_or_else(|| self.child(self.key.clone(), key).expected("a key"))?;
+            if name.len() > LONGEST_KEY {
+                let problem = format_args!("a key is longer than {LONGEST_KEY} bytes");
+                return Err(self.child(self.key.clone(), key).error(problem));
+            }
             let path = format!("{}.{name}", self.key);
             if !seen.insert(name.clone()) {
                 return Err(self.child(path, key).error("given twice"));

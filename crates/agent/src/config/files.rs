@@ -4,10 +4,9 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::field::{ConfigError, Result};
+use holystone_api::yaml::LARGEST_FILE;
 
-/// A ConfigMap holds no more than this in all.
-const LARGEST_FILE: u64 = 1 << 20;
+use super::field::{ConfigError, Result};
 
 /// The folder's files and their bytes, sorted by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -117,7 +117,7 @@ impl Config {
         match key {
             "storageClassMap" => self.classes = field.map(ClassConfig::read)?.into_iter().collect(),
             "nodeLabelsForPV" => self.node_labels_for_pv = field.list(Field::string)?,
-            "labelsForPV" => self.labels_for_pv = field.map(Field::string)?.into_iter().collect(),
+            "labelsForPV" => self.labels_for_pv = field.map(label_value)?.into_iter().collect(),
             "useNodeNameOnly" => self.use_node_name_only = field.boolean()?,
             "setPVOwnerRef" => self.set_pv_owner_ref = field.boolean()?,
             "useAlphaAPI" => self.use_alpha_api = field.boolean()?,
@@ -138,6 +138,16 @@ impl Config {
         }
         Ok(())
     }
+}
+
+/// The API server would refuse every new PV.
+fn label_value(field: &Field) -> Result<String> {
+    let (value, marks) = (field.string()?, ['-', '_', '.']);
+    let is_valid = value.len() <= 63
+        && value.trim_matches(marks) == value
+        && value.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(&c));
+    let rule = "a label has up to 63 ASCII letters and digits, with -, _ or . only between them";
+    if is_valid { Ok(value) } else { Err(field.error(format_args!("found {value:?}, but {rule}"))) }
 }
 
 fn toleration(toleration: &Field) -> Result<Value> {

@@ -145,6 +145,8 @@ fn errors_name_file_line_and_key() {
     assert!(
         error("useJobForCleaning", "maybe").ends_with("expected true or false, found \"maybe\"")
     );
+    assert!(error("labelsForPV", "tier: local.").contains("labelsForPV.tier: found \"local.\""));
+    assert!(error("labelsForPV", "tier:\u{a0}a\nrack: b").contains("line 1 has a no-break space"));
 }
 
 #[test]

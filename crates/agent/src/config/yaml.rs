@@ -3,17 +3,29 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use holystone_api::yaml::{DEEPEST_NESTING, MOST_TEXT, MOST_VALUES, unseen_cause};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
-
-const DEEPEST_NESTING: usize = 32;
-/// Counted with aliases expanded.
-const MOST_VALUES: usize = 100_000;
 
 #[derive(Debug)]
 pub struct Yaml {
     pub line: usize,
     pub value: Value,
-    weight: usize,
+    weight: Weight,
+}
+
+/// How much there is of a value with its aliases expanded.
+#[derive(Clone, Copy, Debug, Default)]
+struct Weight {
+    values: usize,
+    text: usize,
+}
+
+impl Weight {
+    const ONE: Self = Self { values: 1, text: 0 };
+
+    fn plus(self, other: Self) -> Self {
+        Self { values: self.values + other.values, text: self.text + other.text }
+    }
 }
 
 #[derive(Debug)]
@@ -45,10 +57,12 @@ pub fn parse(text: &str) -> Result<Rc<Yaml>, SyntaxError> {
     let mut anchors: HashMap<usize, Rc<Yaml>> = HashMap::new();
     let mut open: Vec<Open> = Vec::new();
     let mut document: Option<Rc<Yaml>> = None;
-    let mut values = 0;
+    let mut total = Weight::default();
     for event in Parser::new_from_str(text) {
-        let (event, span) = event
-            .map_err(|error| SyntaxError { line: error.marker().line(), problem: error.info() })?;
+        let (event, span) = event.map_err(|error| SyntaxError {
+            line: error.marker().line(),
+            problem: error.info() + &unseen_cause(text),
+        })?;
         let line = span.start.line();
         let refuse = |problem: String| SyntaxError { line, problem };
         let (yaml, anchor) = match event {
@@ -61,37 +75,42 @@ pub fn parse(text: &str) -> Result<Rc<Yaml>, SyntaxError> {
             }
             Event::SequenceEnd | Event::MappingEnd => {
                 let Some(Open { line, anchor, children }) = open.pop() else { continue };
-                let weight = 1 + children.iter().map(|child| child.weight).sum::<usize>();
+                let weight =
+                    children.iter().map(|child| child.weight).fold(Weight::ONE, Weight::plus);
                 let value = if matches!(event, Event::MappingEnd) {
                     map(&children)
                 } else {
                     Value::List(children)
                 };
-                values += 1;
+                total = total.plus(Weight::ONE);
                 (Rc::new(Yaml { line, value, weight }), anchor)
             }
             Event::Scalar(text, style, anchor, tag) => {
                 let plain = style == ScalarStyle::Plain
                     && !tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
                 let null = plain && matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
+                let weight = Weight { values: 1, text: text.len() };
                 let value = if null {
                     Value::Null
                 } else {
                     Value::Scalar { text: text.into_owned(), plain }
                 };
-                values += 1;
-                (Rc::new(Yaml { line, value, weight: 1 }), anchor)
+                total = total.plus(weight);
+                (Rc::new(Yaml { line, value, weight }), anchor)
             }
             Event::Alias(anchor) => {
                 let aliased = anchors
                     .get(&anchor)
                     .ok_or_else(|| refuse("an alias refers to itself".into()))?;
-                values += aliased.weight;
+                total = total.plus(aliased.weight);
                 (aliased.clone(), 0)
             }
             _ => continue,
         };
-        if values > MOST_VALUES {
+        if total.text > MOST_TEXT {
+            return Err(refuse(format!("more than {} MiB of text", MOST_TEXT >> 20)));
+        }
+        if total.values > MOST_VALUES {
             return Err(refuse(format!("more than {MOST_VALUES} values")));
         }
         if anchor != 0 {
@@ -106,7 +125,8 @@ pub fn parse(text: &str) -> Result<Rc<Yaml>, SyntaxError> {
             (None, _) => document = Some(yaml),
         }
     }
-    Ok(document.unwrap_or_else(|| Rc::new(Yaml { line: 1, value: Value::Null, weight: 1 })))
+    Ok(document
+        .unwrap_or_else(|| Rc::new(Yaml { line: 1, value: Value::Null, weight: Weight::ONE })))
 }
 
 /// Pairs keys with values, and takes from the maps under `<<` the keys that are not there already.
@@ -207,21 +227,6 @@ mod tests {
         {
             assert_eq!(parse(text).unwrap().string().as_deref(), Some(expected), "{text}");
         }
-    }
-
-    #[test]
-    fn too_much_is_refused() {
-        let problem = |text: &str| parse(text).unwrap_err().problem;
-        assert_eq!(
-            problem(&format!("{}{}", "[".repeat(40), "]".repeat(40))),
-            "nested more than 32 deep"
-        );
-        let levels = (1..12)
-            .map(|level| format!("- &a{level} [{}]\n", format!("*a{}, ", level - 1).repeat(9)));
-        assert_eq!(
-            problem(&format!("- &a0 x\n{}", levels.collect::<String>())),
-            "more than 100000 values"
-        );
     }
 
     proptest! {

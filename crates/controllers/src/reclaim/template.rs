@@ -3,10 +3,9 @@
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use holystone_api::yaml::{self, LARGEST_FILE};
 use serde_json::{Map, Value};
-
-const SIZE_LIMIT: u64 = 1 << 20;
 
 const TOP_FIELDS: [&str; 4] = ["apiVersion", "kind", "metadata", "spec"];
 const METADATA_FIELDS: [&str; 5] =
@@ -41,14 +40,25 @@ pub struct Template {
 impl Template {
     pub fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= SIZE_LIMIT, "it is larger than 1 MiB");
+        std::fs::File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= LARGEST_FILE, "it is larger than 1 MiB");
         Self::parse(str::from_utf8(&bytes).ok().context("it is not UTF-8 text; save it as UTF-8")?)
     }
 
     /// Reads a Pod manifest in YAML or JSON.
     pub fn parse(text: &str) -> Result<Self> {
-        let pod: Value = serde_saphyr::from_str(text.trim_start_matches('\u{feff}'))?;
+        let options = serde_saphyr::options! {
+            with_snippet: false,
+            budget: serde_saphyr::budget! {
+                max_depth: yaml::DEEPEST_NESTING,
+                max_nodes: yaml::MOST_VALUES,
+                max_total_scalar_bytes: yaml::MOST_TEXT,
+            },
+        };
+        let pod: Value =
+            serde_saphyr::from_str_with_options(text.trim_start_matches('\u{feff}'), options)
+                .map_err(|error| anyhow!("{error}{}", yaml::unseen_cause(text)))?;
+        [&pod["spec"], &pod["spec"]["containers"][0]].into_iter().try_for_each(check_ids)?;
         let mut pod = fields(Some(pod), "the template", &TOP_FIELDS)?;
         ensure!(!pod.is_empty(), "it is empty");
         if let Some(kind) = pod.get("kind").filter(|kind| *kind != "Pod") {
@@ -68,6 +78,15 @@ impl Template {
             container: fields(container, "spec.containers[0]", &CONTAINER_FIELDS)?,
         })
     }
+}
+
+/// The API server would say so only when the first volume is released.
+fn check_ids(spec: &Value) -> Result<()> {
+    for name in ["runAsUser", "runAsGroup", "fsGroup"] {
+        let id = &spec["securityContext"][name];
+        ensure!(id.is_null() || id.is_u64(), "{name} is {id}; it must be a number, with no quotes");
+    }
+    Ok(())
 }
 
 fn mapping(value: Option<Value>, place: &str) -> Result<Fields> {
@@ -122,6 +141,8 @@ mod tests {
             ("spec: {containers: [{command: [sh]}]}", "spec.containers[0] has \"command\""),
             ("spec: {containers: [{}, {}]}", "one container"),
             ("metadata: {labels: {mesh: false}}", "put it in quotes"),
+            ("spec: {securityContext: {runAsUser: '7'}}", "must be a number"),
+            ("kind:\u{a0}Pod\nspec: {}", "line 1 has a no-break space"),
         ];
         for (text, expected) in cases {
             let error = Template::parse(text).unwrap_err().to_string();
