@@ -1,7 +1,6 @@
 //! `holystone preflight`
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -11,10 +10,10 @@ use holystone_api::{Meta, Object, object};
 use holystone_runtime::{Client, Query};
 use serde::Deserialize;
 use serde_json::Value;
-use tabwriter::TabWriter;
 
 use crate::cluster::ClusterArgs;
-use crate::terminal::{printable, say};
+use crate::output::{self, OutputArgs, Style};
+use crate::terminal::printable;
 
 const CONFIG_PATH: &str = "/etc/provisioner/config";
 
@@ -35,17 +34,10 @@ pub struct Args {
     /// This runs on that node: look into its disks too, and read each free device to its end
     #[arg(long, requires = "node")]
     scan: bool,
-    /// How to print the result
-    #[arg(long, short, value_enum, default_value_t = Format::Table)]
-    output: Format,
+    #[command(flatten)]
+    output: OutputArgs,
     #[command(flatten)]
     cluster: ClusterArgs,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
 }
 
 #[derive(Deserialize)]
@@ -79,12 +71,8 @@ pub async fn run(args: Args) -> Result<()> {
         Err(StartError::NoNode(node)) => bail!("there is no Node {node}"),
         report => report?,
     };
-    match args.output {
-        Format::Table => print(&report),
-        Format::Json => {
-            Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(&report)?)?)
-        }
-    }
+    output::print(&args.output.render(&report, |style| describe(&report, style))?)?;
+    Ok(())
 }
 
 async fn read_config_map(client: &Client, key: &str) -> Result<Source> {
@@ -118,38 +106,29 @@ fn mounted_configuration(set: &DaemonSet) -> Option<String> {
     Some(holystone_api::key(&set.metadata.namespace, volume["configMap"]["name"].as_str()?))
 }
 
-fn print(report: &Report) -> Result<()> {
-    let mut table = TabWriter::new(std::io::stdout()).padding(3);
+fn describe(report: &Report, style: Style) -> Result<String> {
     let mut counts = BTreeMap::<Outcome, usize>::new();
-    if report.disks.is_empty() {
-        writeln!(table, "No PV of the static provisioner was found.")?;
+    report.disks.iter().for_each(|disk| *counts.entry(disk.outcome).or_default() += 1);
+    let rows = report.disks.iter().map(|disk| {
+        let (volume, outcome) =
+            (disk.volume.clone().unwrap_or_default(), format!("{:?}", disk.outcome));
+        [disk.node.clone(), disk.path.clone(), volume, outcome, disk.detail.clone()]
+    });
+    let mut text = if counts.is_empty() {
+        "No PV of the static provisioner was found.\n".to_owned()
     } else {
-        writeln!(table, "NODE\tPATH\tVOLUME\tWOULD BE\tDETAIL")?;
-    }
-    for disk in &report.disks {
-        let outcome = format!("{:?}", disk.outcome);
-        let cells = [
-            &disk.node,
-            &disk.path,
-            disk.volume.as_deref().unwrap_or("<none>"),
-            &outcome,
-            &disk.detail,
-        ];
-        writeln!(table, "{}", cells.map(printable).join("\t"))?;
-        *counts.entry(disk.outcome).or_default() += 1;
-    }
-    table.flush()?;
-    if !counts.is_empty() {
+        let table =
+            output::table(["NODE", "PATH", "VOLUME", "WOULD BE", "DETAIL"], 5, rows, style)?;
         let totals =
             counts.iter().map(|(outcome, count)| format!("{count} {outcome:?}").to_lowercase());
-        say("")?;
-        say(&format!("In all: {}.", Vec::from_iter(totals).join(", ")))?;
-    }
+        format!("{table}\nIn all: {}.\n", Vec::from_iter(totals).join(", "))
+    };
     if counts.contains_key(&Outcome::Checked) {
-        say("To learn how the checks would end, run this on a node with --node NAME --scan.")?;
+        text += "To learn how the checks would end, run this on a node with --node NAME --scan.\n";
     }
-    say("")?;
-    say("What would be different:")?;
-    say("- a PV gets a label and a finalizer, and deleting it no longer puts its data on offer")?;
-    Ok(report.differences.iter().try_for_each(|note| say(&format!("- {note}")))?)
+    text += "\nWhat would be different:\n";
+    text +=
+        "- a PV gets a label and a finalizer, and deleting it no longer puts its data on offer\n";
+    text.extend(report.differences.iter().map(|note| format!("- {}\n", printable(note))));
+    Ok(text)
 }

@@ -9,7 +9,8 @@ use crate::fixture::ensure_says;
 
 const NEED_CRDS: [&str; 6] =
     ["status", "records", "why disk/a", "disk cordon a", "pause", "resume"];
-const OTHERS: [&str; 4] = ["why pod/a", "restore --list", "reclaim a", "replace a-0"];
+const OTHERS: [&str; 6] =
+    ["why pod/a", "preflight", "handback", "restore --list", "reclaim a", "replace a-0"];
 
 async fn all_fail(
     cluster: &Cluster,

@@ -114,6 +114,8 @@ async fn takes_the_static_provisioners_values() -> Result<()> {
     );
     let controller = find(&objects, "Deployment", "disks-controller")?;
     ensure!(controller.to_string().contains("--storageclass-names=nvme,hdd"), "{controller}");
+    let recycler = &find(&objects, "ConfigMap", "disks-recycler")?["data"]["pod.json"];
+    ensure!(recycler == r#"{"spec":{"imagePullSecrets":[{"name":"pull"}]}}"#, "{recycler}");
     Ok(())
 }
 
@@ -129,6 +131,7 @@ async fn explains_bad_values() -> Result<()> {
             "cannot both be mounted",
         ),
         ("controller: {controllers: [recliam]}", "reclaim"),
+        ("{admissionPolicies: {claimSize: true}, controller: {enabled: false}}", "needs growth"),
         ("common: {rbac: {create: true}}", "top level"),
         ("enableWindows: true", "Linux only"),
         ("image: mirror/local-volume-provisioner:v2", "your build of Holystone"),

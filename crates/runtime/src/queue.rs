@@ -228,6 +228,18 @@ mod tests {
     }
 
     #[test]
+    fn only_a_pass_that_has_not_ended_counts_as_stuck() {
+        let (queue, limit) = (Queue::new("disks", Default::default()), Duration::from_millis(10));
+        queue.add("a");
+        assert_eq!(queue.stuck(limit), None);
+        queue.0.state.lock().take(Instant::now() - limit * 2);
+        assert!(queue.stuck(limit).unwrap().starts_with("disks has been working on a"));
+        assert_eq!(queue.stuck(limit * 100_000), None);
+        queue.finish("a", Ok(Next::OnChange));
+        assert_eq!(queue.stuck(limit), None);
+    }
+
+    #[test]
     fn the_earliest_timer_counts() {
         let (mut state, now) = (State::default(), Instant::now());
         for seconds in [5, 2, 9] {
