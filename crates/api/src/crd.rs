@@ -112,3 +112,22 @@ fn schema<T: JsonSchema>() -> Value {
         ));
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn field_names(schema: &Value) -> Vec<String> {
+        let Some(members) = schema.as_object() else { return Vec::new() };
+        let own = schema["properties"].as_object().into_iter().flat_map(|fields| fields.keys());
+        own.cloned().chain(members.values().flat_map(field_names)).collect()
+    }
+
+    #[test]
+    fn every_field_is_in_camel_case() {
+        let versions = definitions().map(|definition| definition["spec"]["versions"][0].clone());
+        let names: Vec<String> = versions.iter().flat_map(field_names).collect();
+        assert!(names.iter().any(|name| name == "reserveFor"));
+        assert!(names.iter().all(|name| !name.contains('_')), "{names:?}");
+    }
+}

@@ -57,6 +57,7 @@ pub enum DiskKind {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Decision {
     pub action: DecidedAction,
     /// The last claim when the decision was taken. It does not apply to the data of a later one.

@@ -95,7 +95,7 @@ spec:
                       The last claim when the decision was taken. It does not apply to the data of a
                       later one.
                     type: string
-                  reserve_for:
+                  reserveFor:
                     description: "With Adopt: the only claim that may have the disk."
                     nullable: true
                     properties:
