@@ -46,11 +46,15 @@ async fn run(mode: &str, expected: &[&str]) -> Result<()> {
         .lines()
         .skip_while(|line| !line.contains("export KUBECONFIG"))
         .filter(|line| line.starts_with("  "))
-        .take(3)
+        .take(4)
         .collect();
     let pasted = Command::new("sh").arg("-ec").arg(suggested.join("\n")).output().await?;
     let printed = String::from_utf8_lossy(&pasted.stdout);
-    ensure!(pasted.status.success() && printed.contains("Quarantined"), "{pasted:?}");
+    // The last is `holystone status`, whose one problem is the quarantined disk.
+    ensure!(
+        pasted.status.code() == Some(3) && printed.contains("Needs a person: 1 problem"),
+        "{pasted:?}"
+    );
 
     let kubeconfig = story.split_whitespace().find_map(|word| word.strip_prefix("KUBECONFIG="));
     let state = PathBuf::from(kubeconfig.context("no KUBECONFIG")?).with_file_name("");

@@ -39,8 +39,14 @@ async fn run_until_stopped(binary: &Path, plain_folders: bool) -> Result<()> {
         )),
         None => say("Starting a throwaway Kubernetes cluster with one real node."),
     }
+    let options = match no_node {
+        // It would declare a Node with no kubelet dead.
+        Some(_) => Options::control_plane()
+            .controller_manager_flag("--controllers=*,-node-lifecycle-controller"),
+        None => Options::nodes(1),
+    };
     let cluster = tokio::select! {
-        cluster = Cluster::start(Options::nodes(no_node.is_none().into())) => cluster?,
+        cluster = Cluster::start(options) => cluster?,
         () = &mut stop => return Ok(()),
     };
     let result = tokio::select! {

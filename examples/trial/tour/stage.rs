@@ -85,7 +85,8 @@ impl Stage {
         fs::write(config.join("storageClassMap"), json!({ CLASS: class }).to_string())?;
         let holystone = cluster.command(binary);
         cluster.apply(holystone.clone().arg("crds").run().await?).await?;
-        cluster.create(manifests::node(NODE)).await?;
+        let ready = json!({ "conditions": [{ "type": "Ready", "status": "True" }] });
+        cluster.create(manifests::node(NODE)).await?.patch_status(ready).await?;
         cluster.create(manifests::class(CLASS, "Delete")).await?;
         let agent = holystone.clone().args(["agent", "--listen-address=", "--node-name", NODE]);
         let agent = agent.arg("--config-dir").arg(config).arg("--kubelet-dir").arg(kubelet);
