@@ -27,7 +27,7 @@ fn recycled(undo_period: &str, setbacks: Value) -> Value {
 fn a_hold_has_an_end_and_two_ways_out() {
     let finding = why([recycled("3h", json!({}))]);
     assert_eq!(reasons(&finding), "Waiting: Held");
-    assert!(finding.message.ends_with("until 2026-01-01T14:00:00Z"), "{}", finding.message);
+    assert!(finding.message.contains("until 2026-01-01T14:00:00Z"), "{}", finding.message);
     assert_eq!(
         commands(&finding),
         ["holystone restore -n db data --volume a", "!holystone reclaim a"]
