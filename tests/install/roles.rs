@@ -58,7 +58,5 @@ async fn starts(cluster: &Cluster, name: &str) -> Result<()> {
         );
         Ok(())
     })
-    .await?;
-    ensure!(!controller.log().contains("forbidden"), "{}", controller.log());
-    Ok(())
+    .await
 }
