@@ -6,6 +6,7 @@ pub mod growth;
 pub mod protection;
 pub mod reclaim;
 pub mod recovery;
+pub mod restore;
 pub mod statefulset;
 pub mod unstick;
 

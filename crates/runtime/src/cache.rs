@@ -48,7 +48,7 @@ impl<T: Object> Cache<T> {
         self.0.store.read().get(key).cloned().transpose().map_err(|cause| unknown::<T>(key, &cause))
     }
 
-    /// Every object that could be decoded, in no order.
+    /// Every object that could be decoded, sorted by key.
     pub fn all(&self) -> Result<Vec<Arc<T>>, Error> {
         self.require_synced()?;
         Ok(self.0.store.read().all())
@@ -91,6 +91,10 @@ impl<T: Object> Cache<T> {
         let changes = self.0.store.write().replace(list, version);
         self.0.synced.send_replace(true);
         self.announce(changes);
+    }
+
+    pub(crate) fn forget_listeners(&self) {
+        self.0.listeners.write().clear();
     }
 
     fn announce(&self, changes: impl IntoIterator<Item = Change<T>>) {

@@ -16,7 +16,9 @@ use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
 use crate::store::Seen;
-use crate::{Error, Metrics};
+use crate::clock::SystemClock;
+use crate::simulation::{self, Link, Server};
+use crate::{Clock, Error, Metrics};
 
 const PAGE_SIZE: &str = "500";
 const THROTTLED_ATTEMPTS: u32 = 5;
@@ -84,7 +86,8 @@ pub struct Listing<T> {
 
 #[derive(Clone)]
 pub struct Client {
-    kube: kube::Client,
+    pub(crate) link: Link,
+    pub clock: Arc<dyn Clock>,
     options: Arc<ClientOptions>,
     in_flight: Arc<Semaphore>,
     metrics: Metrics,
@@ -103,8 +106,17 @@ impl Client {
         ));
         let kube =
             kube::Client::try_from(config).map_err(|error| Error::Config(error.to_string()))?;
+        Ok(Self::new(Link::Network(kube), Arc::new(SystemClock), options))
+    }
+
+    #[doc(hidden)]
+    pub fn linked_to(server: Arc<dyn Server>, clock: Arc<dyn Clock>) -> Self {
+        Self::new(Link::InProcess(server), clock, ClientOptions::default())
+    }
+
+    fn new(link: Link, clock: Arc<dyn Clock>, options: ClientOptions) -> Self {
         let in_flight = Arc::new(Semaphore::new(options.max_in_flight.max(1)));
-        Ok(Self { kube, options: Arc::new(options), in_flight, metrics: Metrics::new() })
+        Self { link, clock, options: Arc::new(options), in_flight, metrics: Metrics::new() }
     }
 
     /// A client whose requests do not queue behind this one's.
@@ -122,7 +134,10 @@ impl Client {
 
     /// The namespace of the kubeconfig's context, or the pod's own.
     pub fn default_namespace(&self) -> &str {
-        self.kube.default_namespace()
+        match &self.link {
+            Link::Network(kube) => kube.default_namespace(),
+            Link::InProcess(_) => "default",
+        }
     }
 
     /// A live read. The namespace of a cluster-scoped object is empty.
@@ -234,6 +249,10 @@ impl Client {
     }
 
     async fn call(&self, call: &Call) -> Result<Bytes, Error> {
+        if let Link::InProcess(server) = &self.link {
+            let (method, url, body) = (call.method.clone(), call.url.clone(), call.body.clone());
+            return server.call(simulation::Request { kind: call.kind, method, url, body }).await;
+        }
         let _permit = self.in_flight.acquire().await;
         self.counted(call, async { read_body(call, self.send(call).await?).await }).await
     }
@@ -252,6 +271,9 @@ impl Client {
     }
 
     async fn send(&self, call: &Call) -> Result<Response<Body>, Error> {
+        let Link::Network(kube) = &self.link else {
+            return Err(Error::Config("this client has no network".into()));
+        };
         let mut attempt = 1;
         loop {
             let request = Request::builder()
@@ -260,8 +282,7 @@ impl Client {
                 .header(CONTENT_TYPE, call.content_type)
                 .body(Body::from(call.body.clone()))
                 .map_err(|error| Error::connection(&call.action, &error))?;
-            let response = self
-                .kube
+            let response = kube
                 .send(request)
                 .await
                 .map_err(|error| Error::connection(&call.action, &error))?;

@@ -11,6 +11,7 @@ use hyper::body::Bytes;
 use parking_lot::{Mutex, RwLock};
 
 use crate::client::log_dry_run;
+use crate::simulation::Link;
 use crate::{Cache, Client, Error, Events, Health, Next, Pause, Query, Queue, watch};
 
 type Remember = Box<dyn Fn(&[u8]) + Send + Sync>;
@@ -54,8 +55,17 @@ impl Context {
         let reader = cache.clone();
         self.reply_readers.write().push((T::KIND, Box::new(move |reply| reader.remember(reply))));
         self.health.report(&watch::check_name::<T>(), Err("not read yet".into()));
-        tokio::spawn(watch::follow(self.client.clone(), query, cache.clone(), self.health.clone()));
+        if let Link::InProcess(server) = &self.client.link {
+            server.watch(T::KIND, query, Box::new(cache.clone()));
+        } else {
+            let (client, health) = (self.client.clone(), self.health.clone());
+            tokio::spawn(watch::follow(client, query, cache.clone(), health));
+        }
         cache
+    }
+
+    pub fn now(&self) -> jiff::Timestamp {
+        self.client.clock.now()
     }
 
     pub fn pause(&self) -> Pause {
@@ -67,7 +77,8 @@ impl Context {
 
     /// A queue that shows in the metrics, and fails the liveness probe if it hangs.
     pub fn queue(&self, name: &'static str) -> Queue {
-        let queue = Queue::new(name, self.client.metrics().queue_depth(name));
+        let queue =
+            Queue::new(name, self.client.metrics().queue_depth(name), self.client.clock.clone());
         self.health.watch(&queue);
         queue
     }

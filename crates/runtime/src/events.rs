@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::simulation::Link;
 use crate::{Client, Error};
 
 const EVENT: Kind = Kind { api_version: "v1", name: "Event", plural: "events" };
@@ -37,7 +38,9 @@ impl Events {
             source: source.into(),
             recent: HashMap::new(),
         };
-        tokio::spawn(publisher.run(requests));
+        if let Link::Network(_) = client.link {
+            tokio::spawn(publisher.run(requests));
+        }
         Self(sender)
     }
 

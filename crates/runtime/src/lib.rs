@@ -5,6 +5,7 @@
 
 mod cache;
 mod client;
+mod clock;
 mod context;
 mod error;
 mod events;
@@ -16,11 +17,14 @@ mod pause;
 mod queue;
 pub mod server;
 pub mod shutdown;
+#[doc(hidden)]
+pub mod simulation;
 mod store;
 mod watch;
 
 pub use cache::{Cache, Index};
 pub use client::{Client, ClientOptions, Listing, Query};
+pub use clock::Clock;
 pub use context::Context;
 pub use error::Error;
 pub use events::Events;

@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
+use futures::future::OptionFuture;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::Notify;
-use tokio::time::Instant;
 
-use crate::Error;
+use crate::{Clock, Error};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
@@ -25,14 +25,20 @@ const QUIET_RETRIES: u32 = 6;
 pub enum Next {
     OnChange,
     After(Duration),
+    At(jiff::Timestamp),
 }
 
 impl Next {
     pub fn at(wake_at: Option<jiff::Timestamp>) -> Self {
-        let now = jiff::Timestamp::now();
-        wake_at.map_or(Self::OnChange, |wake_at| {
-            Self::After(holystone_api::duration::between(now, wake_at))
-        })
+        wake_at.map_or(Self::OnChange, Self::At)
+    }
+
+    fn delay(self, now: jiff::Timestamp) -> Option<Duration> {
+        match self {
+            Self::OnChange => None,
+            Self::After(delay) => Some(delay),
+            Self::At(time) => Some(holystone_api::duration::between(now, time)),
+        }
     }
 }
 
@@ -45,6 +51,7 @@ struct Shared {
     state: Mutex<State>,
     wake: Notify,
     depth: Gauge,
+    clock: Arc<dyn Clock>,
 }
 
 #[derive(Default)]
@@ -93,8 +100,8 @@ impl State {
         Some(key)
     }
 
-    /// Returns how many passes in a row have failed.
-    fn finish(&mut self, key: &str, next: Option<Next>, now: Instant) -> u32 {
+    /// `next` is absent after a failure, else the delay that was asked for. Returns how many passes in a row have failed.
+    fn finish(&mut self, key: &str, next: Option<Option<Duration>>, now: Instant) -> u32 {
         let state = self.keys.entry(key.to_owned()).or_default();
         state.running_since = None;
         state.failures = if next.is_some() { 0 } else { state.failures.saturating_add(1) };
@@ -104,18 +111,18 @@ impl State {
         }
         let back_off =
             || FIRST_RETRY.saturating_mul(2u32.saturating_pow(failures - 1)).min(LONGEST_RETRY);
-        match next.unwrap_or_else(|| Next::After(back_off())) {
-            Next::After(delay) => self.add_at(key.to_owned(), now + delay.min(LONGEST_SLEEP)),
-            Next::OnChange if idle && !wanted => drop(self.keys.remove(key)),
-            Next::OnChange => {}
+        match next.unwrap_or_else(|| Some(back_off())) {
+            Some(delay) => self.add_at(key.to_owned(), now + delay.min(LONGEST_SLEEP)),
+            None if idle && !wanted => drop(self.keys.remove(key)),
+            None => {}
         }
         failures
     }
 }
 
 impl Queue {
-    pub(crate) fn new(name: &'static str, depth: Gauge) -> Self {
-        Self(Arc::new(Shared { name, state: Mutex::default(), wake: Notify::new(), depth }))
+    pub(crate) fn new(name: &'static str, depth: Gauge, clock: Arc<dyn Clock>) -> Self {
+        Self(Arc::new(Shared { name, state: Mutex::default(), wake: Notify::new(), depth, clock }))
     }
 
     pub fn add(&self, key: impl Into<String>) {
@@ -124,7 +131,9 @@ impl Queue {
 
     /// Of several delays for one key, the shortest counts.
     pub fn add_after(&self, key: impl Into<String>, delay: Duration) {
-        self.change(|state| state.add_at(key.into(), Instant::now() + delay.min(LONGEST_SLEEP)));
+        self.change(|state| {
+            state.add_at(key.into(), self.0.clock.instant() + delay.min(LONGEST_SLEEP))
+        });
     }
 
     /// Works on up to `workers` keys at once, until it is dropped.
@@ -139,7 +148,7 @@ impl Queue {
                 let mut state = self.0.state.lock();
                 let mut keys = Vec::new();
                 while running.len() + keys.len() < workers.max(1) {
-                    let Some(key) = state.take(Instant::now()) else {
+                    let Some(key) = state.take(self.0.clock.instant()) else {
                         timer = state.timers.first().map(|(due, _)| *due);
                         break;
                     };
@@ -151,10 +160,12 @@ impl Queue {
                     keys.into_iter().map(|key| async move { (reconcile(key.clone()).await, key) }),
                 );
             }
+            let left = timer.map(|due| due.saturating_duration_since(self.0.clock.instant()));
             tokio::select! {
+                biased;
                 Some((result, key)) = running.next() => self.finish(&key, result),
                 () = self.0.wake.notified() => {}
-                () = tokio::time::sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => {}
+                Some(()) = OptionFuture::from(left.map(|left| self.0.clock.sleep(left))) => {}
             }
         }
     }
@@ -172,8 +183,9 @@ impl Queue {
         let result = result.or_else(|error| {
             if matches!(error, Error::DryRun) { Ok(Next::OnChange) } else { Err(error) }
         });
-        let failures =
-            self.0.state.lock().finish(key, result.as_ref().ok().copied(), Instant::now());
+        let clock = &self.0.clock;
+        let delay = result.as_ref().ok().map(|next| next.delay(clock.now()));
+        let failures = self.0.state.lock().finish(key, delay, clock.instant());
         match result {
             Err(error) if error.is_stale() && failures <= QUIET_RETRIES => {
                 tracing::debug!(key, "{error}")
@@ -201,9 +213,9 @@ mod tests {
         assert_eq!(state.take(now).as_deref(), Some("a"));
         state.add("a".into());
         assert_eq!(state.take(now), None);
-        state.finish("a", Some(Next::OnChange), now);
+        state.finish("a", Some(None), now);
         assert_eq!(state.take(now).as_deref(), Some("a"));
-        state.finish("a", Some(Next::OnChange), now);
+        state.finish("a", Some(None), now);
         assert!(state.keys.is_empty() && state.ready.is_empty());
     }
 
@@ -217,14 +229,14 @@ mod tests {
             state.finish("bad", None, now);
             state.add("good".into());
             assert_eq!(state.take(now).as_deref(), Some("good"));
-            state.finish("good", Some(Next::OnChange), now);
+            state.finish("good", Some(None), now);
             let due = state.timers.first().unwrap().0;
             delays.push(due - std::mem::replace(&mut now, due));
         }
         assert_eq!(delays[..3], [10, 20, 40].map(Duration::from_millis));
         assert_eq!(delays.last(), Some(&LONGEST_RETRY));
         state.take(now);
-        assert_eq!(state.finish("bad", Some(Next::OnChange), now), 0);
+        assert_eq!(state.finish("bad", Some(None), now), 0);
     }
 
     #[test]

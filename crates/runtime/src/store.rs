@@ -1,6 +1,6 @@
 //! The objects of one kind as last seen, with their indexes. No I/O.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use holystone_api::Object;
@@ -92,7 +92,8 @@ impl<T> Index<T> {
 }
 
 pub(crate) struct Store<T> {
-    entries: HashMap<Arc<str>, Entry<T>>,
+    /// In order, so that the same events always lead to the same plans.
+    entries: BTreeMap<Arc<str>, Entry<T>>,
     indexes: Vec<Index<T>>,
     undecodable: BTreeSet<Arc<str>>,
     /// How far the watch has come.
@@ -102,7 +103,7 @@ pub(crate) struct Store<T> {
 impl<T> Store<T> {
     pub fn new() -> Self {
         Self {
-            entries: HashMap::new(),
+            entries: BTreeMap::new(),
             indexes: Vec::new(),
             undecodable: BTreeSet::new(),
             watched: 0,

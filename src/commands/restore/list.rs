@@ -4,8 +4,8 @@ use std::io::Write;
 
 use anyhow::Result;
 use holystone_api::release::Hold;
+use holystone_controllers::restore::{Catalogue, Keep};
 
-use super::candidate::{Catalogue, Keep};
 use crate::terminal::printable;
 
 pub fn print(catalogue: &Catalogue, namespace: Option<&str>) -> Result<()> {

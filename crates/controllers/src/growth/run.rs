@@ -4,7 +4,6 @@ use futures::future::join_all;
 use holystone_api::kubernetes::{Claim, Class, Pod, Volume};
 use holystone_api::{Event, Object, Plan, Write, key};
 use holystone_runtime::{Cache, Context, Error, Index, Next, Queue};
-use jiff::Timestamp;
 
 use super::{ClaimView, TemplateView, View, ahead, plan};
 use crate::recovery::names::{CLAIM_SIZE, MADE_AHEAD_FOR};
@@ -98,14 +97,14 @@ impl Worker<'_> {
         }
         let pause = self.context.pause();
         let mut next =
-            plan(&View { pause: pause.cached()?, ..self.view(set.clone())? }, Timestamp::now());
+            plan(&View { pause: pause.cached()?, ..self.view(set.clone())? }, self.context.now());
         if !next.writes.is_empty() {
             // A request cannot be lowered again, so it must not follow a size that has been corrected since.
             let live = self.context.client.get(&set.metadata.namespace, set.name()).await?;
             let Some(live) = live else { return Ok(Next::OnChange) };
             next = plan(
                 &View { pause: pause.live().await?, ..self.view(Arc::new(live))? },
-                Timestamp::now(),
+                self.context.now(),
             );
         }
         self.carry_out(&set, next).await

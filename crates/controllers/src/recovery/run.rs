@@ -5,7 +5,6 @@ use std::slice;
 use holystone_api::kubernetes::{Claim, Phase};
 use holystone_api::{Event, Object, Operation, Plan};
 use holystone_runtime::{Context, Error, Next};
-use jiff::Timestamp;
 
 use super::caches::Caches;
 use super::flags::Flags;
@@ -54,7 +53,7 @@ impl Worker<'_> {
         }
         self.confirm_and_carry_out(async |source| {
             let view = source.set_view(&set.metadata.namespace, set.name()).await?;
-            Ok(view.map(|view| (plan_set(&view, self.flags, Timestamp::now()), None)))
+            Ok(view.map(|view| (plan_set(&view, self.flags, self.context.now()), None)))
         })
         .await
     }
@@ -63,7 +62,7 @@ impl Worker<'_> {
         self.confirm_and_carry_out(async |source| {
             Ok(source.volume_view(&name).await?.map(|view| {
                 (
-                    plan_volume(&view, self.flags, Timestamp::now()),
+                    plan_volume(&view, self.flags, self.context.now()),
                     Some(view.located.volume.status.phase),
                 )
             }))

@@ -4,7 +4,6 @@ use holystone_api::Object;
 use holystone_api::kubernetes::Volume;
 use holystone_api::saved::{Namespace, SavedClaim, WholeClaim};
 use holystone_runtime::{Error, Next};
-use jiff::Timestamp;
 
 use super::{Reclaimer, wake};
 use crate::reclaim::claims::{View, is_looking_for_volume, is_ready_to_go, plan};
@@ -21,12 +20,12 @@ impl Reclaimer {
         if is_looking_for_volume(&view.claim) {
             view.unbound = self.volumes_by.find(&wake::unbound_in(asked_for))?;
         }
-        let mut next = plan(&view, Timestamp::now());
+        let mut next = plan(&view, self.context.now());
         let drops_guard = !next.writes.is_empty()
             && view.claim.metadata.has_finalizer(holystone_api::names::UNDO_FINALIZER);
         if drops_guard || is_ready_to_go(&view.claim) {
             self.refresh(&mut view).await?;
-            next = plan(&view, Timestamp::now());
+            next = plan(&view, self.context.now());
         }
         self.context.carry_out(next).await
     }

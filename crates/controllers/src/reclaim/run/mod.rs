@@ -16,7 +16,6 @@ use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
 use holystone_api::recycling::Recycling;
 use holystone_api::{Operation, Plan, names};
 use holystone_runtime::{Cache, Context, Error, Index, Next, Pause, Query, Queue};
-use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use self::metrics::Metrics;
@@ -109,11 +108,11 @@ impl Reclaimer {
     }
 
     async fn reconcile(&self, name: String) -> Result<Next, Error> {
-        let mut now = Timestamp::now();
+        let mut now = self.context.now();
         let mut view = self.cached_view(&name, now).await?;
         let mut next = plan(&view, now);
         if next.writes.iter().any(|write| write.subresource.is_none()) && is_delicate(&view) {
-            now = Timestamp::now();
+            now = self.context.now();
             view = self.live_view(&name, now).await?;
             next = plan(&view, now);
         }
@@ -142,7 +141,7 @@ impl Reclaimer {
                     view,
                     &writes,
                     &error.to_string(),
-                    Timestamp::now(),
+                    self.context.now(),
                 ))
                 .await?;
                 Err(error)

@@ -5,7 +5,6 @@ use std::time::Duration;
 use holystone_api::names;
 use holystone_api::record::Retention;
 use holystone_runtime::{Client, Error, Next, Query};
-use jiff::Timestamp;
 
 use crate::reclaim::Flags;
 
@@ -19,7 +18,7 @@ pub(super) async fn prune(client: &Client, flags: &Flags) -> Result<Next, Error>
         listing => listing?.objects,
     };
     let retention = Retention { max_age: flags.record_max_age, max_count: flags.record_max_count };
-    for write in retention.prune(records, Timestamp::now()) {
+    for write in retention.prune(records, client.clock.now()) {
         client.write(&write).await?;
     }
     Ok(Next::After(INTERVAL))

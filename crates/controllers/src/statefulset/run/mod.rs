@@ -7,7 +7,6 @@ mod rival;
 
 use holystone_api::{Object, Operation};
 use holystone_runtime::{Context, Error, Next};
-use jiff::Timestamp;
 
 use self::caches::Caches;
 use self::execute::Executor;
@@ -64,7 +63,7 @@ impl Controller {
             plan.waiting = Some(wait);
         }
         plan.events.drain(..).for_each(|event| self.context.events.publish_if_changed(event));
-        let status = plan.status_write(&view.set, Timestamp::now());
+        let status = plan.status_write(&view.set, self.context.now());
         let written = match status.filter(|_| !self.rival.is_present()) {
             Some(write) => self.context.write(&write).await.map(drop),
             None => Ok(()),
@@ -74,7 +73,7 @@ impl Controller {
 
     fn plan(&self, key: &str) -> Result<Option<(View, Plan)>, Error> {
         Ok(self.caches.view(key)?.map(|view| {
-            let plan = plan(&view, Timestamp::now());
+            let plan = plan(&view, self.context.now());
             (view, plan)
         }))
     }

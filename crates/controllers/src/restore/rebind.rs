@@ -6,19 +6,17 @@ use anyhow::{Context, Result, bail, ensure};
 use holystone_api::kubernetes::{Claim, ClaimRef, Phase, Volume};
 use holystone_api::owner::{Owner, owner};
 use holystone_api::{Object, VolumeEdit, Write, names};
-use holystone_controllers::reclaim::claims;
 use holystone_runtime::Error;
-use jiff::Timestamp;
 use serde_json::json;
-use tokio::time::{Instant, sleep};
 
 use super::candidate::Candidate;
 use super::{Restorer, rescue};
+use crate::reclaim::claims;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
 pub const PAUSE: Duration = Duration::from_millis(150);
 
-pub async fn bind(restorer: &Restorer, candidate: &Candidate, name: &str) -> Result<Claim> {
+pub async fn bind(restorer: &Restorer<'_>, candidate: &Candidate, name: &str) -> Result<Claim> {
     let client = &restorer.client;
     let present = client.get::<Claim>(&restorer.namespace, name).await?;
     let is_own = present.is_none();
@@ -49,7 +47,7 @@ pub async fn bind(restorer: &Restorer, candidate: &Candidate, name: &str) -> Res
     bail!("claim {} was not restored from {}: {cause}{rest}", claim.key(), candidate.volume.name())
 }
 
-fn creation(restorer: &Restorer, candidate: &Candidate, name: &str) -> Write {
+fn creation(restorer: &Restorer<'_>, candidate: &Candidate, name: &str) -> Write {
     let (volume, saved) = (&candidate.volume, candidate.saved.clone().unwrap_or_default());
     let mut spec = saved.spec;
     if !spec.is_object() {
@@ -88,13 +86,14 @@ fn name_taken(other: &Claim, candidate: &Candidate) -> String {
 
 /// The one write that decides between a restore and an erasure. The inner error says why the erasure won.
 async fn swap(
-    restorer: &Restorer,
+    restorer: &Restorer<'_>,
     chosen: &Candidate,
     claim: &Claim,
 ) -> Result<Result<(), String>> {
     let meta = claim.metadata.clone();
     let restored = ClaimRef { namespace: meta.namespace, name: meta.name, uid: meta.uid };
-    let deadline = Instant::now() + PATIENCE;
+    let clock = &restorer.client.clock;
+    let deadline = clock.instant() + PATIENCE;
     loop {
         let volume: Option<Volume> = restorer.client.get("", chosen.volume.name()).await?;
         let Some(volume) =
@@ -108,7 +107,7 @@ async fn swap(
         }
         let class = restorer.catalogue.class_of(&volume);
         if let Err(cause) =
-            Candidate::left_by(chosen.claim.clone(), &volume, class, Timestamp::now()).keep
+            Candidate::left_by(chosen.claim.clone(), &volume, class, clock.now()).keep
         {
             return Ok(Err(cause));
         }
@@ -118,16 +117,16 @@ async fn swap(
             .forget(&[names::RELEASE, names::RECYCLING, names::SAVED_CLAIM]);
         match send(restorer, rebound.write()).await {
             Err(error)
-                if Instant::now() < deadline && (error.is_stale() || !error.is_refusal()) =>
+                if clock.instant() < deadline && (error.is_stale() || !error.is_refusal()) =>
             {
-                sleep(PAUSE).await
+                clock.sleep(PAUSE).await
             }
             result => return Ok(Ok(result?)),
         }
     }
 }
 
-pub async fn send(restorer: &Restorer, write: Option<Write>) -> Result<(), Error> {
+pub async fn send(restorer: &Restorer<'_>, write: Option<Write>) -> Result<(), Error> {
     match write {
         Some(write) => restorer.client.write(&write).await.map(drop),
         None => Ok(()),
@@ -142,13 +141,14 @@ pub fn is_unsettled(claim: &Claim, volume: &Volume) -> bool {
 }
 
 /// Waits until the claim is Bound, and only then puts the volume's policy back.
-pub async fn settle(restorer: &Restorer, claim: &Claim, volume: &str) -> Result<()> {
+pub async fn settle(restorer: &Restorer<'_>, claim: &Claim, volume: &str) -> Result<()> {
     let client = &restorer.client;
-    let deadline = Instant::now() + PATIENCE;
+    let clock = &restorer.client.clock;
+    let deadline = clock.instant() + PATIENCE;
     loop {
         // The binder looks at a claim when it changes, or else every 15 s.
-        let nudge = Write::annotate(claim, names::NUDGED, Some(&Timestamp::now().to_string()))
-            .at_any_version();
+        let nudge =
+            Write::annotate(claim, names::NUDGED, Some(&clock.now().to_string())).at_any_version();
         let volume: Volume =
             client.get("", volume).await?.with_context(|| format!("{volume} is gone"))?;
         let current: Claim = client.write_and_read(&nudge).await?;
@@ -166,18 +166,18 @@ pub async fn settle(restorer: &Restorer, claim: &Claim, volume: &str) -> Result<
             }
         }
         ensure!(
-            Instant::now() < deadline,
+            clock.instant() < deadline,
             "{} is safely reserved for claim {}, but not Bound yet; is kube-controller-manager running?",
             volume.name(),
             claim.key()
         );
-        sleep(PAUSE).await;
+        clock.sleep(PAUSE).await;
     }
     client.write(&Write::annotate(claim, names::NUDGED, None).at_any_version()).await?;
     Ok(())
 }
 
-fn put_back(restorer: &Restorer, volume: &Volume, claim: &Claim) -> Option<Write> {
+fn put_back(restorer: &Restorer<'_>, volume: &Volume, claim: &Claim) -> Option<Write> {
     let ownership = owner(&rescue::as_before(volume), restorer.catalogue.class_of(volume));
     let edit = rescue::end(VolumeEdit::of(volume), volume);
     let stays_converted = volume.has_stock_recycler() && ownership.owner != Owner::Nobody;

@@ -7,17 +7,15 @@ use anyhow::{Context, Result, bail, ensure};
 use holystone_api::kubernetes::{Claim, Volume};
 use holystone_api::saved::{Namespace, SavedClaim, WholeClaim};
 use holystone_api::{Object, VolumeEdit, Write, names};
-use holystone_controllers::reclaim::claims;
-use jiff::Timestamp;
 use serde_json::json;
-use tokio::time::{Instant, sleep};
 
 use super::Restorer;
 use super::candidate::Candidate;
 use super::rebind::{PATIENCE, PAUSE, send};
+use crate::reclaim::claims;
 
 /// Makes the volume safe and removes the old claim, which leaves an ordinary release to restore.
-pub async fn release(restorer: &Restorer, claim: &Claim, volume: &Volume) -> Result<Candidate> {
+pub async fn release(restorer: &Restorer<'_>, claim: &Claim, volume: &Volume) -> Result<Candidate> {
     let client = &restorer.client;
     let namespace: Namespace =
         client.get("", &restorer.namespace).await?.context("its namespace is gone")?;
@@ -35,7 +33,8 @@ pub async fn release(restorer: &Restorer, claim: &Claim, volume: &Volume) -> Res
         claim.key()
     ))?;
 
-    let deadline = Instant::now() + PATIENCE;
+    let clock = &restorer.client.clock;
+    let deadline = clock.instant() + PATIENCE;
     loop {
         let volume: Volume = client.get("", volume.name()).await?.context("its volume is gone")?;
         let whole: Option<WholeClaim> = client.get(&restorer.namespace, claim.name()).await?;
@@ -45,10 +44,10 @@ pub async fn release(restorer: &Restorer, claim: &Claim, volume: &Volume) -> Res
             .context("its volume has been reclaimed")?;
         let Some(whole) = whole.filter(|whole| whole.metadata.uid == claim.metadata.uid) else {
             let class = restorer.catalogue.class_of(&volume);
-            return Ok(Candidate::left_by(left.clone(), &volume, class, Timestamp::now()));
+            return Ok(Candidate::left_by(left.clone(), &volume, class, clock.now()));
         };
         refuse_foreign_finalizers(&whole.metadata.finalizers)?;
-        ensure!(Instant::now() < deadline, "claim {} does not go; run this again", claim.key());
+        ensure!(clock.instant() < deadline, "claim {} does not go; run this again", claim.key());
         let let_go = Write::patch(&whole, json!({ "metadata": { "finalizers": null } }));
         let steps = async {
             send(restorer, hold(&volume, &SavedClaim::describe(&whole, &namespace.metadata.uid)))
@@ -56,7 +55,7 @@ pub async fn release(restorer: &Restorer, claim: &Claim, volume: &Volume) -> Res
             send(restorer, Some(let_go)).await
         };
         match steps.await {
-            Err(error) if error.is_stale() => sleep(PAUSE).await,
+            Err(error) if error.is_stale() => clock.sleep(PAUSE).await,
             result => result?,
         }
     }

@@ -8,13 +8,16 @@ use holystone_api::recycling::Recycling;
 use holystone_api::release::{Hold, ReleaseState};
 use holystone_api::saved::SavedClaim;
 use holystone_api::{Object, names};
-use holystone_controllers::reclaim::claims;
 use holystone_runtime::{Client, Query};
 use jiff::Timestamp;
+
+use super::Person;
+use crate::reclaim::claims;
 
 pub struct Catalogue {
     volumes: Vec<Volume>,
     classes: Vec<Class>,
+    read_at: Timestamp,
 }
 
 /// A release, seen as a claim that may come back.
@@ -35,14 +38,12 @@ pub enum Keep {
 }
 
 impl Catalogue {
-    pub async fn read(client: &Client) -> Result<Self> {
+    pub async fn read(client: &Client, person: &dyn Person) -> Result<Self> {
         let everything = Query::default();
         let (volumes, classes) =
             tokio::try_join!(client.list_known(&everything), client.list(&everything))?;
-        volumes.unknown.iter().for_each(|error| {
-            eprintln!("warning: {}", crate::terminal::printable(&error.to_string()))
-        });
-        Ok(Self { volumes: volumes.objects, classes })
+        volumes.unknown.iter().for_each(|error| person.warn(&format!("warning: {error}")));
+        Ok(Self { volumes: volumes.objects, classes, read_at: client.clock.now() })
     }
 
     pub fn class_of(&self, volume: &Volume) -> Option<&Class> {
@@ -54,7 +55,7 @@ impl Catalogue {
     }
 
     pub fn candidates(&self, namespace: Option<&str>) -> impl Iterator<Item = Candidate> {
-        let now = Timestamp::now();
+        let now = self.read_at;
         let all = self
             .volumes
             .iter()

@@ -7,16 +7,15 @@ use serde_json::json;
 
 use super::Restorer;
 use super::candidate::Candidate;
-use crate::terminal::say;
 
 /// Creates it if it is gone. One that was created again may be another tenant's, so that takes a yes.
-pub async fn prepare(restorer: &Restorer, candidate: &Candidate) -> Result<()> {
+pub async fn prepare(restorer: &Restorer<'_>, candidate: &Candidate) -> Result<()> {
     let name = &restorer.namespace;
     let Some(namespace) = restorer.client.get::<Namespace>("", name).await? else {
         let annotations = json!({ names::RESTORED_FROM: old_uid(candidate).unwrap_or_default() });
         let body = json!({ "metadata": { "name": name, "annotations": annotations } });
         restorer.client.write(&Write::create(Namespace::KIND, body)).await?;
-        return Ok(say(&format!("Created namespace {name}."))?);
+        return restorer.person.tell(&format!("Created namespace {name}."));
     };
     ensure!(
         !namespace.metadata.is_terminating(),

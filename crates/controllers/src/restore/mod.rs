@@ -1,0 +1,157 @@
+//! Undoes a claim's deletion, for `holystone restore`. It races the reclaimers for the PV, and one write decides.
+
+mod candidate;
+mod namespace;
+mod rebind;
+mod rescue;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail, ensure};
+use holystone_api::kubernetes::Claim;
+use holystone_api::{Object, key};
+use holystone_runtime::Client;
+
+pub use self::candidate::{Candidate, Catalogue, Keep};
+
+/// Whoever asked for the restore.
+pub trait Person {
+    fn agrees(&self, question: &str) -> Result<bool>;
+
+    fn tell(&self, news: &str) -> Result<()>;
+
+    fn warn(&self, problem: &str);
+}
+
+pub struct Restorer<'a> {
+    client: Client,
+    catalogue: Catalogue,
+    namespace: String,
+    person: &'a dyn Person,
+    /// The old namespaces, by UID, whose data may go into this one. `--all` asks once for each.
+    accepted: BTreeSet<Option<String>>,
+}
+
+impl<'a> Restorer<'a> {
+    pub fn new(
+        client: Client,
+        catalogue: Catalogue,
+        namespace: &str,
+        person: &'a dyn Person,
+    ) -> Self {
+        Self {
+            client,
+            catalogue,
+            namespace: namespace.to_owned(),
+            person,
+            accepted: BTreeSet::new(),
+        }
+    }
+
+    /// Restores every deleted claim of the namespace.
+    pub async fn all(&mut self) -> Result<()> {
+        let restorable = self
+            .catalogue
+            .candidates(Some(&self.namespace))
+            .filter(|candidate| candidate.keep.is_ok());
+        let names: BTreeSet<String> = restorable.map(|candidate| candidate.claim.name).collect();
+        ensure!(
+            !names.is_empty(),
+            "no claim of namespace {} can be restored; see holystone restore --list",
+            self.namespace
+        );
+        let mut failures = 0;
+        for name in &names {
+            if let Err(error) = self.one(name, name, None).await {
+                self.person.warn(&format!("{name}: {error:#}"));
+                failures += 1;
+            }
+        }
+        ensure!(failures == 0, "{failures} of {} claims were not restored", names.len());
+        Ok(())
+    }
+
+    /// Restores the claim `old_name` as `name`, from `volume` if claims of that name have left several.
+    pub async fn one(&mut self, old_name: &str, name: &str, volume: Option<&str>) -> Result<()> {
+        let present: Option<Claim> = self.client.get(&self.namespace, old_name).await?;
+        let is_asked_for =
+            |claim: &&Claim| volume.is_none_or(|volume| volume == claim.spec.volume_name);
+        let bound = present
+            .as_ref()
+            .filter(is_asked_for)
+            .and_then(|claim| Some((claim, self.catalogue.volume_of(claim)?)));
+        let candidate = match bound {
+            Some((claim, volume)) if claim.metadata.is_terminating() => {
+                ensure!(
+                    name == old_name,
+                    "claim {} is still Terminating, and can be rescued only under its own name",
+                    claim.key()
+                );
+                rescue::release(self, claim, volume).await?
+            }
+            Some((claim, volume)) if name == old_name && rebind::is_unsettled(claim, volume) => {
+                return self.finish(claim, volume.name()).await;
+            }
+            _ => self.choose(old_name, volume, present.as_ref())?,
+        };
+        if let Err(cause) = &candidate.keep {
+            bail!(
+                "claim {} cannot be restored from {}: {cause}",
+                candidate.claim.key(),
+                candidate.volume.name()
+            );
+        }
+        let origin = namespace::old_uid(&candidate).map(str::to_owned);
+        if !self.accepted.contains(&origin) {
+            namespace::prepare(self, &candidate).await?;
+            self.accepted.insert(origin);
+        }
+        let claim = rebind::bind(self, &candidate, name).await?;
+        self.finish(&claim, candidate.volume.name()).await
+    }
+
+    async fn finish(&self, claim: &Claim, volume: &str) -> Result<()> {
+        rebind::settle(self, claim, volume).await?;
+        self.person.tell(&format!("Restored claim {}, bound to {volume}.", claim.key()))
+    }
+
+    fn choose(
+        &self,
+        name: &str,
+        volume: Option<&str>,
+        present: Option<&Claim>,
+    ) -> Result<Candidate> {
+        let claim = key(&self.namespace, name);
+        let mut candidates: Vec<Candidate> = self
+            .catalogue
+            .candidates(Some(&self.namespace))
+            .filter(|candidate| candidate.claim.name == name)
+            .filter(|candidate| volume.is_none_or(|volume| volume == candidate.volume.name()))
+            .collect();
+        if candidates.iter().any(|candidate| candidate.keep.is_ok()) {
+            candidates.retain(|candidate| candidate.keep.is_ok());
+            let choices: Vec<String> = candidates.iter().map(Candidate::describe).collect();
+            ensure!(
+                choices.len() == 1,
+                "claims named {claim} have left {}; choose one with --volume",
+                choices.join(" and ")
+            );
+        }
+        candidates.pop().with_context(|| match (volume, present) {
+            (Some(volume), _) => format!(
+                "{volume} is not a volume that claim {claim} has left; see holystone restore --list"
+            ),
+            (None, Some(_)) => {
+                format!("claim {claim} exists, and no released volume holds an earlier one's data")
+            }
+            (None, None) => {
+                format!("no volume holds the data of claim {claim}; see holystone restore --list")
+            }
+        })
+    }
+
+    fn ask(&self, question: &str) -> Result<()> {
+        ensure!(self.person.agrees(question)?, "nothing was changed");
+        Ok(())
+    }
+}
