@@ -1,6 +1,6 @@
 //! The agent's shared state, its start and its stop.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,13 +12,12 @@ use parking_lot::Mutex;
 
 use crate::config::{Config, Files};
 use crate::discovery::{self, Discovery};
+use crate::host::{Host, Linux};
 use crate::inventory::Inventory;
 use crate::job::Job;
 use crate::metrics::AgentMetrics;
-use crate::probe::Prober;
 use crate::reconcile::Setbacks;
 use crate::tasks::{Slots, Tasks};
-use crate::wakeups::Wakeups;
 use crate::{Settings, StartError, volume};
 
 const WORKERS: usize = 8;
@@ -31,7 +30,7 @@ pub struct Agent {
     pub config: Mutex<Arc<Config>>,
     /// What the last scan found, and the configuration that it went by. Disks are planned on this pair.
     pub scanned: Mutex<Option<(Arc<Config>, Arc<Inventory>)>>,
-    pub prober: Prober,
+    pub host: Box<dyn Host>,
     pub setbacks: Mutex<Setbacks>,
     pub discovery: Mutex<Discovery>,
     pub disks: Cache<LocalDisk>,
@@ -48,7 +47,6 @@ pub struct Agent {
     pub node_queue: Queue,
     pub tasks: Tasks,
     pub slots: Mutex<Slots>,
-    pub wakeups: Wakeups,
     pub metrics: AgentMetrics,
 }
 
@@ -68,7 +66,9 @@ pub async fn run(
         () = &mut stop => return Ok(()),
     };
     let context = Context::new(client, health, &volume::provisioner_name(&node, &config));
-    let agent = Agent::new(settings, context, config);
+    let agent = Agent::new(settings.clone(), context, config, |chores| {
+        Box::new(Linux::new(&settings, chores))
+    });
     for warning in warnings {
         agent.context.events.publish(Event::warning(&node, "ConfigurationIgnored", warning));
     }
@@ -77,7 +77,8 @@ pub async fn run(
         let _ = tokio::time::timeout(shutdown::GRACE, agent.wind_down()).await;
     };
     tokio::select! {
-        () = agent.work(files) => {}
+        () = agent.work() => {}
+        () = agent.keep_reloading(files) => {}
         () = finish => {}
     }
     Ok(())
@@ -97,7 +98,12 @@ async fn read_node(client: &Client, name: &str) -> Result<Node, StartError> {
 }
 
 impl Agent {
-    fn new(settings: Settings, context: Context, config: Config) -> Self {
+    pub fn new(
+        settings: Settings,
+        context: Context,
+        config: Config,
+        host: impl FnOnce(Queue) -> Box<dyn Host>,
+    ) -> Self {
         let label = names::label_value(&settings.node_name);
         let own = Query::default().with_label(names::NODE, &label);
         let (disk_queue, node_queue) = (context.queue("disks"), context.queue("discovery"));
@@ -107,7 +113,7 @@ impl Agent {
         Self {
             config: Mutex::new(Arc::new(config)),
             scanned: Mutex::default(),
-            prober: Prober::default(),
+            host: host(node_queue.clone()),
             setbacks: Mutex::default(),
             discovery: Mutex::default(),
             volumes_by_identity: volumes.index(|volume| {
@@ -122,7 +128,6 @@ impl Agent {
             ),
             pause: context.pause(),
             slots: Mutex::default(),
-            wakeups: Wakeups::start(node_queue.clone()),
             metrics: AgentMetrics::new(context.client.metrics(), &disks),
             settings,
             context,
@@ -134,7 +139,7 @@ impl Agent {
         }
     }
 
-    async fn work(&self, files: Files) {
+    pub async fn work(&self) {
         tokio::join!(
             self.disks.synced(),
             self.volumes.synced(),
@@ -159,7 +164,6 @@ impl Agent {
         tokio::join!(
             self.disk_queue.run(WORKERS, |name| self.reconcile(name)),
             self.node_queue.run(1, |chore| self.do_chore(chore)),
-            self.keep_reloading(files),
         );
     }
 
@@ -197,7 +201,7 @@ impl Agent {
                     Identity::of(volume).map(|identity| LocalDisk::name_for(&node, &identity));
                 let at_path =
                     disks_by_path.find(volume.path().unwrap_or_default()).into_iter().flatten();
-                let concerned: HashSet<String> =
+                let concerned: BTreeSet<String> =
                     own.into_iter().chain(at_path.map(|disk| disk.key())).collect();
                 concerned.into_iter().for_each(|disk| queue.add(disk));
             }

@@ -13,7 +13,6 @@ use serde_json::json;
 
 use crate::agent::Agent;
 use crate::config::Config;
-use crate::folder_locks::FolderLocks;
 use crate::inventory::Inventory;
 use crate::{survey, volume};
 
@@ -28,7 +27,6 @@ const PRUNE_PERIOD: Duration = Duration::from_secs(3600);
 /// What one chore leaves for the next. Losing it loses nothing.
 #[derive(Default)]
 pub struct Discovery {
-    folder_locks: FolderLocks,
     explained: BTreeSet<String>,
     /// PV names that were looked up and are nobody's to adopt.
     looked_up: HashSet<String>,
@@ -54,20 +52,16 @@ impl Agent {
 
     async fn scan(&self) -> Result<Next, Error> {
         let config = self.config();
-        config.classes.values().for_each(|class| self.wakeups.watch(&class.mount_dir));
-        if !self.context.client.is_dry_run() {
-            let folders = config.classes.values().map(|class| class.mount_dir.as_path());
-            let held = self.discovery.lock().folder_locks.hold(folders);
-            if let Err(folder) = held {
-                let problem =
-                    format!("another agent has {folder:?}; this one waits until that has ended");
-                self.explain([problem.clone()].into());
-                self.context.health.report(DISCOVERY, Err(problem));
-                return Ok(Next::After(LOCK_RETRY));
-            }
+        if !self.context.client.is_dry_run()
+            && let Err(folder) = self.host.lock_folders(&config)
+        {
+            let problem =
+                format!("another agent has {folder:?}; this one waits until that has ended");
+            self.explain([problem.clone()].into());
+            self.context.health.report(DISCOVERY, Err(problem));
+            return Ok(Next::After(LOCK_RETRY));
         }
-        let scanned =
-            Some((config.clone(), Arc::new(Inventory::scan(&config, &self.prober).await)));
+        let scanned = Some((config.clone(), Arc::new(self.host.scan(&config).await)));
         let earlier = std::mem::replace(&mut *self.scanned.lock(), scanned.clone());
         if earlier.as_ref().is_some_and(|(earlier, _)| !Arc::ptr_eq(earlier, &config)) {
             tracing::info!("the configuration was reloaded");
@@ -196,9 +190,7 @@ impl Agent {
         let own =
             Query::default().with_label(names::NODE, &names::label_value(&self.settings.node_name));
         let records = self.context.client.list_known::<ErasureRecord>(&own).await?.objects;
-        self.context
-            .write_all(&self.config().retention.prune(records, jiff::Timestamp::now()))
-            .await?;
+        self.context.write_all(&self.config().retention.prune(records, self.context.now())).await?;
         Ok(Next::After(PRUNE_PERIOD))
     }
 }

@@ -1,20 +1,21 @@
 //! Puts together the view of one disk, from the caches or by live reads.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use futures::future::{OptionFuture, try_join_all};
+use holystone_api::Object;
 use holystone_api::disk::{Contents, DiskKind, LocalDisk};
 use holystone_api::kubernetes::{Claim, Class, Volume};
-use holystone_api::{Object, Wait};
-use holystone_runtime::{Error, kubelet};
+use holystone_runtime::Error;
 
 use crate::agent::Agent;
 use crate::config::Config;
-use crate::inventory::{self, Inventory};
+use crate::host::Sighting;
+use crate::inventory::Inventory;
 use crate::job::{self, Job, JobNews, Placement};
 use crate::lifecycle::{Live, View};
-use crate::{Settings, survey, volume};
+use crate::{survey, volume};
 
 impl Agent {
     pub async fn view<'a>(
@@ -23,17 +24,11 @@ impl Agent {
         config: &'a Config,
         inventory: &Inventory,
     ) -> Result<View<'a>, Error> {
-        let spec = disk.spec.clone();
+        let spec = &disk.spec;
         let lacks_attributes =
             spec.identity.kind != DiskKind::Device && disk.status.root_attributes.is_none();
-        let look = move || {
-            (
-                inventory::sight(&spec),
-                lacks_attributes.then(|| inventory::root_attributes(&spec)).flatten(),
-            )
-        };
-        let (sighting, root_attributes) = self.prober.run(&disk.spec.agent_path, look).await?;
-        let spec = &disk.spec;
+        let Sighting { size: sighting, root_attributes } =
+            self.host.sight(spec, lacks_attributes).await?;
         let volumes = survey::volumes_of(&self.volumes_by_identity.find(&spec.identity.id)?, spec);
         let mut rivals = self.volumes_by_path.find(&spec.path)?;
         for entry in inventory.paths_to(&spec.identity) {
@@ -173,49 +168,8 @@ impl Agent {
                 .node
                 .as_ref()
                 .is_none_or(|node| !node.status.node_info.kubelet_version.is_empty());
-            let (path, settings) = (PathBuf::from(&spec.agent_path), self.settings.clone());
-            view.user = self
-                .prober
-                .run(&spec.agent_path, move || {
-                    find_user(&path, &settings, &names, has_kubelet && last.is_some())
-                })
-                .await?;
+            view.user = self.host.user(spec, names, has_kubelet && last.is_some()).await?;
         }
         Ok(())
-    }
-}
-
-fn find_user(
-    path: &Path,
-    Settings { kubelet_dir, node_proc, .. }: &Settings,
-    volumes: &[String],
-    must_know_pods: bool,
-) -> Option<Wait> {
-    for volume in volumes {
-        match kubelet::pods_using(kubelet_dir, node_proc, volume).as_deref() {
-            Ok([pod, ..]) => {
-                let message = format!("the pod with UID {pod} may still be writing to {volume}");
-                return Some(Wait::new("InUse", message));
-            }
-            Err(error) if must_know_pods => {
-                let remedy = "mount the kubelet's folder and the node's /proc into the agent, and name them \
-                    with --kubelet-dir and --node-proc";
-                let message = format!(
-                    "cannot tell whether a pod still uses it from {}/pods and {}: {error}; {remedy}",
-                    kubelet_dir.display(),
-                    node_proc.display()
-                );
-                return Some(Wait::new("NoKubeletFolder", message));
-            }
-            _ => {}
-        }
-    }
-    match holystone_erase::in_use(path) {
-        Ok(usage) => {
-            usage.map(|usage| Wait::new("InUse", format!("the device is in use: {usage}")))
-        }
-        Err(error) => {
-            Some(Wait::new("InUse", format!("cannot tell whether the device is in use: {error}")))
-        }
     }
 }

@@ -9,6 +9,7 @@ mod config;
 mod discovery;
 mod folder_locks;
 mod gather;
+mod host;
 mod inventory;
 mod job;
 mod lifecycle;
@@ -17,10 +18,13 @@ pub mod preflight;
 mod probe;
 mod reconcile;
 mod reload;
+#[doc(hidden)]
+pub mod simulation;
 mod survey;
 mod tasks;
 mod volume;
 mod wakeups;
+mod worker;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -7,7 +7,6 @@ use holystone_api::disk::{DiskStatus, LocalDisk};
 use holystone_api::kubernetes::Volume;
 use holystone_api::{Event, Object, Wait, Write};
 use holystone_runtime::{Error, Next};
-use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
@@ -27,7 +26,7 @@ impl Agent {
             .err()
             .filter(|error| !error.is_stale() && !matches!(error, Error::DryRun))
         {
-            self.setbacks.lock().count(&name);
+            self.setbacks.lock().count(&name, self.context.client.clock.instant());
             self.report(&name, error);
         }
         self.metrics.count_running(self.tasks.erasing());
@@ -57,7 +56,11 @@ impl Agent {
         if step.task == TaskOrder::End && view.task.is_some() {
             self.tasks.cancel(name);
         }
-        let pause = self.setbacks.lock().pause_left(name).filter(|_| !step.plan.writes.is_empty());
+        let pause = self
+            .setbacks
+            .lock()
+            .pause_left(name, self.context.client.clock.instant())
+            .filter(|_| !step.plan.writes.is_empty());
         if pause.is_some() && view.task.is_none() && view.job.is_none() {
             self.slots.lock().give_back(name);
         }
@@ -75,7 +78,8 @@ impl Agent {
                 tracing::info!("dry run: would check or erase {}", disk.spec.path)
             }
             TaskOrder::Start(work) => {
-                self.tasks.start(name, disk.spec.agent_path.clone().into(), work)
+                let reporter = self.tasks.add(name, &work);
+                self.host.start(&disk.spec, work, reporter);
             }
             // Only a task whose end this step has seen: one that ended since still has its result to give.
             TaskOrder::End if view.task.as_ref().is_some_and(|task| task.ended.is_some()) => {
@@ -92,7 +96,7 @@ impl Agent {
     fn plan(&self, view: &mut View) -> Step {
         let (mut slots, name) = (self.slots.lock(), view.disk.name());
         view.slot_is_free = slots.is_free_for(name, view.config.max_concurrent_erasures);
-        let step = lifecycle::plan(view, Timestamp::now());
+        let step = lifecycle::plan(view, self.context.now());
         match step.slot {
             Slot::Held => slots.take(name),
             Slot::Awaited => slots.wait(name),
@@ -138,7 +142,7 @@ impl Agent {
             return Ok(());
         };
         let waiting = Some(Wait::new("Refused", format!("{error}; it is tried again")));
-        let status = DiskStatus { waiting, since: Some(Timestamp::now()), ..status.clone() };
+        let status = DiskStatus { waiting, since: Some(self.context.now()), ..status.clone() };
         self.context.write(&Write::patch(&*disk, json!({ "status": status }))).await.map(drop)
     }
 
@@ -166,17 +170,17 @@ impl Setbacks {
     const FIRST_PAUSE: Duration = Duration::from_millis(100);
     const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
-    fn count(&mut self, disk: &str) {
+    fn count(&mut self, disk: &str, now: Instant) {
         // Steps that succeed may lie between two failures of one kind, so only time forgives.
-        self.0.retain(|_, (at, pause)| at.elapsed() < *pause * 2 + Duration::from_secs(1));
+        self.0.retain(|_, (at, pause)| now - *at < *pause * 2 + Duration::from_secs(1));
         let pause = self
             .0
             .get(disk)
             .map_or(Self::FIRST_PAUSE, |(_, pause)| Self::LONGEST_PAUSE.min(*pause * 2));
-        self.0.insert(disk.to_owned(), (Instant::now(), pause));
+        self.0.insert(disk.to_owned(), (now, pause));
     }
 
-    fn pause_left(&self, disk: &str) -> Option<Duration> {
-        self.0.get(disk).and_then(|(at, pause)| pause.checked_sub(at.elapsed()))
+    fn pause_left(&self, disk: &str, now: Instant) -> Option<Duration> {
+        self.0.get(disk).and_then(|(at, pause)| pause.checked_sub(now - *at))
     }
 }

@@ -1,18 +1,13 @@
 //! Checks and erasures that run in this process, and the slots that limit how many run at once.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use holystone_erase::{Bandwidth, Control, Outcome, Progress, Request};
 use holystone_runtime::Queue;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-
-/// Each report is a write to the API server, so a long task reports less often.
-const FIRST_REPORT: Duration = Duration::from_secs(1);
-const RAREST_REPORT: Duration = Duration::from_secs(15);
 
 pub const STALLED_AFTER: Duration = Duration::from_secs(600);
 
@@ -31,6 +26,14 @@ pub struct Task {
     pub rate: f64,
     pub stalled: bool,
     pub ended: Option<(Ending, Timestamp)>,
+}
+
+impl Task {
+    /// One that has just begun.
+    pub fn of(work: &Work) -> Self {
+        let erases = matches!(work, Work::Erase(_));
+        Self { erases, progress: Progress::default(), rate: 0.0, stalled: false, ended: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,17 +63,10 @@ impl Tasks {
         self.running.lock().values().filter(|(task, _)| task.erases && task.ended.is_none()).count()
     }
 
-    pub fn start(&self, disk: &str, path: PathBuf, work: Work) {
+    pub fn add(&self, disk: &str, work: &Work) -> Reporter {
         let control = Control::new(self.bandwidth.clone());
-        let task = Task {
-            erases: matches!(work, Work::Erase(_)),
-            progress: Progress::default(),
-            rate: 0.0,
-            stalled: false,
-            ended: None,
-        };
-        self.running.lock().insert(disk.to_owned(), (task, control.clone()));
-        tokio::spawn(self.clone().supervise(disk.to_owned(), path, work, control));
+        self.running.lock().insert(disk.to_owned(), (Task::of(work), control.clone()));
+        Reporter { tasks: self.clone(), disk: disk.to_owned(), control }
     }
 
     pub fn cancel(&self, disk: &str) {
@@ -91,54 +87,30 @@ impl Tasks {
     pub fn is_empty(&self) -> bool {
         self.running.lock().is_empty()
     }
-
-    async fn supervise(self, disk: String, path: PathBuf, work: Work, control: Control) {
-        let worker_control = control.clone();
-        let mut worker =
-            tokio::task::spawn_blocking(move || perform(&path, &work, &worker_control));
-        let started = Instant::now();
-        let mut advanced_at = started;
-        loop {
-            let (pause, paused_at) =
-                ((started.elapsed() / 10).clamp(FIRST_REPORT, RAREST_REPORT), Instant::now());
-            let ending = tokio::time::timeout(pause, &mut worker).await.ok();
-            let done = ending.is_some();
-            let mut running = self.running.lock();
-            match (ending, running.get_mut(&disk)) {
-                // A check that was cancelled looked at a disk that may have changed since.
-                (Some(Ok(Ending::Checked(_))), _) if control.is_cancelled() => {
-                    drop(running.remove(&disk))
-                }
-                (Some(Err(_)), _) | (_, None) => drop(running.remove(&disk)),
-                (ending, Some((task, _))) => {
-                    let progress = control.progress();
-                    let advance = (progress.done + progress.files)
-                        .saturating_sub(task.progress.done + task.progress.files);
-                    task.rate = advance as f64 / paused_at.elapsed().as_secs_f64().max(0.001);
-                    advanced_at = if advance > 0 { Instant::now() } else { advanced_at };
-                    task.stalled = advanced_at.elapsed() > STALLED_AFTER;
-                    task.progress = progress;
-                    task.ended =
-                        ending.and_then(Result::ok).map(|ending| (ending, Timestamp::now()));
-                }
-            }
-            self.queue.add(disk.clone());
-            if done {
-                return;
-            }
-        }
-    }
 }
 
-fn perform(path: &std::path::Path, work: &Work, control: &Control) -> Ending {
-    match work {
-        Work::Check { identity } => Ending::Checked(
-            holystone_erase::is_clean(path, Some(identity), control)
-                .map_err(|error| error.to_string()),
-        ),
-        Work::Erase(request) => {
-            Ending::Erasure(Outcome::new(&holystone_erase::erase(path, request, control), control))
+/// The end of a task that its worker holds.
+pub struct Reporter {
+    tasks: Tasks,
+    disk: String,
+    pub control: Control,
+}
+
+impl Reporter {
+    pub fn report(&self, task: Task) {
+        // A check that was cancelled looked at a disk that may have changed since.
+        if matches!(task.ended, Some((Ending::Checked(_), _))) && self.control.is_cancelled() {
+            return self.report_no_result();
         }
+        if let Some((known, _)) = self.tasks.running.lock().get_mut(&self.disk) {
+            *known = task;
+        }
+        self.tasks.queue.add(&self.disk);
+    }
+
+    pub fn report_no_result(&self) {
+        self.tasks.running.lock().remove(&self.disk);
+        self.tasks.queue.add(&self.disk);
     }
 }
 

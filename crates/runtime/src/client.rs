@@ -15,9 +15,9 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
-use crate::store::Seen;
 use crate::clock::SystemClock;
 use crate::simulation::{self, Link, Server};
+use crate::store::Seen;
 use crate::{Clock, Error, Metrics};
 
 const PAGE_SIZE: &str = "500";
