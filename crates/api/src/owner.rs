@@ -92,7 +92,7 @@ pub fn owner(volume: &Volume, class: Option<&Class>) -> Ownership {
 }
 
 /// The volume with the policy that its admin gave it.
-pub fn as_native(volume: &Volume) -> Cow<'_, Volume> {
+fn as_native(volume: &Volume) -> Cow<'_, Volume> {
     let mut native = Cow::Borrowed(volume);
     if let Some(suspended) = SuspendedPolicy::stored(volume) {
         native.to_mut().spec.reclaim_policy = suspended.policy;

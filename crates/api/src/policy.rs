@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::kubernetes::{Class, Volume};
-use crate::{Object, Reference, duration, names};
+use crate::{Object, Reference, VolumeEdit, Write, duration, names};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Reclaim {
@@ -104,12 +104,18 @@ fn class_opt_in_applies(volume: &Volume, class: Option<&Class>) -> bool {
         && (native == Reclaim::Delete || volume.metadata.annotation(names::ENROLLED).is_some())
 }
 
-/// Whether the volume's owner should set [`names::ENROLLED`] now, so that its class's opt-in covers its next release.
-pub fn needs_enrolling(volume: &Volume, class: Option<&Class>) -> bool {
-    matches!(read(class, &RECLAIM), Ok(Some(Reclaim::Recycle | Reclaim::Delete)))
-        && volume.spec.reclaim_policy != Reclaim::Delete
-        && volume.metadata.annotation(names::ENROLLED).is_none()
-        && volume.release().is_none()
+/// Sets [`names::ENROLLED`] while the class's opt-in would cover the volume's next release, and removes it when that
+/// lapses: a later opt-in must not reach back to a release that took place without one.
+pub fn update_enrolment(volume: &Volume, class: Option<&Class>) -> Option<Write> {
+    // A class that is being made anew, or has a typo, has said nothing yet.
+    let (opt_in, class) = (read(class, &RECLAIM).ok()?, class?);
+    let is_covered = matches!(opt_in, Some(Reclaim::Recycle | Reclaim::Delete))
+        && class.reclaim_policy == volume.native_policy()
+        && class.reclaim_policy != Reclaim::Delete;
+    if is_covered && volume.release().is_some() {
+        return None;
+    }
+    VolumeEdit::of(volume).annotate(names::ENROLLED, is_covered.then_some("true")).write()
 }
 
 struct Setting<T> {
@@ -227,15 +233,34 @@ mod tests {
     }
 
     #[test]
+    fn a_volume_that_was_patched_to_retain_is_not_enrolled() {
+        let class = class("Delete", json!({ names::RECLAIM: "Recycle" }));
+        assert_eq!(update_enrolment(&volume("Retain", json!({})), Some(&class)), None);
+    }
+
+    #[test]
+    fn enrolment_ends_with_the_opt_in_but_not_with_a_typo_or_a_missing_class() {
+        let enrolled = volume("Retain", json!({ names::ENROLLED: "true" }));
+        let ends = |class: Option<Class>| update_enrolment(&enrolled, class.as_ref()).is_some();
+        let saying = |native, opt_in: Option<&str>| {
+            Some(class(native, opt_in.map_or(json!({}), |it| json!({ names::RECLAIM: it }))))
+        };
+        assert!(ends(saying("Retain", None)) && ends(saying("Retain", Some("Retain"))));
+        assert!(ends(saying("Delete", Some("Recycle"))));
+        assert!(!ends(saying("Retain", Some("Delete"))));
+        assert!(!ends(saying("Retain", Some("Recyle"))) && !ends(None));
+    }
+
+    #[test]
     fn a_retained_volume_follows_its_class_only_if_enrolled_before_its_release() {
         let class = class("Retain", json!({ names::RECLAIM: "Recycle" }));
         let mut unseen = volume("Retain", json!({}));
         assert_eq!(opt_in(&unseen, &class), None);
-        assert!(needs_enrolling(&unseen, Some(&class)));
+        assert!(update_enrolment(&unseen, Some(&class)).is_some());
         unseen.status.phase = crate::kubernetes::Phase::Released;
         unseen.spec.claim_ref =
             Some(crate::kubernetes::ClaimRef { uid: "c1".into(), ..Default::default() });
-        assert!(!needs_enrolling(&unseen, Some(&class)));
+        assert_eq!(update_enrolment(&unseen, Some(&class)), None);
         assert_eq!(
             opt_in(&volume("Retain", json!({ names::ENROLLED: "true" })), &class),
             Some(Reclaim::Recycle)

@@ -2,7 +2,7 @@
 
 use holystone_api::disk::{DecidedAction, State};
 use holystone_api::kubernetes::Volume;
-use holystone_api::policy::{self, Policy, Reclaim};
+use holystone_api::policy::{Policy, Reclaim};
 use holystone_api::release::{Hold, ReleaseState};
 use holystone_api::{Object, Wait, Write, names, quantity};
 use jiff::Timestamp;
@@ -59,8 +59,7 @@ impl Draft<'_> {
         {
             Some(Write::add_finalizer(volume, names::ERASE_FINALIZER))
         } else {
-            let enrol = || Write::annotate(volume, names::ENROLLED, Some("true"));
-            policy::needs_enrolling(volume, self.view.class.as_deref()).then(enrol)
+            None
         });
     }
 

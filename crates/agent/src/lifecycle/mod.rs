@@ -17,7 +17,7 @@ use draft::Draft;
 pub use draft::{Ended, Slot, Step, TaskOrder};
 use holystone_api::disk::{Contents, DecidedAction, State};
 use holystone_api::kubernetes::{Phase, Volume};
-use holystone_api::{Object, Wait, Write, quantity};
+use holystone_api::{Object, Wait, Write, policy, quantity};
 use jiff::Timestamp;
 pub use outcome::describe_failure;
 pub use view::{Live, View};
@@ -42,6 +42,7 @@ pub fn plan(view: &View, now: Timestamp) -> Step {
     }
     draft.screen_decision();
     draft.advance();
+    draft.update_enrolment();
     draft.finish()
 }
 
@@ -59,6 +60,16 @@ impl Draft<'_> {
             Some(volume) if volume.claim().is_some() => self.bound(volume),
             Some(volume) => self.unbound(volume),
             None => self.vacant(),
+        }
+    }
+
+    /// In any state, but in a step that has nothing else to write to the PV or to start.
+    fn update_enrolment(&mut self) {
+        let is_idle = self.before.is_empty()
+            && self.after.is_empty()
+            && !matches!(self.task, TaskOrder::Start(_));
+        if let Some(volume) = self.view.volume().filter(|_| is_idle) {
+            self.after.extend(policy::update_enrolment(volume, self.view.class.as_deref()));
         }
     }
 

@@ -16,6 +16,7 @@ mod tests;
 
 use holystone_api::kubernetes::{Claim, Phase, Volume};
 use holystone_api::owner::{Owner, Ownership, owner};
+use holystone_api::policy::update_enrolment;
 use holystone_api::recycling::{Recycling, Verdict};
 use holystone_api::{Event, Object, Operation, Plan, VolumeEdit, Wait, Write, names};
 use jiff::Timestamp;
@@ -55,6 +56,11 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
     }
     if case.ownership.owner == Owner::Agent {
         return apply(case.edit().finalizer(names::RECLAIM_FINALIZER, false));
+    }
+    if let Some(write) =
+        update_enrolment(volume, view.class.as_deref()).filter(|_| !volume.is_out_of_reach())
+    {
+        return Plan::write(write);
     }
     if volume.claim().is_none() || case.bound_claim().is_some() {
         prepare::plan(&case)

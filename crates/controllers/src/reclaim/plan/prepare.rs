@@ -1,8 +1,7 @@
 //! Makes a free or bound volume ready for its next release.
 
 use holystone_api::kubernetes::Phase;
-use holystone_api::owner::{Owner, as_native};
-use holystone_api::policy::{Policy, needs_enrolling};
+use holystone_api::owner::Owner;
 use holystone_api::saved::SavedClaim;
 use holystone_api::{Plan, VolumeEdit, names};
 
@@ -19,7 +18,7 @@ pub(super) fn plan(case: &Case) -> Plan {
         );
     }
     if !volume.is_out_of_reach() {
-        edit = [enrol, settle_policy, forget_last_release, note_grace_period]
+        edit = [settle_policy, forget_last_release, note_grace_period]
             .iter()
             .fold(edit, |edit, step| step(case, edit));
     }
@@ -31,23 +30,6 @@ pub(super) fn plan(case: &Case) -> Plan {
             Plan { writes: apply(edit).writes, ..warning }
         }
     }
-}
-
-fn enrol<'a>(case: &Case, edit: VolumeEdit<'a>) -> VolumeEdit<'a> {
-    let class = case.view.class.as_deref();
-    if needs_enrolling(&as_native(case.volume), class) {
-        edit.annotate(names::ENROLLED, Some("true"))
-    } else if has_left_enrolment(case) {
-        edit.forget(&[names::ENROLLED])
-    } else {
-        edit
-    }
-}
-
-/// A later opt-in must not reach back to a release that took place without one.
-pub(super) fn has_left_enrolment(case: &Case) -> bool {
-    let class = case.view.class.as_deref();
-    class.is_some() && Policy::of_class(class).is_ok_and(|policy| policy.opt_in.is_none())
 }
 
 fn settle_policy<'a>(case: &Case, edit: VolumeEdit<'a>) -> VolumeEdit<'a> {

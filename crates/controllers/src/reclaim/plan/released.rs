@@ -7,14 +7,11 @@ use holystone_api::recycling::Recycling;
 use holystone_api::release::{Hold, ReleaseState};
 use holystone_api::{Object, Plan, names};
 
-use super::{Case, apply, hand_back, prepare, retries};
+use super::{Case, apply, hand_back, retries};
 
 pub(super) fn plan(case: &Case, recycling: Option<Recycling>) -> Plan {
     let let_go = || case.edit().finalizer(names::RECLAIM_FINALIZER, false);
     match case.ownership.owner {
-        Owner::Nobody | Owner::Agent if prepare::has_left_enrolment(case) => {
-            apply(let_go().forget(&[names::ENROLLED]))
-        }
         Owner::Nobody | Owner::Agent => apply(let_go()),
         Owner::Keeper => keep(case),
         _ if case.volume.is_destroyed_by_others() => {
