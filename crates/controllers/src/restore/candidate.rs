@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use holystone_api::kubernetes::{Claim, ClaimRef, Class, Volume};
-use holystone_api::owner::{Owner, owner};
+use holystone_api::owner::{Owner, Ownership, owner};
 use holystone_api::policy::Reclaim;
 use holystone_api::recycling::Recycling;
 use holystone_api::release::{Hold, ReleaseState};
@@ -128,14 +128,8 @@ fn keep(
         return Err("it no longer holds that claim's data".into());
     }
     let ownership = owner(volume, class);
-    let opt_in = ownership.policy.as_ref().ok().and_then(|policy| policy.opt_in);
-    let agent_erases = ownership.owner == Owner::Agent
-        && opt_in.unwrap_or(volume.spec.reclaim_policy) != Reclaim::Retain
-        && volume.metadata.annotation(names::ABANDONED).is_none();
     Ok(match ReleaseState::of(volume, now).ok().flatten() {
-        Some(state) if ownership.is_reclaimed() || agent_erases => {
-            Keep::Held(ownership.hold(&state, now))
-        }
+        Some(state) if is_reclaimed(volume, &ownership) => Keep::Held(ownership.hold(&state, now)),
         _ => Keep::Retained,
     })
 }
@@ -180,4 +174,13 @@ mod tests {
         assert!(keep("Retain", json!({ names::HANDED_BACK: "c1" })).is_err());
         assert!(keep("Delete", json!({})).unwrap_err().contains("its provisioner"));
     }
+}
+
+/// Whether Holystone holds its releases and then destroys their data, rather than leaving them alone.
+pub(super) fn is_reclaimed(volume: &Volume, ownership: &Ownership) -> bool {
+    let opt_in = ownership.policy.as_ref().ok().and_then(|policy| policy.opt_in);
+    let agent_erases = ownership.owner == Owner::Agent
+        && opt_in.unwrap_or(volume.spec.reclaim_policy) != Reclaim::Retain
+        && volume.metadata.annotation(names::ABANDONED).is_none();
+    ownership.is_reclaimed() || agent_erases
 }

@@ -4,13 +4,14 @@
 //! and stays if the rescue is interrupted.
 
 use anyhow::{Context, Result, bail, ensure};
-use holystone_api::kubernetes::{Claim, Volume};
+use holystone_api::kubernetes::{Claim, Class, Volume};
+use holystone_api::owner::owner;
 use holystone_api::saved::{Namespace, SavedClaim, WholeClaim};
 use holystone_api::{Object, VolumeEdit, Write, names};
 use serde_json::json;
 
 use super::Restorer;
-use super::candidate::Candidate;
+use super::candidate::{Candidate, is_reclaimed};
 use super::rebind::{PATIENCE, PAUSE, send};
 use crate::reclaim::claims;
 
@@ -47,6 +48,11 @@ pub async fn release(restorer: &Restorer<'_>, claim: &Claim, volume: &Volume) ->
             return Ok(Candidate::left_by(left.clone(), &volume, class, clock.now()));
         };
         refuse_foreign_finalizers(&whole.metadata.finalizers)?;
+        ensure!(
+            outlasts_its_claim(&volume, restorer.catalogue.class_of(&volume)),
+            "{} is deleted too, and would go with the claim; copy the data out while its pods run",
+            volume.name()
+        );
         ensure!(clock.instant() < deadline, "claim {} does not go; run this again", claim.key());
         let let_go = Write::patch(&whole, json!({ "metadata": { "finalizers": null } }));
         let steps = async {
@@ -59,6 +65,14 @@ pub async fn release(restorer: &Restorer<'_>, claim: &Claim, volume: &Volume) ->
             result => result?,
         }
     }
+}
+
+/// A deleted PV stays only under one of Holystone's finalizers, which cannot be added now.
+fn outlasts_its_claim(volume: &Volume, class: Option<&Class>) -> bool {
+    let meta = &volume.metadata;
+    let is_kept =
+        meta.has_finalizer(names::ERASE_FINALIZER) || meta.has_finalizer(names::RECLAIM_FINALIZER);
+    !meta.is_terminating() || (is_kept && is_reclaimed(volume, &owner(volume, class)))
 }
 
 fn refuse_foreign_finalizers(finalizers: &[String]) -> Result<()> {
@@ -100,4 +114,28 @@ pub fn as_before(volume: &Volume) -> Volume {
         None => None,
     };
     volume
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_claim_is_not_let_go_if_its_deleted_volume_would_go_with_it() {
+        let outlasts = |deleted: bool, finalizer: &str, reclaim: &str| {
+            let metadata = json!({
+                "deletionTimestamp": deleted.then_some("2027-01-01T00:00:00Z"),
+                "finalizers": [finalizer],
+                "annotations": { names::RECLAIM: reclaim },
+            });
+            outlasts_its_claim(
+                &serde_json::from_value(json!({ "metadata": metadata })).unwrap(),
+                None,
+            )
+        };
+        assert!(outlasts(false, names::PV_PROTECTION, "Retain"));
+        assert!(outlasts(true, names::RECLAIM_FINALIZER, "Recycle"));
+        assert!(!outlasts(true, names::PV_PROTECTION, "Recycle"));
+        assert!(!outlasts(true, names::RECLAIM_FINALIZER, "Retain"));
+    }
 }
