@@ -1,0 +1,52 @@
+//! Whoever acts in a run. All but the user can be stalled.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Actor {
+    /// Holystone's processes, each with its number.
+    Agent(u32),
+    Controller(u32),
+    Restore(u32),
+    User,
+    Binder,
+    Scheduler,
+    Kubelet,
+    /// Stops containers, which may be long after their pods are gone.
+    ContainerRuntime,
+    Eraser,
+    JobController,
+    Provisioner,
+    Collector,
+}
+
+impl Actor {
+    pub const KUBERNETES: [Self; 8] = [
+        Self::Binder,
+        Self::Scheduler,
+        Self::Kubelet,
+        Self::ContainerRuntime,
+        Self::Eraser,
+        Self::JobController,
+        Self::Provisioner,
+        Self::Collector,
+    ];
+
+    pub fn is_agent(self) -> bool {
+        matches!(self, Self::Agent(_))
+    }
+
+    pub fn is_controller(self) -> bool {
+        matches!(self, Self::Controller(_))
+    }
+
+    pub fn is_person(self) -> bool {
+        matches!(self, Self::User | Self::Restore(_))
+    }
+}
+
+impl fmt::Display for Actor {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(&format!("{self:?}").to_lowercase().replace('(', "-").replace(')', ""))
+    }
+}

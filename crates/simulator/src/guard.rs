@@ -1,0 +1,136 @@
+//! The safety guards, and how each is taken away at the product's boundary.
+
+use holystone_api::disk::LocalDisk;
+use holystone_api::kubernetes::{Claim, Node, Pod, Volume};
+use holystone_api::{Kind, Object, names};
+use holystone_runtime::simulation::Bytes;
+use serde_json::{Value, json};
+
+use crate::actor::Actor;
+use crate::server::{Stored, encode, merge};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Guard {
+    /// Writes to PVs name a resourceVersion
+    VolumeVersion,
+    /// A pod on a node that is there gets time to stop
+    GracefulDeletion,
+    /// What is read before a destructive step comes from the server, not from a cache
+    LiveReads,
+    /// A Released volume's claim is looked for, as the phase can lag
+    ClaimLookup,
+    /// The intent to erase is on the PV, where restore sees it
+    Intent,
+    /// A disk is marked dirty before its PV can be bound
+    DirtyMark,
+    /// A disk with no known past is read through
+    CleanCheck,
+    /// The disk at a path is checked to be the one that was meant
+    Identity,
+    /// The agent waits for the kubelet to let go of a volume
+    AgentWaitsForPods,
+    /// So does a recycler pod
+    RecyclerWaitsForPods,
+    /// A recycled volume is offered only if its pod succeeded
+    RecyclerVerdict,
+    /// A disk's PV always has the same name
+    VolumeName,
+    /// One agent at a time has a node's disks
+    FolderLock,
+    /// The native policy Retain is honoured
+    RetainPolicy,
+    /// A class's opt-in does not reach back to an earlier release
+    Enrolment,
+    /// The undo period is honoured
+    UndoPeriod,
+    /// A claim stays until its volume has been made safe
+    UndoFinalizer,
+    /// A held volume is switched to Retain, so that its provisioner leaves it alone
+    SuspendedPolicy,
+    /// Recovery marks what it gives up, and nobody erases that
+    AbandonedMark,
+    /// holystone pause is honoured
+    Pause,
+    /// A replica is replaced only if its Node is gone
+    NodeLookup,
+    /// A deleted claim stays while a pod uses it
+    PodLookup,
+    /// The chart's policy refuses to have a claimRef cleared by hand
+    AdmissionPolicy,
+}
+
+impl Guard {
+    pub(crate) fn doctor_write(self, by: Actor, kind: &Kind, body: &mut Value, version: usize) {
+        let without_version = json!({ "resourceVersion": null });
+        let is_creation = body.get("kind").is_some();
+        let patch = match self {
+            Self::VolumeVersion if kind == Volume::KIND && body.get("preconditions").is_some() => {
+                json!({ "preconditions": without_version })
+            }
+            Self::VolumeVersion if kind == Volume::KIND => json!({ "metadata": without_version }),
+            Self::GracefulDeletion if kind == Pod::KIND && body.get("preconditions").is_some() => {
+                json!({ "gracePeriodSeconds": 0 })
+            }
+            Self::DirtyMark if kind == LocalDisk::KIND => match body["status"]["contents"].as_str()
+            {
+                Some("Offered" | "Used") => json!({ "status": { "contents": "Clean" } }),
+                _ => return,
+            },
+            Self::VolumeName if kind == Volume::KIND && is_creation && by.is_agent() => {
+                json!({ "metadata": { "name": format!("local-pv-{version}") } })
+            }
+            Self::UndoFinalizer if kind == Claim::KIND => {
+                let finalizers =
+                    body.pointer_mut("/metadata/finalizers").and_then(Value::as_array_mut);
+                return finalizers
+                    .into_iter()
+                    .for_each(|all| all.retain(|name| name != names::UNDO_FINALIZER));
+            }
+            Self::SuspendedPolicy if kind == Volume::KIND && !is_creation => {
+                json!({ "spec": { "persistentVolumeReclaimPolicy": null } })
+            }
+            _ => return,
+        };
+        merge(body, patch);
+    }
+
+    /// `None` hides the object.
+    pub(crate) fn doctor_read(self, to: Actor, object: &Stored, live: bool) -> Option<Bytes> {
+        let annotated =
+            |name: &str, value: Value| json!({ "metadata": { "annotations": { name: value } } });
+        let patch = match self {
+            Self::ClaimLookup if object.is(Claim::KIND) && live && to.is_agent() => return None,
+            Self::NodeLookup
+                if object.is(Node::KIND) && object.key == "n0" && to.is_controller() =>
+            {
+                return None;
+            }
+            Self::PodLookup
+                if object.is(Pod::KIND) && object.metadata()["annotations"].is_null() =>
+            {
+                return None;
+            }
+            Self::Intent if to.is_person() => annotated(names::RELEASE, Value::Null),
+            Self::UndoPeriod => annotated(names::UNDO_PERIOD, Value::Null),
+            Self::AbandonedMark => annotated(names::ABANDONED, Value::Null),
+            Self::Pause => annotated(names::PAUSED, Value::Null),
+            Self::Enrolment
+                if object.view().is_some_and(|volume: &Volume| volume.release().is_some()) =>
+            {
+                annotated(names::ENROLLED, "true".into())
+            }
+            Self::RetainPolicy if object.is(Volume::KIND) && to.is_agent() => {
+                json!({ "spec": { "persistentVolumeReclaimPolicy": "Delete" } })
+            }
+            Self::RecyclerVerdict
+                if object.json["status"]["phase"] == "Failed" && object.is(Pod::KIND) =>
+            {
+                json!({ "status": crate::kubernetes::ended(&crate::machines::erased("any")) })
+            }
+            _ => return Some(object.bytes()),
+        };
+        let mut json = object.json.clone();
+        merge(&mut json, patch);
+        Some(encode(&json))
+    }
+}

@@ -1,0 +1,84 @@
+//! Starts and stops the containers of tenants and of recycler pods, and reports on them.
+
+use holystone_api::kubernetes::{Node, Pod};
+use holystone_api::{Object, Write};
+use holystone_erase::{ErrorKind, Outcome};
+use serde_json::{Value, json};
+
+use super::collector::remove_at_once;
+use super::{Chore, Effect};
+use crate::actor::Actor;
+use crate::machines::{Container, Eraser, Machines, Runner, disk_of, failed};
+use crate::scenario::{BROKEN_IMAGE, OWN_NAMESPACE};
+use crate::server::ApiServer;
+
+pub fn chores(server: &ApiServer, machines: &Machines) -> impl Iterator<Item = Chore> {
+    let running = machines.containers.iter().map(|container| &*container.pod_uid);
+    let unwanted =
+        running.chain(machines.erasers.iter().filter_map(Eraser::pod_uid)).filter(|uid| {
+            !server
+                .all::<Pod>()
+                .any(|pod| pod.metadata.uid == *uid && !pod.metadata.is_terminating())
+        });
+    let stops =
+        unwanted.map(|uid| Chore::effect(Actor::ContainerRuntime, Effect::Stop(uid.to_owned())));
+    let served = server.all::<Pod>().filter(|pod| {
+        let node = &pod.spec.node_name;
+        server.get::<Node>(node).is_some() && !machines.switched_off.contains(node)
+    });
+    stops.chain(served.filter_map(|pod| sync(server, machines, pod)))
+}
+
+fn sync(server: &ApiServer, machines: &Machines, pod: &Pod) -> Option<Chore> {
+    let (uid, is_recycler) = (&pod.metadata.uid, pod.metadata.namespace == OWN_NAMESPACE);
+    let report = |status| Chore::write(Actor::Kubelet, Write::patch_status(pod, status));
+    if machines.runs(uid) {
+        let outcome =
+            machines.erasers.iter().find(|it| it.pod_uid() == Some(uid))?.outcome.as_ref()?;
+        return Some(report(ended(outcome)).with(Effect::Stop(uid.clone())));
+    }
+    let seems_to_run = pod.status.container_statuses.iter().any(|it| it.state.running.is_some());
+    let is_over = pod.metadata.is_terminating() || pod.has_ended() || (is_recycler && seems_to_run);
+    if is_over && (seems_to_run || !pod.has_ended()) {
+        return Some(report(ended(&failed(ErrorKind::Cancelled, true))));
+    }
+    if is_over {
+        let removal = remove_at_once(pod).filter(|_| pod.metadata.is_terminating());
+        return removal.map(|write| Chore::write(Actor::Kubelet, write));
+    }
+
+    let volume = server.usable_volume(pod)?;
+    let id = disk_of(volume);
+    let disk =
+        machines.disks.get(&id).filter(|disk| disk.attached && disk.node == pod.spec.node_name)?;
+    let json = &server.stored(Pod::KIND, &pod.key())?.json;
+    let container = &json["spec"]["containers"][0];
+    let start = if is_recycler {
+        let eraser = Eraser::new(Runner::Pod { uid: uid.clone() }, &disk.node, &disk.path);
+        Effect::StartEraser(eraser.with_arguments(&container["args"]))
+    } else {
+        Effect::StartContainer(Container {
+            pod: pod.key(),
+            pod_uid: uid.clone(),
+            claim_uid: volume.claim()?.uid.clone(),
+            volume: volume.name().to_owned(),
+            disk: id,
+        })
+    };
+    let ready = if container["image"] == BROKEN_IMAGE { "False" } else { "True" };
+    let restarts = pod.status.container_statuses.first().map_or(0, |it| it.restart_count + 1);
+    let running = json!({ "running": { "startedAt": server.timestamp() } });
+    let status = json!({
+        "phase": "Running",
+        "conditions": [json["status"]["conditions"][0], { "type": "Ready", "status": ready }],
+        "containerStatuses": [{ "name": container["name"], "restartCount": restarts, "state": running }],
+    });
+    Some(report(status).with(start))
+}
+
+/// The status of a pod whose container has ended so.
+pub fn ended(outcome: &Outcome) -> Value {
+    let phase = if matches!(outcome, Outcome::Erased(_)) { "Succeeded" } else { "Failed" };
+    let state = json!({ "terminated": { "message": outcome.to_termination_message() } });
+    json!({ "phase": phase, "containerStatuses": [{ "name": "erase", "state": state }] })
+}

@@ -1,0 +1,81 @@
+//! Kubernetes' own controllers, as the steps that each could take next. They see the present, but act at any time.
+
+mod binder;
+mod collector;
+mod jobs;
+mod kubelet;
+mod provisioner;
+mod scheduler;
+
+use holystone_api::kubernetes::{Claim, Pod, Volume};
+use holystone_api::{Write, key};
+
+pub use self::collector::remove_at_once;
+pub use self::kubelet::ended;
+use crate::actor::Actor;
+use crate::machines::{Container, Disk, Eraser, Machines};
+use crate::server::ApiServer;
+
+/// A write and an effect on a machine that happen as one.
+pub struct Chore {
+    pub by: Actor,
+    pub write: Option<Write>,
+    pub effect: Option<Effect>,
+}
+
+pub enum Effect {
+    StartContainer(Container),
+    StartEraser(Eraser),
+    /// By the UID of their pod or Job.
+    Stop(String),
+    CreateDisk(String, Disk),
+    DeleteDisk(String),
+}
+
+pub fn chores(server: &ApiServer, machines: &Machines) -> Vec<Chore> {
+    let mut chores = Vec::new();
+    chores.extend(binder::writes(server).map(|write| Chore::write(Actor::Binder, write)));
+    chores.extend(
+        scheduler::writes(server, machines).map(|write| Chore::write(Actor::Scheduler, write)),
+    );
+    chores.extend(collector::writes(server).map(|write| Chore::write(Actor::Collector, write)));
+    chores.extend(kubelet::chores(server, machines));
+    chores.extend(jobs::chores(server, machines));
+    chores.extend(provisioner::chores(server, machines));
+    chores
+}
+
+impl Chore {
+    fn write(by: Actor, write: Write) -> Self {
+        Self { by, write: Some(write), effect: None }
+    }
+
+    fn effect(by: Actor, effect: Effect) -> Self {
+        Self { by, write: None, effect: Some(effect) }
+    }
+
+    fn with(self, effect: Effect) -> Self {
+        Self { effect: Some(effect), ..self }
+    }
+}
+
+impl ApiServer {
+    /// The very claim that the volume refers to.
+    pub fn claim_on(&self, volume: &Volume) -> Option<&Claim> {
+        let reference = volume.claim()?;
+        self.get(&reference.key()).filter(|claim: &&Claim| claim.metadata.uid == reference.uid)
+    }
+
+    /// Every pod here has one claim.
+    pub fn claim_of(&self, pod: &Pod) -> Option<&Claim> {
+        self.get(&key(&pod.metadata.namespace, pod.claim_names().next()?))
+    }
+
+    /// What the scheduler and the kubelet both ask for.
+    fn usable_volume(&self, pod: &Pod) -> Option<&Volume> {
+        let claim = self.claim_of(pod)?;
+        let volume: &Volume = self.get(&claim.spec.volume_name)?;
+        let is_bound = claim.status.phase == "Bound" && volume.claim()?.uid == claim.metadata.uid;
+        (is_bound && !claim.metadata.is_terminating()).then_some(volume)
+    }
+}

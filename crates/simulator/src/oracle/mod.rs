@@ -1,0 +1,105 @@
+//! Says whether a run has broken a promise. It goes by what really happened, not by what the product noted.
+//!
+//! - `history` follows every change.
+//! - `state` holds the invariants of each moment, and `destruction` those of each destructive step.
+//! - `rest` looks at a cluster that has settled.
+
+mod destruction;
+mod history;
+mod rest;
+mod state;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use holystone_api::policy::Reclaim;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Invariant {
+    /// No claim gets, or is offered, another's data.
+    NoLeak,
+    /// Nothing is erased that a claim is bound to, or that a pod has open.
+    KeepsWhatIsInUse,
+    /// Nothing is erased that is retained, held or abandoned, or during a pause.
+    KeepsWhatIsRetained,
+    /// `restore` binds only data that is whole.
+    RestoresWholeData,
+    /// A claim is deleted only if its node or disk was lost, and goes only when no pod uses it.
+    KeepsClaims,
+    OneVolumePerDisk,
+    OneEraserPerDisk,
+    OnePodPerOrdinal,
+    /// Once faults stop, all work gets done, and a further plan is empty.
+    Settles,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    pub invariant: Invariant,
+    pub detail: String,
+}
+
+pub type Checked<T = ()> = Result<T, Violation>;
+
+impl Invariant {
+    pub(crate) fn broken<T>(self, detail: String) -> Checked<T> {
+        Err(Violation { invariant: self, detail })
+    }
+}
+
+type Uids = BTreeSet<String>;
+
+/// Claims and pods are known by UID, and data by the UID of the claim that wrote it.
+#[derive(Default)]
+pub struct Oracle {
+    /// Data that a person ordered to be erased, or to be offered as it is.
+    pub given_up: Uids,
+    pub shared: Uids,
+    /// Claims that `holystone reclaim` and `holystone replace` were run for.
+    pub holds_ended: Uids,
+    pub to_be_replaced: Uids,
+    /// Claims whose volume an eraser has touched.
+    harmed: Uids,
+    forced_pods: Uids,
+    gone_at: BTreeMap<String, Duration>,
+    /// For a claim that a person gave old data to: the first claim that had it.
+    ancestors: BTreeMap<String, String>,
+    disks: BTreeMap<String, DiskHistory>,
+    /// See [`Late`].
+    is_pause_late: bool,
+    changes_seen: usize,
+}
+
+#[derive(Default)]
+pub struct DiskHistory {
+    pub was_lost: bool,
+    /// A person has changed its PV, claim or class, other than by deleting what Holystone guards.
+    pub is_edited: bool,
+    /// The reclaim policy that its PV was made with, or that a person gave it.
+    native_policy: Reclaim,
+    /// The last tenant's.
+    claim: String,
+    /// The name of the claim that a person has promised its data to.
+    heir: Option<String>,
+    /// Its class may have opted in from before its release until now.
+    may_be_enrolled: bool,
+    is_abandoned: bool,
+    late: Late,
+}
+
+/// What may have come too late for a decision that was already taken. Each ends with the next calm.
+#[derive(Clone, Copy, Default)]
+struct Late {
+    policy: bool,
+    binding: bool,
+}
+
+impl Oracle {
+    pub fn disk(&mut self, id: &str) -> &mut DiskHistory {
+        self.disks.entry(id.to_owned()).or_default()
+    }
+
+    fn ancestor<'a>(&'a self, claim: &'a str) -> &'a str {
+        self.ancestors.get(claim).map_or(claim, String::as_str)
+    }
+}

@@ -1,0 +1,112 @@
+//! What must hold once a cluster has settled: all that is left waits for a person, and says so.
+
+use holystone_agent::simulation::Job;
+use holystone_api::disk::{LocalDisk, State};
+use holystone_api::kubernetes::{Claim, Phase, Pod, Volume, true_condition};
+use holystone_api::owner::owner;
+use holystone_api::policy::{Reclaim, UndoPeriod};
+use holystone_api::{Object, names};
+use holystone_controllers::statefulset::{StatefulSet, WAITING};
+
+use super::{Checked, Invariant};
+use crate::machines::{Disk, INTRUDER, Source, disk_of};
+use crate::scenario::OWN_NAMESPACE;
+use crate::world::World;
+
+const WAITS_FOR_A_PERSON: [&str; 9] = [
+    "Abandoned",
+    "Cordoned",
+    "DamagedData",
+    "Held",
+    "InUse",
+    "InvalidPolicy",
+    "Reserved",
+    "Retained",
+    "UnexplainedData",
+];
+
+impl World {
+    pub fn check_rest(&self) -> Checked {
+        let (server, machines) = (&self.server, self.machines.lock());
+        let pods = server
+            .all::<Pod>()
+            .filter(|pod| pod.metadata.namespace == OWN_NAMESPACE || pod.metadata.is_terminating());
+        let claims = server.all::<Claim>().filter(|claim| {
+            claim.metadata.namespace == OWN_NAMESPACE
+                || (claim.metadata.is_terminating() && !self.is_named_by_a_pod(claim.name()))
+        });
+        let jobs = server.all::<Job>().filter(|job| job.failure().is_none());
+        let sets = server.all::<StatefulSet>().filter(|set| {
+            set.status.ready_replicas != set.replicas()
+                && true_condition(&set.status.conditions, WAITING).is_none()
+        });
+        let volumes = server.all::<Volume>().filter(|volume| self.is_unfinished(volume));
+        let objects = (pods.map(Object::reference))
+            .chain(claims.map(Object::reference))
+            .chain(jobs.map(Object::reference))
+            .chain(sets.map(Object::reference))
+            .chain(volumes.map(Object::reference));
+        let disks =
+            machines.disks.iter().filter(|(id, disk)| disk.attached && self.is_forgotten(id, disk));
+        let left =
+            objects.map(|object| object.to_string()).chain(disks.map(|(id, _)| id.clone())).next();
+        left.map_or(Ok(()), |what| Invariant::Settles.broken(format!("{what} is left unfinished")))
+    }
+
+    fn is_unfinished(&self, volume: &Volume) -> bool {
+        let ownership = owner(volume, self.server.get(&volume.spec.storage_class_name));
+        let is_held =
+            ownership.policy.as_ref().is_ok_and(|it| it.undo_period == Some(UndoPeriod::Forever));
+        match (volume.status.phase, volume.claim()) {
+            _ if volume.metadata.annotation(names::STANDS_IN_FOR).is_some() => true,
+            (Phase::Released, Some(claim)) => {
+                ownership.is_reclaimed() && !is_held && !self.is_named_by_a_pod(&claim.name)
+            }
+            (Phase::Available, _) => {
+                volume.metadata.is_terminating()
+                    || volume.metadata.annotation(names::SUSPENDED_POLICY).is_some()
+            }
+            _ => false,
+        }
+    }
+
+    fn is_forgotten(&self, id: &str, disk: &Disk) -> bool {
+        let volume = self.volume_of(id);
+        match disk.source {
+            Source::Static => false,
+            // The PV of a disk that was in its place has its path.
+            Source::Agent
+                if volume.is_none()
+                    && self.server.all::<Volume>().any(|other| {
+                        other.path() == Some(&disk.path) && disk_of(other).ends_with(INTRUDER)
+                    }) =>
+            {
+                false
+            }
+            // Its storage is paid for, with no PV to show for it.
+            Source::Provisioner => self.oracle.disks.get(id).is_some_and(|history| {
+                volume.is_none() && history.native_policy == Reclaim::Delete && !history.is_edited
+            }),
+            Source::Agent => !self.server.all::<LocalDisk>().any(|known| {
+                let has_failed_job = self.server.all::<Job>().next().is_some();
+                known.spec.identity.id == id
+                    && match (known.status.state, &known.status.waiting) {
+                        (_, Some(wait)) if wait.reason == "VolumeFailedDelete" => has_failed_job,
+                        (_, Some(wait)) => WAITS_FOR_A_PERSON.contains(&wait.reason.as_str()),
+                        (State::Available, None) => {
+                            volume.is_some_and(|it| it.spec.claim_ref.is_none())
+                        }
+                        (State::Bound, None) => {
+                            volume.is_some_and(|it| it.status.phase == Phase::Bound)
+                        }
+                        _ => false,
+                    }
+            }),
+        }
+    }
+
+    fn is_named_by_a_pod(&self, claim: &str) -> bool {
+        let mut scheduled = self.server.all::<Pod>().filter(|pod| !pod.spec.node_name.is_empty());
+        scheduled.any(|pod| pod.claim_names().any(|name| name == claim))
+    }
+}

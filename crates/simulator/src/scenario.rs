@@ -1,0 +1,217 @@
+//! The cluster that a seed starts from, and the objects that its user creates.
+
+use fastrand::Rng;
+use holystone_api::crd::{Definition, LOCAL_DISKS};
+use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
+use holystone_api::saved::Namespace;
+use holystone_api::{Object, Write, names};
+use holystone_controllers::recovery::names::{REPLACE_LOST_AFTER, UNSTICK};
+use holystone_controllers::statefulset::StatefulSet;
+use serde_json::{Value, json};
+
+use crate::machines::{DISK_ANNOTATION, Disk, Source};
+use crate::theme::Theme;
+use crate::world::World;
+
+pub const OWN_NAMESPACE: &str = "holystone";
+pub const TENANT_NAMESPACE: &str = "tenants";
+pub const AGENT_CLASS: &str = "disks";
+pub const STATIC_CLASS: &str = "static";
+pub const PROVISIONED_CLASS: &str = "cloud";
+pub const PROVISIONER: &str = "csi.example.com";
+pub const AGENT_FOLDER: &str = "/disks";
+pub const BROKEN_IMAGE: &str = "broken";
+
+/// Small, so that actors often meet on one volume.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub theme: Theme,
+    pub classes: &'static [&'static str],
+    pub nodes: usize,
+    /// Of each class, on each node.
+    pub disks: usize,
+    /// It uses the first class.
+    pub has_set: bool,
+    pub jobs: bool,
+}
+
+impl Scenario {
+    pub fn random(rng: &mut Rng, theme: Theme) -> Self {
+        let (classes, has_set): (&[_], _) = match (theme, rng.u8(..40)) {
+            (Theme::AgentRaces | Theme::Policies, _) | (Theme::Mixed, 0..14) => {
+                (&[AGENT_CLASS], false)
+            }
+            (Theme::RecyclerRaces, _) | (Theme::Mixed, 14..23) => (&[STATIC_CLASS], false),
+            (Theme::Replicas, _) | (_, 37) => (&[AGENT_CLASS], true),
+            (_, 23..35) => (&[PROVISIONED_CLASS], false),
+            (_, 35..37) => (&[AGENT_CLASS, STATIC_CLASS, PROVISIONED_CLASS], false),
+            (_, 38) => (&[STATIC_CLASS], true),
+            _ => (&[PROVISIONED_CLASS], true),
+        };
+        let (nodes, disks) = if has_set { (4, 1) } else { (1, 1 + usize::from(rng.u8(..4) == 0)) };
+        Self { theme, classes, nodes, disks, has_set, jobs: rng.u8(..3) == 0 }
+    }
+
+    pub fn node_names(&self) -> impl Iterator<Item = String> + use<> {
+        (0..self.nodes).map(|number| format!("n{number}"))
+    }
+
+    pub fn has_agents(&self) -> bool {
+        self.classes.contains(&AGENT_CLASS)
+    }
+}
+
+impl World {
+    pub fn build(&mut self) {
+        self.submit(Write::create(
+            Definition::KIND,
+            json!({ "metadata": { "name": LOCAL_DISKS } }),
+        ));
+        self.submit(Write::create(
+            Namespace::KIND,
+            json!({ "metadata": { "name": TENANT_NAMESPACE } }),
+        ));
+        for class in self.scenario.classes {
+            self.create_class(class);
+        }
+        for node in self.scenario.node_names() {
+            self.create_node(&node);
+            for number in 0..self.scenario.disks {
+                self.add_disks(&node, number);
+            }
+        }
+        if self.scenario.has_set {
+            self.create_set();
+        }
+    }
+
+    fn add_disks(&mut self, node: &str, number: usize) {
+        if self.scenario.has_agents() {
+            let mut disk = Disk::new(Source::Agent, node, format!("{AGENT_FOLDER}/{number}"));
+            disk.data.extend((number > 0 && self.rng.bool()).then(|| "a stranger".to_owned()));
+            self.machines.lock().disks.insert(format!("disk-{node}-{number}"), disk);
+        }
+        if self.scenario.classes.contains(&STATIC_CLASS) {
+            let id = format!("static-{node}-{number}");
+            let disk = Disk::new(Source::Static, node, format!("/static/{number}"));
+            self.machines.lock().disks.insert(id.clone(), disk);
+            self.create_static_volume(&id);
+        }
+    }
+
+    pub fn create_class(&mut self, name: &str) -> bool {
+        let rng = &mut self.rng;
+        let (policy, opt_in) = match name {
+            STATIC_CLASS => (
+                pick(rng, &["Retain", "Delete"]),
+                pick(rng, &[Some("Recycle"), Some("Recycle"), Some("Delete")]),
+            ),
+            _ => (
+                pick(rng, &["Delete", "Delete", "Retain"]),
+                pick(rng, &[None, None, Some("Recycle"), Some("Delete")]),
+            ),
+        };
+        let undo_period = pick(rng, &[None, Some("20s"), Some("60s")]);
+        let (policy, undo_period) = match self.scenario.theme {
+            Theme::AgentRaces | Theme::RecyclerRaces => ("Delete", None),
+            Theme::Policies => ("Retain", None),
+            Theme::Mixed | Theme::Replicas => (policy, undo_period),
+        };
+        let is_provisioned = name == PROVISIONED_CLASS;
+        let annotations = json!({
+            names::RECLAIM: opt_in,
+            names::UNDO_PERIOD: undo_period,
+            REPLACE_LOST_AFTER: pick(rng, &[None, Some("10s"), Some("10s")]),
+        });
+        let waits = self.scenario.has_set && !is_provisioned;
+        let class = json!({
+            "metadata": { "name": name, "annotations": annotations },
+            "provisioner": if is_provisioned { PROVISIONER } else { names::NO_PROVISIONER },
+            "reclaimPolicy": policy,
+            "volumeBindingMode": if waits { "WaitForFirstConsumer" } else { "Immediate" },
+            "allowVolumeExpansion": true,
+        });
+        self.submit(Write::create(Class::KIND, class))
+    }
+
+    pub fn create_node(&mut self, name: &str) -> bool {
+        let node = json!({
+            "metadata": { "name": name, "labels": { names::HOSTNAME: name } },
+            "status": { "conditions": [{ "type": "Ready", "status": "True" }], "nodeInfo": { "kubeletVersion": "v1" } },
+        });
+        self.submit(Write::create(Node::KIND, node))
+    }
+
+    pub fn create_static_volume(&mut self, id: &str) -> bool {
+        let place =
+            self.machines.lock().disks.get(id).map(|disk| (disk.node.clone(), disk.path.clone()));
+        let (Some((node, path)), Some(class)) = (place, self.server.get::<Class>(STATIC_CLASS))
+        else {
+            return false;
+        };
+        let term = json!({ "matchExpressions": [{ "key": names::HOSTNAME, "operator": "In", "values": [node] }] });
+        let volume = json!({
+            "metadata": { "name": id, "annotations": { DISK_ANNOTATION: id } },
+            "spec": {
+                "storageClassName": STATIC_CLASS,
+                "persistentVolumeReclaimPolicy": class.reclaim_policy,
+                "capacity": { "storage": "2Gi" },
+                "accessModes": ["ReadWriteOnce"],
+                "local": { "path": path },
+                "nodeAffinity": { "required": { "nodeSelectorTerms": [term] } },
+            },
+        });
+        self.submit(Write::create(Volume::KIND, volume))
+    }
+
+    pub fn create_set(&mut self) -> bool {
+        let (rng, labels) = (&mut self.rng, json!({ "app": "db" }));
+        let mut retention = || pick(rng, &["Retain", "Delete"]);
+        let retention = json!({ "whenDeleted": retention(), "whenScaled": retention() });
+        let class = self.scenario.classes.first().copied().unwrap_or_default();
+        let set = json!({
+            "metadata": { "namespace": TENANT_NAMESPACE, "name": "db", "annotations": { UNSTICK: "true" } },
+            "spec": {
+                "replicas": 3,
+                "selector": { "matchLabels": labels },
+                "podManagementPolicy": pick(rng, &["OrderedReady", "Parallel"]),
+                "updateStrategy": { "rollingUpdate": { "partition": 0 } },
+                "persistentVolumeClaimRetentionPolicy": retention,
+                "template": { "metadata": { "labels": labels }, "spec": containers("v1") },
+                "volumeClaimTemplates": [{ "metadata": { "name": "data" }, "spec": claim_spec(class) }],
+            },
+        });
+        self.submit(Write::create(StatefulSet::KIND, set))
+    }
+}
+
+pub fn claim(name: &str, class: &str, volume: Option<&str>) -> Write {
+    let mut spec = claim_spec(class);
+    spec["volumeName"] = json!(volume);
+    Write::create(
+        Claim::KIND,
+        json!({ "metadata": { "namespace": TENANT_NAMESPACE, "name": name }, "spec": spec }),
+    )
+}
+
+/// It uses the claim of its own name.
+pub fn pod(name: &str) -> Write {
+    let mut spec = containers("v1");
+    spec["volumes"] = json!([{ "name": "data", "persistentVolumeClaim": { "claimName": name } }]);
+    Write::create(
+        Pod::KIND,
+        json!({ "metadata": { "namespace": TENANT_NAMESPACE, "name": name }, "spec": spec }),
+    )
+}
+
+pub fn containers(image: &str) -> Value {
+    json!({ "containers": [{ "name": "main", "image": image }] })
+}
+
+fn claim_spec(class: &str) -> Value {
+    json!({ "storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Gi" } } })
+}
+
+pub fn pick<T: Copy + Default>(rng: &mut Rng, choices: &[T]) -> T {
+    rng.choice(choices).copied().unwrap_or_default()
+}

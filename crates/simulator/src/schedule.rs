@@ -1,0 +1,215 @@
+//! The scheduler: of all that could happen next, the seed picks one thing.
+
+use std::time::Duration;
+
+use holystone_runtime::simulation::Method;
+use holystone_runtime::{Clock, Error};
+
+use crate::actor::Actor;
+use crate::kubernetes::{self, Effect};
+use crate::machines::Runner;
+use crate::oracle::{Checked, Invariant};
+use crate::process::{Call, no_answer};
+use crate::server::Refusal;
+use crate::tally::Count;
+use crate::world::World;
+
+const STEP: Duration = Duration::from_millis(1);
+
+/// Each with its position in the world's list.
+#[derive(Clone, Copy)]
+enum Move {
+    Call(usize),
+    Events { process: usize, watch: usize },
+    Chore(usize),
+    Eraser(usize),
+}
+
+impl World {
+    /// If nothing can happen, time passes, up to `limit`, and it returns false.
+    pub fn step(&mut self, limit: Duration) -> Checked<bool> {
+        self.run_processes();
+        let moves = self.moves();
+        let Some(chosen) = self.rng.choice(moves) else {
+            self.idle(limit);
+            return Ok(false);
+        };
+        self.clock.advance_to(self.clock.elapsed() + STEP);
+        self.tally.count(Count::Steps);
+        match chosen {
+            Move::Call(position) => self.advance_call(position)?,
+            Move::Events { process, watch } => {
+                let (process, most) = (&mut self.processes[process], self.rng.usize(1..8));
+                process.watches[watch].deliver(&self.server, process.actor, most);
+            }
+            Move::Chore(position) => self.do_chore(position)?,
+            Move::Eraser(position) => self.advance_eraser(position)?,
+        }
+        self.observe().map(|()| true)
+    }
+
+    fn run_processes(&mut self) {
+        let now = self.clock.elapsed();
+        self.stalled.retain(|_, until| now < *until);
+        for process in &mut self.processes {
+            if !self.stalled.contains_key(&process.actor) {
+                process.run(&mut self.calls);
+            }
+        }
+        self.processes.retain(|process| !process.has_ended());
+    }
+
+    fn moves(&mut self) -> Vec<Move> {
+        let (now, machines) = (self.clock.elapsed(), self.machines.lock());
+        let is_awake = |actor: Actor| !self.stalled.contains_key(&actor);
+        let mut moves = Vec::new();
+        moves.extend(positions(&self.calls, |call| is_awake(call.by)).map(Move::Call));
+        for (process, owner) in
+            self.processes.iter_mut().enumerate().filter(|(_, it)| is_awake(it.actor))
+        {
+            for (watch, it) in owner.watches.iter_mut().enumerate() {
+                if it.stalled_until <= now && it.has_news(&self.server) {
+                    moves.push(Move::Events { process, watch });
+                }
+            }
+        }
+        let chores = self.chores.get_or_insert_with(|| kubernetes::chores(&self.server, &machines));
+        moves.extend(positions(chores, |chore| is_awake(chore.by)).map(Move::Chore));
+        let erasers = positions(&machines.erasers, |it| {
+            (it.open.is_none() || is_awake(Actor::Eraser)) && machines.can_advance(it)
+        });
+        moves.extend(erasers.map(Move::Eraser));
+        moves
+    }
+
+    fn idle(&mut self, limit: Duration) {
+        let now = self.clock.elapsed();
+        let watches = self.processes.iter().flat_map(|process| &process.watches);
+        let stalls = watches.map(|watch| watch.stalled_until).filter(|until| now < *until);
+        let stall_ends = stalls.chain(self.stalled.values().copied()).min();
+        let next = stall_ends.into_iter().chain(self.clock.next_timer()).fold(limit, Duration::min);
+        if stall_ends.is_none() && self.faults.are_digested_by(next) && self.has_all_processes() {
+            self.note_calm();
+        }
+        self.clock.advance_to(next);
+        if self.rng.bool() {
+            self.start_missing_processes();
+        }
+    }
+
+    fn advance_call(&mut self, position: usize) -> Checked {
+        let mut call = self.calls.remove(position);
+        if let Some(answer) = call.answer.take() {
+            call.caller.map(|caller| caller.send(answer));
+            return Ok(());
+        }
+        let is_write = call.request.method != Method::GET;
+        if is_write && self.is_at_rest {
+            let body = String::from_utf8_lossy(&call.request.body);
+            return Invariant::Settles
+                .broken(format!("{} still plans {}: {body}", call.by, call.request.url));
+        }
+        if is_write && self.faults.holds_write_back(&mut self.rng) {
+            self.stall(call.by);
+            self.calls.push(call);
+            return Ok(());
+        }
+        let is_cut = call.caller.is_some()
+            && self.faults.cuts_connection(&mut self.rng, self.clock.elapsed());
+        match (is_cut, is_write && self.rng.bool()) {
+            (false, _) => call.answer = Some(self.serve(&call)),
+            (true, true) => {
+                // The write goes on without its caller, and may land after that one's next request.
+                self.tally.count(Count::LostReplies);
+                self.trace.note(call.by, || format!("gets no reply for {}", call.request.url));
+                call.caller.take().map(|caller| caller.send(Err(no_answer())));
+            }
+            (true, false) => call.answer = Some(Err(no_answer())),
+        }
+        self.calls.push(call);
+        // Most answers are back before anything else happens.
+        if !is_cut && self.rng.u8(..4) > 0 {
+            self.advance_call(self.calls.len() - 1)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn serve(
+        &mut self,
+        Call { by, request, .. }: &Call,
+    ) -> Result<holystone_runtime::simulation::Bytes, Error> {
+        let own = self.processes.iter().filter(|process| process.actor == *by);
+        let watch =
+            own.flat_map(|process| &process.watches).find(|watch| watch.kind == request.kind);
+        let watched = watch.and_then(|watch| watch.version).unwrap_or(self.server.version());
+        self.server.serve(*by, request, watched).map_err(|Refusal(code, reason)| Error::Api {
+            action: request.url.clone(),
+            code,
+            reason: reason.to_owned(),
+            message: reason.to_owned(),
+        })
+    }
+
+    fn do_chore(&mut self, position: usize) -> Checked {
+        let Some(chore) = self.chores.take().and_then(|all| all.into_iter().nth(position)) else {
+            return Ok(());
+        };
+        if let Some(Effect::DeleteDisk(id)) = &chore.effect {
+            self.check_destruction(id, chore.by)?;
+        }
+        chore.write.map(|write| self.server.apply(chore.by, write));
+        let mut machines = self.machines.lock();
+        match chore.effect {
+            None => {}
+            Some(Effect::StartContainer(container)) => {
+                self.tally.count(Count::Tenants);
+                machines.start_container(container);
+            }
+            Some(Effect::StartEraser(eraser)) => machines.erasers.push(eraser),
+            Some(Effect::Stop(uid)) => {
+                self.trace.note(chore.by, || format!("stops what runs for {uid}"));
+                machines.stop(&uid);
+            }
+            Some(Effect::CreateDisk(id, disk)) => drop(machines.disks.insert(id, disk)),
+            Some(Effect::DeleteDisk(id)) => {
+                self.trace.note(chore.by, || format!("deletes {id}"));
+                machines.attach(&id, false);
+            }
+        }
+        drop(machines);
+        self.observe()?;
+        self.check_state()
+    }
+
+    fn advance_eraser(&mut self, position: usize) -> Checked {
+        let breaks = self.faults.breaks_eraser(&mut self.rng);
+        let machines = self.machines.lock();
+        let eraser = &machines.erasers[position];
+        let (target, finishes) =
+            (machines.target(eraser).filter(|_| !breaks), eraser.open.is_some());
+        let kind = match eraser.runner {
+            Runner::Task { .. } => Count::AgentErasures,
+            Runner::Job { .. } => Count::JobErasures,
+            Runner::Pod { .. } => Count::RecyclerErasures,
+        };
+        drop(machines);
+        if let Some(id) = target {
+            let verb = if finishes { "finishes erasing" } else { "begins to erase" };
+            self.trace.note(Actor::Eraser, || format!("{verb} {id}"));
+            self.check_destruction(&id, Actor::Eraser)?;
+            if finishes {
+                self.tally.count(kind);
+            } else if self.faults.slows_eraser(&mut self.rng) {
+                self.stall(Actor::Eraser);
+            }
+        }
+        self.machines.lock().advance(position, breaks, self.clock.now());
+        self.chores = None;
+        self.check_state()
+    }
+}
+
+fn positions<T>(items: &[T], is_ready: impl Fn(&T) -> bool) -> impl Iterator<Item = usize> {
+    items.iter().enumerate().filter(move |(_, item)| is_ready(item)).map(|(position, _)| position)
+}

@@ -1,0 +1,29 @@
+//! Most seeds mix everything. The rest dwell on what would otherwise be rare.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Theme {
+    Mixed,
+    /// No undo period and every fault, while the user takes deletions back just as erasing begins.
+    AgentRaces,
+    RecyclerRaces,
+    /// No faults, so that each edit of a Retain class, and each pause, is soon binding.
+    Policies,
+    /// A StatefulSet on agents' disks that rolls out and loses nodes.
+    Replicas,
+}
+
+impl Theme {
+    pub fn of(seed: u64) -> Self {
+        match seed % 20 {
+            0..3 => Self::AgentRaces,
+            3..5 => Self::RecyclerRaces,
+            5 => Self::Policies,
+            6 => Self::Replicas,
+            _ => Self::Mixed,
+        }
+    }
+
+    pub(crate) fn is_race(self) -> bool {
+        matches!(self, Self::AgentRaces | Self::RecyclerRaces)
+    }
+}

@@ -1,0 +1,72 @@
+//! Tenants and admins, who act at any moment. An action returns `None` if there is nothing to do it to.
+
+mod admin;
+mod hardware;
+mod sets;
+mod tenants;
+
+use fastrand::Rng;
+use holystone_api::Object;
+
+use crate::actor::Actor;
+use crate::scenario::Scenario;
+use crate::theme::Theme;
+use crate::world::World;
+
+type Action = fn(&mut World) -> Option<()>;
+
+/// What a seed's user does, each as often as it is in the list.
+pub struct Habits(Vec<(&'static str, Action)>);
+
+macro_rules! actions {
+    ($($name:ident: $weight:literal),* $(,)?) => {
+        [$((stringify!($name), World::$name as Action, $weight)),*]
+    };
+}
+
+impl Habits {
+    pub fn random(rng: &mut Rng, scenario: &Scenario) -> Self {
+        let tenants = actions![arrive: 8, leave: 6];
+        let sets = actions![scale: 1, roll_out: 2, lose_or_return_node: 4];
+        let optional = actions![
+            delete_claim: 1, delete_pod: 1, force_out_pod: 3, strip_finalizers: 1,
+            restore: 5, rebind: 2, clear_claim_ref: 1, delete_volume: 2, republish: 3,
+            patch_policy: 2, annotate_volume: 2, annotate_class: 2, recreate_class: 1,
+            reclaim: 2, decide_on_disk: 3, cordon: 1, pause_or_resume: 1,
+            unplug_or_return_disk: 1, swap_disk: 1, lose_or_return_node: 1,
+            replace: 2, grow: 1, recreate_set: 1,
+        ];
+        let usual = if scenario.has_set { &sets[..] } else { &tenants[..] };
+        let races = actions![force_out_pod: 4, rebind: 8, restore: 8];
+        let policies = actions![annotate_class: 10, pause_or_resume: 3];
+        let more = match scenario.theme {
+            Theme::AgentRaces | Theme::RecyclerRaces => &races[..],
+            Theme::Policies => &policies[..],
+            Theme::Mixed | Theme::Replicas => &optional[..],
+        };
+        let is_fixed = scenario.theme.is_race() || scenario.theme == Theme::Policies;
+        let chosen = usual.iter().chain(more.iter().filter(|_| is_fixed || rng.u8(..5) < 2));
+        Self(chosen.flat_map(|(name, action, weight)| vec![(*name, *action); *weight]).collect())
+    }
+}
+
+impl World {
+    pub fn act(&mut self, habits: &Habits) {
+        for _ in 0..10 {
+            let Some((name, action)) = self.rng.choice(&habits.0) else { return };
+            if action(self).is_some() {
+                self.chores = None;
+                return self.trace.note(Actor::User, || name.replace('_', " "));
+            }
+        }
+    }
+
+    fn any<T: Object + Clone>(&mut self, is_fit: impl Fn(&T) -> bool) -> Option<T> {
+        let fitting: Vec<&T> = self.server.all().filter(|object| is_fit(object)).collect();
+        self.rng.choice(fitting).cloned()
+    }
+
+    fn send(&mut self, write: holystone_api::Write) -> Option<()> {
+        self.submit(write).then_some(())
+    }
+}

@@ -1,0 +1,151 @@
+//! Everything in one run, and the run's three parts: upheaval, settling, and a look at what is left.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use holystone_api::Write;
+use holystone_api::kubernetes::Volume;
+use parking_lot::Mutex;
+
+use crate::Guard;
+use crate::actor::Actor;
+use crate::clock::VirtualClock;
+use crate::faults::Faults;
+use crate::kubernetes::Chore;
+use crate::machines::Machines;
+use crate::oracle::{Checked, Invariant, Oracle};
+use crate::process::{Call, Process};
+use crate::scenario::Scenario;
+use crate::server::ApiServer;
+use crate::tally::Tally;
+use crate::theme::Theme;
+use crate::trace::Trace;
+use crate::user::Habits;
+
+const USER_ACTIONS: usize = 16;
+/// Longer than every undo period, time limit and back-off of a run.
+const QUIET: Duration = Duration::from_secs(200);
+const MOST_STEPS_TO_SETTLE: usize = 20_000;
+
+pub struct World {
+    pub rng: Rng,
+    pub scenario: Scenario,
+    pub clock: VirtualClock,
+    pub server: ApiServer,
+    pub machines: Arc<Mutex<Machines>>,
+    pub processes: Vec<Process>,
+    pub processes_started: u32,
+    pub calls: Vec<Call>,
+    /// `None` when the server or a machine has changed since they were listed.
+    pub chores: Option<Vec<Chore>>,
+    /// Until when.
+    pub stalled: BTreeMap<Actor, Duration>,
+    pub faults: Faults,
+    pub oracle: Oracle,
+    /// Set for the last part, in which no process may have anything to write.
+    pub is_at_rest: bool,
+    pub tally: Tally,
+    pub trace: Trace,
+}
+
+impl World {
+    pub fn new(seed: u64, removed_guard: Option<Guard>, traced: bool) -> Self {
+        let (mut rng, clock) = (Rng::with_seed(seed), VirtualClock::new());
+        Self {
+            scenario: Scenario::random(&mut rng, Theme::of(seed)),
+            server: ApiServer::new(clock.clone(), removed_guard),
+            machines: Arc::new(Mutex::new(Machines::new(removed_guard))),
+            processes: Vec::new(),
+            processes_started: 0,
+            calls: Vec::new(),
+            chores: None,
+            stalled: BTreeMap::new(),
+            faults: Faults::random(&mut rng, Theme::of(seed)),
+            oracle: Oracle::default(),
+            is_at_rest: false,
+            tally: Tally::default(),
+            trace: Trace::new(clock.clone(), traced),
+            clock,
+            rng,
+        }
+    }
+
+    pub fn run(&mut self) -> Checked {
+        self.build();
+        self.start_missing_processes();
+        self.upheaval()?;
+        // A product that lacks a guard may well never settle, which says nothing about safety.
+        if self.server.removed_guard.is_some() {
+            return Ok(());
+        }
+
+        self.trace.note(Actor::User, || "lets the faults stop".into());
+        self.end_faults();
+        self.settle()?;
+        self.check_rest()?;
+
+        // New processes plan for every object, whether or not anything would have woken the old ones.
+        self.trace.note(Actor::User, || "restarts everything".into());
+        self.crash_all(|_| true);
+        self.start_missing_processes();
+        self.is_at_rest = true;
+        self.run_for(Duration::from_secs(1))
+    }
+
+    fn upheaval(&mut self) -> Checked {
+        let habits = Habits::random(&mut self.rng, &self.scenario);
+        for _ in 0..USER_ACTIONS {
+            self.act(&habits);
+            self.observe()?;
+            // The next action comes at once, in the thick of what this one set off, or after all that.
+            let longest = [4, 40, 150, 150][self.rng.usize(..4)] * self.scenario.nodes.min(2);
+            let mut steps = self.rng.usize(..longest);
+            let pounces = self.rng.u8(..4) < if self.scenario.theme.is_race() { 3 } else { 1 };
+            while steps > 0 {
+                let seen = self.server.version();
+                self.maybe_inject_fault();
+                let patience = Duration::from_secs(self.rng.u64(1..20));
+                let moved = self.step(self.clock.elapsed() + patience)?;
+                steps = steps.saturating_sub(if moved { 1 } else { 15 });
+                if pounces && self.has_changed_a_release_since(seen) {
+                    steps = steps.min(self.rng.usize(..12));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn has_changed_a_release_since(&self, version: usize) -> bool {
+        let mut changes = self.server.log.iter().skip(version);
+        changes.any(|change| change.new.view().is_some_and(|it: &Volume| it.release().is_some()))
+    }
+
+    fn settle(&mut self) -> Checked {
+        let (mut version, mut quiet_at) = (0, Duration::ZERO);
+        for _ in 0..MOST_STEPS_TO_SETTLE {
+            if version != self.server.version() {
+                (version, quiet_at) = (self.server.version(), self.clock.elapsed() + QUIET);
+            }
+            if !self.step(quiet_at)? && self.clock.elapsed() >= quiet_at {
+                return Ok(());
+            }
+        }
+        Invariant::Settles.broken(format!("it is still busy after {MOST_STEPS_TO_SETTLE} steps"))
+    }
+
+    fn run_for(&mut self, duration: Duration) -> Checked {
+        let end = self.clock.elapsed() + duration;
+        while self.clock.elapsed() < end {
+            self.step(end)?;
+        }
+        Ok(())
+    }
+
+    /// A write by the user. Returns whether the server took it.
+    pub fn submit(&mut self, write: Write) -> bool {
+        let before = self.server.version();
+        self.server.apply(Actor::User, write).is_ok() && self.server.version() > before
+    }
+}
