@@ -272,6 +272,7 @@ rules:
     - get
     - list
     - watch
+    - patch
     - delete
   - apiGroups:
     - ""

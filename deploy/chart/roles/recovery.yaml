@@ -11,7 +11,7 @@ cluster:
     verbs: [create]
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [get, list, watch, delete]
+    verbs: [get, list, watch, patch, delete]
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get, list, watch, patch, delete]

@@ -1,7 +1,7 @@
 //! One volume: the lost claim that belongs to no StatefulSet, and marks that no longer hold.
 
 use holystone_api::kubernetes::Claim;
-use holystone_api::names::ABANDONED;
+use holystone_api::names::{ABANDONED, NUDGED};
 use holystone_api::{Event, Object, Plan, Wait, Write, duration};
 use jiff::Timestamp;
 
@@ -17,9 +17,12 @@ use crate::statefulset::POD_NAME_LABEL;
 pub fn plan_volume(view: &VolumeView, flags: &Flags, now: Timestamp) -> Plan {
     let (located, volume) = (&view.located, &*view.located.volume);
     let loss = located.loss();
-    if was_spared(view, loss.as_ref()) {
+    if let Some(claim) = view.claim.as_deref().filter(|_| was_spared(view, loss.as_ref())) {
         let event = Event::normal(volume, "VolumeKept", "its claim was not replaced after all");
-        return Plan { writes: marks::take_back(located), ..Plan::default() }.with_event(event);
+        // Another leader may yet send the deletion that it planned. The claim's new version makes that fail.
+        let mut plan = Plan::write(Write::annotate(claim, NUDGED, Some(&now.to_string())));
+        plan.writes.extend(marks::take_back(located));
+        return plan.with_event(event);
     }
     match (loss, view.claim.as_deref()) {
         (None, _) => marks::forget_loss(located).map_or_else(|| explain_if_kept(view), Plan::write),

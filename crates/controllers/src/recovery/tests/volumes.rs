@@ -88,8 +88,14 @@ fn a_node_that_returns_in_time_undoes_the_marks() {
     annotate(&mut edit(view.located.disk.as_mut().unwrap()).metadata, names::ABANDONED, "x");
     view.located.nodes = vec![node("n1", true)];
     let plan = decide(&view, 60);
-    assert_eq!(writes(&plan), ["patch LocalDisk disk", "patch PersistentVolume pv-cache"]);
-    assert_eq!(body(&plan, 1)["spec"]["persistentVolumeReclaimPolicy"], "Delete");
+    // The claim first, so that a deletion that is still on its way cannot follow the marks.
+    let expected = [
+        "patch PersistentVolumeClaim ns/cache",
+        "patch LocalDisk disk",
+        "patch PersistentVolume pv-cache",
+    ];
+    assert_eq!(writes(&plan), expected);
+    assert_eq!(body(&plan, 2)["spec"]["persistentVolumeReclaimPolicy"], "Delete");
 
     edit(view.claim.as_mut().unwrap()).metadata.deletion_timestamp = Some(minute(59));
     assert_eq!(body(&decide(&view, 60), 0)["metadata"]["annotations"], json!({ LOST_SINCE: null }));
