@@ -207,7 +207,7 @@ impl World {
             .collect()
     }
 
-    /// Stalls run out by themselves. A second leader stays: two must settle as well as one.
+    /// A second leader stays: two must settle as well as one.
     pub fn end_faults(&mut self) {
         self.faults = Faults { last_cut: self.faults.last_cut, ..Faults::default() };
         let agents: Vec<_> =
@@ -217,6 +217,9 @@ impl World {
                 .iter()
                 .any(|(node, agent)| process.node.as_ref() == Some(node) && *agent < process.actor)
         });
+        self.stalled.clear();
+        let watches = self.processes.iter_mut().flat_map(|process| &mut process.watches);
+        watches.for_each(|watch| watch.stalled_until = Duration::ZERO);
         self.repair_everything();
         self.start_missing_processes();
     }

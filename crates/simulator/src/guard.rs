@@ -33,7 +33,7 @@ pub enum Guard {
     RecyclerWaitsForPods,
     /// A recycled volume is offered only if its pod succeeded
     RecyclerVerdict,
-    /// A disk's PV always has the same name
+    /// An agent knows the PV that it has just made, by the reply or by its fixed name
     VolumeName,
     /// One agent at a time has a node's disks
     FolderLock,
@@ -92,6 +92,16 @@ impl Guard {
             _ => return,
         };
         merge(body, patch);
+    }
+
+    /// In changes. A PV's own staleness is caught by its version.
+    pub(crate) fn lag_of_reads(self, kind: &Kind) -> Option<usize> {
+        (self == Self::LiveReads && kind != Volume::KIND).then_some(8)
+    }
+
+    /// From the creator, until its watch tells.
+    pub(crate) fn hides_creation(self, kind: &Kind) -> bool {
+        self == Self::VolumeName && kind == Volume::KIND
     }
 
     /// `None` hides the object.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holystone_runtime::simulation::Method;
+use holystone_runtime::simulation::{Bytes, Method};
 use holystone_runtime::{Clock, Error};
 
 use crate::actor::Actor;
@@ -135,15 +135,8 @@ impl World {
         }
     }
 
-    fn serve(
-        &mut self,
-        Call { by, request, .. }: &Call,
-    ) -> Result<holystone_runtime::simulation::Bytes, Error> {
-        let own = self.processes.iter().filter(|process| process.actor == *by);
-        let watch =
-            own.flat_map(|process| &process.watches).find(|watch| watch.kind == request.kind);
-        let watched = watch.and_then(|watch| watch.version).unwrap_or(self.server.version());
-        self.server.serve(*by, request, watched).map_err(|Refusal(code, reason)| Error::Api {
+    fn serve(&mut self, Call { by, request, .. }: &Call) -> Result<Bytes, Error> {
+        self.server.serve(*by, request).map_err(|Refusal(code, reason)| Error::Api {
             action: request.url.clone(),
             code,
             reason: reason.to_owned(),

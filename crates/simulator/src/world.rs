@@ -28,6 +28,7 @@ const USER_ACTIONS: usize = 16;
 /// Longer than every undo period, time limit and back-off of a run.
 const QUIET: Duration = Duration::from_secs(200);
 const MOST_STEPS_TO_SETTLE: usize = 20_000;
+const STEPS_WITHOUT_GUARD: usize = 200;
 
 pub struct World {
     pub rng: Rng,
@@ -76,13 +77,14 @@ impl World {
         self.build();
         self.start_missing_processes();
         self.upheaval()?;
-        // A product that lacks a guard may well never settle, which says nothing about safety.
-        if self.server.removed_guard.is_some() {
-            return Ok(());
-        }
 
         self.trace.note(Actor::User, || "lets the faults stop".into());
         self.end_faults();
+        // A product that lacks a guard may well never settle, which says nothing about safety.
+        if self.server.removed_guard.is_some() {
+            return (0..STEPS_WITHOUT_GUARD)
+                .try_for_each(|_| self.step(self.clock.elapsed() + QUIET / 100).map(drop));
+        }
         self.settle()?;
         self.check_rest()?;
 

@@ -54,8 +54,10 @@ fn what_it_keeps(guard: Guard) -> (Invariant, Theme) {
     match guard {
         DirtyMark | CleanCheck | AdmissionPolicy => (NoLeak, Theme::Mixed),
         RecyclerVerdict => (NoLeak, Theme::RecyclerRaces),
-        VolumeVersion | ClaimLookup | AgentWaitsForPods => (KeepsWhatIsInUse, Theme::AgentRaces),
-        LiveReads | RecyclerWaitsForPods => (KeepsWhatIsInUse, Theme::RecyclerRaces),
+        VolumeVersion | LiveReads | ClaimLookup | AgentWaitsForPods => {
+            (KeepsWhatIsInUse, Theme::AgentRaces)
+        }
+        RecyclerWaitsForPods => (KeepsWhatIsInUse, Theme::RecyclerRaces),
         Identity | RetainPolicy | UndoPeriod | UndoFinalizer | SuspendedPolicy => {
             (KeepsWhatIsRetained, Theme::Mixed)
         }

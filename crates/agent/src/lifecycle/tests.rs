@@ -127,6 +127,16 @@ impl Step {
 }
 
 #[test]
+fn a_retained_release_loses_its_enrolment_when_its_class_no_longer_opts_in() {
+    let mut volume = released("c1");
+    volume["spec"]["persistentVolumeReclaimPolicy"] = "Retain".into();
+    volume["metadata"]["annotations"][names::ENROLLED] = "true".into();
+    let writes = step(json!({ "state": "Bound" }), Some(volume), |_| {}).plan.writes;
+    let patch = writes.last().unwrap().body();
+    assert!(patch.contains(&format!("\"{}\":null", names::ENROLLED)), "{patch}");
+}
+
+#[test]
 fn a_hold_begins_only_once_the_claim_is_known_to_be_gone() {
     let mut volume = released("c1");
     volume["metadata"]["annotations"][names::UNDO_PERIOD] = "1h".into();

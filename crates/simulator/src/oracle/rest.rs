@@ -63,7 +63,9 @@ impl World {
                 ownership.is_reclaimed() && !is_held && !self.is_named_by_a_pod(&claim.name)
             }
             (Phase::Available, _) => {
-                volume.metadata.is_terminating()
+                let is_kept =
+                    volume.metadata.finalizers.iter().any(|name| name.starts_with("holystone"));
+                (volume.metadata.is_terminating() && is_kept)
                     || volume.metadata.annotation(names::SUSPENDED_POLICY).is_some()
             }
             _ => false,

@@ -6,17 +6,10 @@ use holystone_runtime::simulation::{Bytes, Method, Request};
 use serde_json::Value;
 
 use super::{ApiServer, NOT_FOUND, Objects, Refusal, Stored, selects};
-use crate::Guard;
 use crate::actor::Actor;
 
 impl ApiServer {
-    /// `watched` is how far the caller's cache of this kind has come.
-    pub fn serve(
-        &mut self,
-        by: Actor,
-        request: &Request,
-        watched: usize,
-    ) -> Result<Bytes, Refusal> {
+    pub fn serve(&mut self, by: Actor, request: &Request) -> Result<Bytes, Refusal> {
         let Request { kind, method, url, body } = request;
         let (path, parameters) = url.split_once('?').unwrap_or((url, ""));
         let mut segments = path.split('/').skip(2 + kind.api_version.split('/').count());
@@ -26,8 +19,8 @@ impl ApiServer {
         let (key, subresource) = (key(namespace, name.unwrap_or_default()), segments.next());
 
         if method == Method::GET {
-            let is_stale = self.removed_guard == Some(Guard::LiveReads);
-            let stale = is_stale.then(|| self.snapshot(kind, watched));
+            let lag = self.removed_guard.and_then(|guard| guard.lag_of_reads(kind));
+            let stale = lag.map(|lag| self.snapshot(kind, self.version().saturating_sub(lag)));
             let none = Objects::new();
             let objects = stale.as_ref().or(self.objects.get(kind.plural)).unwrap_or(&none);
             return match name {
@@ -53,7 +46,9 @@ impl ApiServer {
             (&Method::DELETE, _) => self.delete(by, kind, &key, &body),
             _ => self.patch(by, kind, &key, body),
         }?;
-        Ok(self.show(&object, by, false).unwrap_or_default())
+        let is_hidden = method == Method::POST
+            && self.removed_guard.is_some_and(|guard| guard.hides_creation(kind));
+        Ok(self.show(&object, by, false).filter(|_| !is_hidden).unwrap_or_default())
     }
 
     /// The object as a process gets it, live or for its cache; `None` if it is hidden.

@@ -71,9 +71,8 @@ impl World {
     }
 
     fn plug_in(&mut self, id: &str) {
-        let mut machines = self.machines.lock();
-        machines.attach(&format!("{id}{INTRUDER}"), false);
-        machines.attach(id, true);
+        self.unplug(&format!("{id}{INTRUDER}"));
+        self.machines.lock().attach(id, true);
     }
 
     fn any_agents_disk(&mut self) -> Option<(String, bool)> {
