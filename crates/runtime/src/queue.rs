@@ -241,7 +241,10 @@ mod tests {
 
     #[test]
     fn only_a_pass_that_has_not_ended_counts_as_stuck() {
-        let (queue, limit) = (Queue::new("disks", Default::default()), Duration::from_millis(10));
+        let (queue, limit) = (
+            Queue::new("disks", Default::default(), Arc::new(crate::clock::SystemClock)),
+            Duration::from_millis(10),
+        );
         queue.add("a");
         assert_eq!(queue.stuck(limit), None);
         queue.0.state.lock().take(Instant::now() - limit * 2);

@@ -113,9 +113,9 @@ impl World {
         };
         let undo_period = pick(rng, &[None, Some("20s"), Some("60s")]);
         let (policy, undo_period) = match self.scenario.theme {
-            Theme::AgentRaces | Theme::RecyclerRaces => ("Delete", None),
+            Theme::AgentRaces | Theme::RecyclerRaces | Theme::Replicas => ("Delete", None),
             Theme::Policies => ("Retain", None),
-            Theme::Mixed | Theme::Replicas => (policy, undo_period),
+            Theme::Mixed => (policy, undo_period),
         };
         let is_provisioned = name == PROVISIONED_CLASS;
         let annotations = json!({

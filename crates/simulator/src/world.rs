@@ -76,6 +76,10 @@ impl World {
     pub fn run(&mut self) -> Checked {
         self.build();
         self.start_missing_processes();
+        // A set that loses a node before its replicas have data only waits for a person.
+        if self.scenario.has_set && self.rng.u8(..4) > 0 {
+            self.run_for(Duration::from_secs(2))?;
+        }
         self.upheaval()?;
 
         self.trace.note(Actor::User, || "lets the faults stop".into());

@@ -134,6 +134,15 @@ fn keep(
     })
 }
 
+/// Whether Holystone holds its releases and then destroys their data, rather than leaving them alone.
+pub(super) fn is_reclaimed(volume: &Volume, ownership: &Ownership) -> bool {
+    let opt_in = ownership.policy.as_ref().ok().and_then(|policy| policy.opt_in);
+    let agent_erases = ownership.owner == Owner::Agent
+        && opt_in.unwrap_or(volume.spec.reclaim_policy) != Reclaim::Retain
+        && volume.metadata.annotation(names::ABANDONED).is_none();
+    ownership.is_reclaimed() || agent_erases
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
@@ -174,13 +183,4 @@ mod tests {
         assert!(keep("Retain", json!({ names::HANDED_BACK: "c1" })).is_err());
         assert!(keep("Delete", json!({})).unwrap_err().contains("its provisioner"));
     }
-}
-
-/// Whether Holystone holds its releases and then destroys their data, rather than leaving them alone.
-pub(super) fn is_reclaimed(volume: &Volume, ownership: &Ownership) -> bool {
-    let opt_in = ownership.policy.as_ref().ok().and_then(|policy| policy.opt_in);
-    let agent_erases = ownership.owner == Owner::Agent
-        && opt_in.unwrap_or(volume.spec.reclaim_policy) != Reclaim::Retain
-        && volume.metadata.annotation(names::ABANDONED).is_none();
-    ownership.is_reclaimed() || agent_erases
 }
