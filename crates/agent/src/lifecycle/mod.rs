@@ -17,7 +17,7 @@ use draft::Draft;
 pub use draft::{Ended, Slot, Step, TaskOrder};
 use holystone_api::disk::{Contents, DecidedAction, State};
 use holystone_api::kubernetes::{Phase, Volume};
-use holystone_api::{Object, Wait, Write, policy, quantity};
+use holystone_api::{Object, Wait, Write, names, policy, quantity};
 use jiff::Timestamp;
 pub use outcome::describe_failure;
 pub use view::{Live, View};
@@ -101,7 +101,10 @@ impl Draft<'_> {
             .filter(|_| volume.status.phase == Phase::Available);
         let claimed_unseen =
             self.status.available_since.zip(available_since).is_some_and(|(then, now)| then != now);
-        if (volume.claim().is_some() && !erased) || claimed_unseen {
+        // That time is in whole seconds. The binder's mark stays until the agent reserves the PV.
+        let was_bound = self.status.contents == Contents::Offered
+            && volume.metadata.annotation(names::BOUND_BY_CONTROLLER).is_some();
+        if (volume.claim().is_some() && !erased) || claimed_unseen || was_bound {
             self.status.contents = Contents::Used;
             self.status.claim = volume.claim().cloned();
             (self.status.available_since, self.status.reserved_for) = (None, None);
@@ -147,8 +150,8 @@ impl Draft<'_> {
     fn remove(&mut self, volume: &Volume) {
         if !volume.metadata.is_terminating() {
             self.after.push(Write::delete(volume));
-        } else if volume.metadata.has_finalizer(holystone_api::names::ERASE_FINALIZER) {
-            self.after.push(Write::remove_finalizer(volume, holystone_api::names::ERASE_FINALIZER));
+        } else if volume.metadata.has_finalizer(names::ERASE_FINALIZER) {
+            self.after.push(Write::remove_finalizer(volume, names::ERASE_FINALIZER));
         } else if self.has_lasted(volume.metadata.deletion_timestamp, draft::PATIENCE) {
             let message = format!(
                 "{} is deleted, but waits for the finalizers {:?}",

@@ -137,6 +137,15 @@ fn a_retained_release_loses_its_enrolment_when_its_class_no_longer_opts_in() {
 }
 
 #[test]
+fn a_claim_that_came_and_went_within_a_second_still_makes_the_disk_dirty() {
+    let mut volume = volume("Available", json!({ "namespace": "db", "name": "data" }));
+    volume["status"]["lastPhaseTransitionTime"] = json!(NOW);
+    volume["metadata"]["annotations"][names::BOUND_BY_CONTROLLER] = "yes".into();
+    let offered = json!({ "state": "Available", "contents": "Offered", "availableSince": NOW });
+    assert_eq!(step(offered, Some(volume), |_| {}).status().contents, Contents::Used);
+}
+
+#[test]
 fn a_hold_begins_only_once_the_claim_is_known_to_be_gone() {
     let mut volume = released("c1");
     volume["metadata"]["annotations"][names::UNDO_PERIOD] = "1h".into();
