@@ -46,14 +46,17 @@ pub(super) fn plan(case: &Case, mut release: ReleaseState) -> Plan {
     match (&case.view.twin, &case.view.manifest) {
         (Some(twin), _) if twin.claim() == volume.claim() => apply(handed_back()),
         (Some(twin), _) => name_taken(case, twin),
-        (None, Some(manifest)) => {
+        // It is read apart from the volume, and a later one may name another claim.
+        (None, Some(manifest))
+            if manifest["metadata"]["resourceVersion"] == volume.metadata.resource_version =>
+        {
             let mut stand_in = copy(volume, manifest, &stand_in_name(volume.name()));
             stand_in["metadata"]["annotations"][names::STANDS_IN_FOR] = volume.name().into();
             let writes =
                 [Write::create(Volume::KIND, stand_in)].into_iter().chain(handed_back().write());
             Plan { writes: writes.collect(), ..Plan::default() }
         }
-        (None, None) => Plan::default(),
+        (None, _) => Plan::default(),
     }
 }
 
@@ -72,6 +75,7 @@ pub(super) fn replace_stand_in(case: &Case, original: &str) -> Plan {
     // The binder sets its phase meanwhile, which does not matter.
     let remove = Write::delete(stand_in).at_any_version();
     match (&case.view.twin, &case.view.manifest, &case.view.pause) {
+        (Some(twin), ..) if was_rebound(twin, stand_in) => Plan::write(remove),
         (Some(twin), ..) if twin.claim() != stand_in.claim() => name_taken(case, twin),
         (Some(twin), ..) if twin.spec.reclaim_policy == Reclaim::Delete => Plan::write(remove),
         (Some(twin), ..) => {
@@ -99,6 +103,13 @@ pub(super) fn replace_stand_in(case: &Case, original: &str) -> Plan {
         }
         (None, None, None) => Plan::default(),
     }
+}
+
+/// The original was given to another claim before it could go. Its stand-in would have that one's data deleted later.
+fn was_rebound(twin: &Volume, stand_in: &Volume) -> bool {
+    let is_original = twin.metadata.is_terminating()
+        && twin.metadata.creation_timestamp <= stand_in.metadata.creation_timestamp;
+    is_original && twin.claim() != stand_in.claim()
 }
 
 fn copy(volume: &Volume, manifest: &Value, name: &str) -> Value {

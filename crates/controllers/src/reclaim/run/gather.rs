@@ -140,9 +140,37 @@ impl Reclaimer {
 /// The owner of a release whose hold is over and whose next attempt has not begun.
 fn due_owner(view: &View, volume: &Volume, now: Timestamp) -> Option<Owner> {
     let release = ReleaseState::stored(volume).ok()??;
-    let is_idle = Recycling::stored(volume)
-        .ok()?
-        .is_none_or(|state| state.attempt.is_none() && !state.erased);
     let ownership = owner(volume, view.class.as_deref());
+    // A volume that was emptied needs no further attempt, but its provisioner still has the storage to delete.
+    let is_idle = Recycling::stored(volume).ok()?.is_none_or(|state| {
+        state.attempt.is_none() && (!state.erased || ownership.owner == Owner::Provisioner)
+    });
     (is_idle && ownership.hold(&release, now) == Hold::Over).then_some(ownership.owner)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::reclaim::fixtures::World;
+
+    #[test]
+    fn a_provisioned_volume_that_was_deleted_while_it_was_emptied_is_due_to_its_provisioner() {
+        let release =
+            json!({ "volumeUID": "v1", "claimUID": "c1", "releasedAt": "2026-01-01T00:00:00Z" });
+        let recycling = json!({ "volumeUID": "v1", "claim": { "uid": "c1" }, "erased": true });
+        let annotations = json!({ names::RELEASE: release.to_string(), names::RECYCLING: recycling.to_string(), names::PROVISIONED_BY: "cloud" });
+        let mut world = World::released(json!({
+            "metadata": { "annotations": annotations },
+            "spec": { "local": null, "persistentVolumeReclaimPolicy": "Delete" },
+        }));
+        let due = |world: &World| {
+            let view = world.view();
+            due_owner(&view, view.volume.as_ref().unwrap(), world.now)
+        };
+        assert_eq!(due(&world), None);
+        world.volume["metadata"]["deletionTimestamp"] = json!(world.now);
+        assert_eq!(due(&world), Some(Owner::Provisioner));
+    }
 }

@@ -189,6 +189,34 @@ fn a_provisioned_volume_is_held_then_handed_back_with_its_finalizer() {
 }
 
 #[test]
+fn a_stand_in_never_outlives_a_hand_back_that_was_called_off() {
+    let deleted = json!({ "deletionTimestamp": "2026-01-01T00:00:00Z", "resourceVersion": "1" });
+    let mut world = suspended_cloud_disk();
+    world.settle();
+    merge(&mut world.volume["metadata"], &deleted);
+    world.pass(3600);
+    world.settle();
+    let writes = |world: &World, manifest: &Value, twin: &Value| {
+        let (manifest, twin) = (Some(manifest.clone()), typed(twin));
+        let view = crate::reclaim::View { manifest, twin, ..world.view() };
+        let writes = crate::reclaim::plan(&view, world.now).writes;
+        writes.iter().map(ToString::to_string).collect::<Vec<_>>()
+    };
+    let mut rebound = world.volume.clone();
+    rebound["metadata"]["resourceVersion"] = "later".into();
+    rebound["spec"]["claimRef"]["uid"] = "c2".into();
+    assert_eq!(
+        writes(&world, &world.volume, &Value::Null)[0],
+        "create PersistentVolume pv-stand-in"
+    );
+    assert!(writes(&world, &rebound, &Value::Null).is_empty());
+
+    let copy = json!({ "name": "pv-stand-in", "deletionTimestamp": null, "annotations": { names::STANDS_IN_FOR: "pv" } });
+    merge(&mut world.volume["metadata"], &copy);
+    assert_eq!(writes(&world, &world.volume, &rebound), ["delete PersistentVolume pv-stand-in"]);
+}
+
+#[test]
 fn a_provisioner_that_may_have_begun_is_not_raced() {
     let mut world = World::released(cloud_disk());
     assert_waits(&mut world, "NotHeld");
