@@ -13,10 +13,15 @@ use crate::world::World;
 
 impl World {
     pub fn check_destruction(&mut self, id: &str, by: Actor) -> Checked {
+        // What a provisioner does unasked leaves no sign for `restore` to go by.
+        let is_ordered = by == Actor::Eraser
+            || self
+                .volume_of(id)
+                .is_some_and(|it| it.metadata.annotation(names::HANDED_BACK).is_some());
         let disk = self.oracle.disk(id);
         if !disk.late.binding {
             let claim = disk.claim.clone();
-            self.oracle.harmed.insert(claim);
+            self.oracle.harmed.extend(is_ordered.then_some(claim));
             self.check_unused(id, by)?;
         }
         let Some(history) = self.oracle.disks.get(id) else { return Ok(()) };

@@ -58,9 +58,13 @@ impl World {
         disk.late.policy |= is_decided && (by.is_person() || change.removed);
         if by == Actor::User {
             disk.is_edited |= old.metadata.is_terminating() == new.metadata.is_terminating()
-                || !old.metadata.has_finalizer(names::RECLAIM_FINALIZER);
+                || !old.metadata.has_finalizer(names::RECLAIM_FINALIZER)
+                || old.claim().is_none();
             // A provisioner is stopped only by a write of the controller's.
             disk.late.policy |= new.spec.csi.is_some() && disk.is_edited;
+            // Delete on a PV that still reads Released sets its provisioner off, whoever has it now.
+            disk.late.binding |=
+                new.spec.csi.is_some() && shows_intent(new) && self.server.claim_on(new).is_some();
             // A patch to Retain says nothing while Retain stands in for another policy.
             if old.spec.reclaim_policy != new.spec.reclaim_policy
                 && SuspendedPolicy::stored(new).is_none()
