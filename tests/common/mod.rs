@@ -7,8 +7,10 @@
 pub mod manifests;
 mod objects;
 mod product;
+mod roles;
 
 pub use objects::{Handle, Objects, text};
 pub use product::{
     AgentConfig, agent_command, binary, controller_command, holystone, install_crds,
 };
+pub use roles::shipped_roles;

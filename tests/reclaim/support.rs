@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::common::{self, Handle, Objects, manifests, text};
 
+const CONTROLLERS: &str = "reclaim,pv-protection,pvc-protection";
 pub const NODE: &str = "node-1";
 pub const ERASED: &str = r#"{"outcome":"erased","identity":{"id":"test"},"action":"remove","check":"empty","dataMayRemain":false,"bytes":0,"files":1}"#;
 pub const FAILED: &str =
@@ -18,7 +19,7 @@ pub const FAILED: &str =
 #[derive(Clone)]
 pub struct Lab {
     pub cluster: Cluster,
-    /// Every controller goes through it.
+    /// Every controller goes through it, and so has only the shipped roles.
     pub proxy: Arc<Proxy>,
     /// Holystone's own.
     pub namespace: String,
@@ -34,8 +35,9 @@ impl Lab {
         } else {
             cluster.load_holystone_image(common::binary()).await?;
         }
-        let (namespace, proxy) =
-            (cluster.namespace("holystone").await?, Arc::new(cluster.proxy().await?));
+        let namespace = cluster.namespace("holystone").await?;
+        let account = common::shipped_roles(&cluster, &namespace, CONTROLLERS).await?;
+        let proxy = Arc::new(cluster.proxy_as(&account).await?);
         Ok(Self { cluster, proxy, namespace, _controller: None })
     }
 
@@ -45,7 +47,7 @@ impl Lab {
     }
 
     pub fn start(&self, flags: &[&str]) -> Result<Process> {
-        common::controller_command(&self.cluster, "reclaim,pv-protection,pvc-protection")
+        common::controller_command(&self.cluster, CONTROLLERS)
             .args(["--namespace", &self.namespace, "--recycler-image", HOLYSTONE_IMAGE, "-v=4"])
             .args(["--max-retries=1", "--retry-delay=200ms", "--recycler-network-wait=0"])
             .args(flags)

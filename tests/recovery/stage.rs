@@ -1,4 +1,4 @@
-//! A cluster with three real nodes and Holystone's controllers, shared by tests that run side by side.
+//! A cluster with three real nodes and Holystone's controllers in their shipped roles, for tests that run side by side.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 use holystone_lab::{Cluster, Options, Process};
 use tokio::sync::RwLock;
 
-use crate::common::{controller_command, install_crds};
+use crate::common::{controller_command, install_crds, shipped_roles};
 
 const ADMISSION_POLICY: &str = include_str!("../../deploy/chart/policies/claim-size.yaml");
 /// A bind that the binder misses waits for its next round.
@@ -48,6 +48,7 @@ impl Stage {
         };
         // One test's losses must not count against another's.
         let command = controller_command(&cluster, controllers)
+            .kubeconfig(shipped_roles(&cluster, "default", controllers).await?)
             .args(["--max-lost-nodes-percent=100", "--retire-abandoned-after=0"]);
         Ok(Self {
             _controller: Arc::new(command.spawn("controller")?),

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use holystone_lab::{Cluster, Options, Process, eventually, free_port, http_get};
 use serde_json::{Value, json};
 
-use crate::common::{Handle, Objects, controller_command, manifests, text};
+use crate::common::{Handle, Objects, controller_command, manifests, shipped_roles, text};
 
 pub const WITHOUT_STOCK: &str = "--controllers=*,-statefulset-controller";
 pub const LONG_AGO: &str = "2020-01-01T00:00:00Z";
@@ -29,28 +29,7 @@ pub struct Operated {
 
 impl Operated {
     pub async fn start(cluster: Cluster) -> Result<Self> {
-        let role: Value =
-            serde_saphyr::from_str(include_str!("../../deploy/chart/roles/statefulset.yaml"))?;
-        let rules = &role["cluster"];
-        let manifests = format!(
-            "
-apiVersion: v1
-kind: ServiceAccount
-metadata: {{ namespace: default, name: holystone }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {{ name: holystone }}
-rules: {rules}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {{ name: holystone }}
-roleRef: {{ apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: holystone }}
-subjects: [{{ kind: ServiceAccount, namespace: default, name: holystone }}]"
-        );
-        cluster.apply(manifests).await?;
-        let kubeconfig = cluster.service_account_kubeconfig("default", "holystone").await?;
+        let kubeconfig = shipped_roles(&cluster, "default", "statefulset").await?;
         let port = free_port()?;
         let controller = controller_command(&cluster, "statefulset")
             .arg(format!("--listen-address=127.0.0.1:{port}"))
