@@ -11,7 +11,7 @@ use kube::api::{Api, ListParams, WatchEvent, WatchParams};
 use serde_json::Value;
 
 use crate::common::{Objects, install_crds, manifests, text};
-use crate::figures::{idle_writes, mebibytes, median, print};
+use crate::figures::{at_rest, idle_writes, mebibytes, median, print};
 use crate::site::{Site, Tenant};
 
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -67,6 +67,7 @@ pub async fn report() -> Result<()> {
     for subject in &subjects {
         memory(&cluster, subject, "Peak memory, empty cluster").await?;
         one_release(&cluster, subject).await?;
+        calls(&cluster, subject).await?;
     }
     for subject in &subjects {
         many_releases(&cluster, subject).await?;
@@ -192,6 +193,28 @@ async fn many_releases(cluster: &Cluster, subject: &Subject) -> Result<()> {
     let took = release(&site, &occupy(&site, BURST).await?).await?;
     subject
         .report(&format!("{BURST} disks released at once, all Available"), format!("{took:.1?}"));
+    Ok(())
+}
+
+/// From a claim's creation until the disk is Available again.
+async fn calls(cluster: &Cluster, subject: &Subject) -> Result<()> {
+    let (site, proxy) = (site_with(cluster, 1).await?, cluster.proxy().await?);
+    let _process = subject.start(&site, proxy.kubeconfig())?;
+    until_published(&site, 1).await?;
+    let calls = || proxy.requests(&Match::any().when(|request| !request.is_watch()));
+    let count_at_rest = async || at_rest(Duration::from_secs(1), async || Ok(calls().len())).await;
+    let at_start = count_at_rest().await?;
+    let watches = proxy.requests(&Match::watches()).len();
+    release(&site, &occupy(&site, 1).await?).await?;
+    count_at_rest().await?;
+    let cycle = calls().split_off(at_start);
+    let writes = cycle.iter().filter(|call| call.is_write()).count();
+    let events = cycle.iter().filter(|call| call.resource() == "events").count();
+    let reads = cycle.len() - writes;
+    subject
+        .report("API calls at its start, one disk", format!("{at_start}, and {watches} watches"));
+    let figure = format!("{reads} reads, {writes} writes of which {events} are events");
+    subject.report("API calls for a claim and its release", figure);
     Ok(())
 }
 
