@@ -40,7 +40,7 @@ pub struct Args {
     cluster: ClusterArgs,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct ConfigMap {
     metadata: Meta,
     #[serde(default)]
@@ -48,7 +48,7 @@ struct ConfigMap {
 }
 object!(ConfigMap, "v1", "ConfigMap", "configmaps");
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct DaemonSet {
     metadata: Meta,
     spec: Value,

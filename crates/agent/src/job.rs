@@ -82,7 +82,7 @@ pub struct JobNews {
     pub trouble: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct JobEvent {
     metadata: Meta,
     #[serde(default)]

@@ -149,8 +149,10 @@ impl NewVolume<'_> {
         let node_labels = self.node.metadata.labels.iter();
         let copied =
             node_labels.filter(|(label, _)| self.config.node_labels_for_pv.contains(label));
-        let mut labels: Labels =
-            copied.chain(&self.config.labels_for_pv).map(|(k, v)| (k.clone(), v.clone())).collect();
+        let mut labels: Labels = copied
+            .chain(self.config.labels_for_pv.iter())
+            .map(|(k, v)| (k.clone(), v.clone()))
+            .collect();
         labels.insert(names::NODE.to_owned(), names::label_value(self.node.name()));
         labels
     }

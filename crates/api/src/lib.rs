@@ -9,6 +9,7 @@ pub mod duration;
 mod edit;
 mod event;
 pub mod kubernetes;
+mod labels;
 pub mod names;
 mod object;
 pub mod owner;
@@ -24,6 +25,7 @@ pub mod yaml;
 
 pub use edit::VolumeEdit;
 pub use event::Event;
-pub use object::{Kind, Labels, Meta, Object, OwnerReference, Reference, key};
+pub use labels::Labels;
+pub use object::{Kind, Meta, Object, OwnerReference, Reference, key};
 pub use plan::{Plan, Wait};
 pub use write::{Operation, Write};

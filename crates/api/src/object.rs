@@ -1,13 +1,12 @@
 //! What every API object has: a kind and metadata.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub type Labels = BTreeMap<String, String>;
+use crate::Labels;
 
 /// Where objects of one kind live on the API server.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -18,7 +17,7 @@ pub struct Kind {
 }
 
 /// A view of an API object: its metadata and the fields that Holystone reads.
-pub trait Object: DeserializeOwned + Send + Sync + 'static {
+pub trait Object: Clone + DeserializeOwned + Send + Sync + 'static {
     const KIND: &'static Kind;
 
     fn meta(&self) -> &Meta;

@@ -59,7 +59,7 @@ impl SavedClaim {
             annotations: claim.metadata.annotations.clone(),
             spec: claim.spec.clone(),
         };
-        saved.annotations.retain(|name, _| !BINDING_ANNOTATIONS.contains(&name.as_str()));
+        saved.annotations.retain(|name, _| !BINDING_ANNOTATIONS.contains(&name));
         let shrinks: [fn(&mut Self); 3] = [
             |saved| saved.annotations.clear(),
             |saved| saved.labels.clear(),
@@ -130,13 +130,13 @@ mod tests {
     #[test]
     fn the_marks_of_the_old_binding_are_left_out() {
         let saved = described(json!({ "pv.kubernetes.io/bind-completed": "yes", "team": "a" }));
-        assert_eq!(saved.annotations.keys().collect::<Vec<_>>(), ["team"]);
+        assert_eq!(saved.annotations.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["team"]);
     }
 
     #[test]
     fn a_huge_claim_loses_its_annotations_first() {
         let saved = described(json!({ "notes": "x".repeat(200_000) }));
         assert!(saved.annotations.is_empty());
-        assert_eq!((saved.labels.len(), &saved.spec["volumeName"]), (1, &json!("pv")));
+        assert_eq!((saved.labels.iter().count(), &saved.spec["volumeName"]), (1, &json!("pv")));
     }
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{Client, Error};
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Lease {
     metadata: Meta,
     #[serde(default)]
@@ -17,7 +17,7 @@ struct Lease {
 }
 object!(Lease, "coordination.k8s.io/v1", "Lease", "leases");
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct LeaseSpec {
     holder_identity: String,

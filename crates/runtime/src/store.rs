@@ -21,7 +21,8 @@ impl<T: Object> Seen<T> {
     /// `None` if it does not even have a name and a version.
     pub fn decode(json: &[u8]) -> Option<Self> {
         match serde_json::from_slice::<T>(json) {
-            Ok(object) => Self::of(object),
+            // A clone has no spare capacity, which would be a fifth of the cache.
+            Ok(object) => Self::of(object.clone()),
             Err(error) => {
                 let Header { metadata } = serde_json::from_slice(json).ok()?;
                 let key = holystone_api::key(&metadata.namespace, &metadata.name);
@@ -66,7 +67,8 @@ struct Entry<T> {
 
 struct Index<T> {
     keys_of: IndexKeys<T>,
-    members: HashMap<String, BTreeSet<Arc<str>>>,
+    /// Each list is sorted. Most have one member, for which a set would take eight times the room.
+    members: HashMap<String, Vec<Arc<str>>>,
 }
 
 impl<T> Index<T> {
@@ -77,16 +79,19 @@ impl<T> Index<T> {
             return;
         }
         for index_key in old {
-            if self
-                .members
-                .get_mut(&index_key)
-                .is_some_and(|members| members.remove(key) && members.is_empty())
-            {
+            let Some(members) = self.members.get_mut(&index_key) else { continue };
+            if let Ok(place) = members.binary_search(key) {
+                members.remove(place);
+            }
+            if members.is_empty() {
                 self.members.remove(&index_key);
             }
         }
         for index_key in new {
-            self.members.entry(index_key).or_default().insert(key.clone());
+            let members = self.members.entry(index_key).or_insert_with(|| Vec::with_capacity(1));
+            if let Err(place) = members.binary_search(key) {
+                members.insert(place, key.clone());
+            }
         }
     }
 }

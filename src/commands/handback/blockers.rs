@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::view::View;
 
 /// A pod and what it runs. Labels depend on how it was installed; its command line does not.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Workload {
     metadata: Meta,
@@ -16,14 +16,14 @@ pub struct Workload {
 }
 object!(Workload, "v1", "Pod", "pods");
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     node_name: String,
     containers: Vec<Container>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Container {
     image: String,
@@ -31,7 +31,7 @@ struct Container {
     args: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Status {
     phase: String,

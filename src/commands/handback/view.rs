@@ -34,13 +34,13 @@ pub struct View {
     pub paused: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Set {
     pub metadata: Meta,
 }
 object!(Set, "apps/v1", "StatefulSet", "statefulsets");
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct PolicyBinding {
     metadata: Meta,
 }

@@ -144,7 +144,7 @@ impl<T: Object> Objects<T> {
 }
 
 /// The part of a claim that only matters while it is Pending.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct ClaimSelector {
     metadata: Meta,
@@ -152,13 +152,13 @@ pub struct ClaimSelector {
 }
 object!(ClaimSelector, "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct SelectorSpec {
     pub selector: Selector,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Warning {
     metadata: Meta,

@@ -65,7 +65,7 @@ impl Default for Config {
         Self {
             classes: BTreeMap::new(),
             node_labels_for_pv: Vec::new(),
-            labels_for_pv: Labels::new(),
+            labels_for_pv: Labels::default(),
             use_node_name_only: false,
             set_pv_owner_ref: false,
             use_alpha_api: false,

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::Reclaimer;
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct PodEvent {
     metadata: Meta,

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::reclaim::plan::fitness::are_nested;
 
 /// Where a PV's storage is. Its cache starts only when the first network volume is due.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Share {
     metadata: Meta,
@@ -15,21 +15,21 @@ struct Share {
 }
 object!(Share, "v1", "PersistentVolume", "persistentvolumes");
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Source {
     nfs: Option<Export>,
     csi: Option<Handle>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Export {
     server: String,
     path: String,
 }
 
-#[derive(Default, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Handle {
     driver: String,
