@@ -310,6 +310,12 @@ rules:
     - watch
     - patch
   - apiGroups:
+    - holystone.dev
+    resources:
+    - erasurerecords
+    verbs:
+    - create
+  - apiGroups:
     - ""
     resources:
     - events
