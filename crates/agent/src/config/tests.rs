@@ -60,8 +60,9 @@ fn every_key_is_read() {
         classes: config.classes.clone(),
         node_labels_for_pv: vec!["zone".into(), "rack".into()],
         labels_for_pv: [("tier", "2"), ("ssd", "true"), ("empty", "")]
+            .into_iter()
             .map(|(k, v)| (k.into(), v.into()))
-            .into(),
+            .collect(),
         use_node_name_only: true,
         set_pv_owner_ref: true,
         use_alpha_api: true,
