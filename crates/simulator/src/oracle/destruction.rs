@@ -7,7 +7,7 @@ use holystone_api::{duration, names};
 use super::history::opts_in;
 use super::{Checked, DiskHistory, Invariant};
 use crate::actor::Actor;
-use crate::machines::disk_of;
+use crate::machines::{Source, disk_of};
 use crate::scenario::TENANT_NAMESPACE;
 use crate::world::World;
 
@@ -24,6 +24,7 @@ impl World {
             self.oracle.harmed.extend(is_ordered.then_some(claim));
             self.check_unused(id, by)?;
         }
+        self.excuse_network_writers(id);
         let Some(history) = self.oracle.disks.get(id) else { return Ok(()) };
         let is_wanted = self.machines.lock().disks.get(id).is_some_and(|disk| {
             disk.writers().any(|writer| !self.oracle.given_up.contains(writer))
@@ -40,15 +41,31 @@ impl World {
         })
     }
 
+    /// The manual states this limit: what a forced pod writes to a network volume from now on may stay.
+    fn excuse_network_writers(&mut self, id: &str) {
+        let machines = self.machines.lock();
+        if machines.disks.get(id).is_some_and(|disk| disk.source == Source::Provisioner) {
+            let forced = machines
+                .containers
+                .iter()
+                .filter(|it| it.disk == id && self.oracle.forced_pods.contains(&it.pod_uid));
+            self.oracle.shared.extend(forced.map(|container| container.claim_uid.clone()));
+        }
+    }
+
     fn check_unused(&self, id: &str, by: Actor) -> Checked {
         let claim = self.volume_of(id).and_then(|volume| self.server.claim_on(volume));
         if let Some(claim) = claim.filter(|claim| claim.metadata.namespace == TENANT_NAMESPACE) {
             return Invariant::KeepsWhatIsInUse
                 .broken(format!("{id} is destroyed, but is bound to {}", claim.metadata.name));
         }
-        // Whether a provisioner waits for a force-deleted pod is its own affair.
-        match self.machines.lock().containers.iter().find(|it| it.disk == id && by == Actor::Eraser)
-        {
+        // Whether a provisioner waits for pods is its own affair. On a network volume, nothing shows a forced pod.
+        let machines = self.machines.lock();
+        let is_local =
+            machines.disks.get(id).is_some_and(|disk| disk.source != Source::Provisioner);
+        let mut users =
+            machines.containers.iter().filter(|it| it.disk == id && by == Actor::Eraser);
+        match users.find(|it| is_local || !self.oracle.forced_pods.contains(&it.pod_uid)) {
             Some(user) => Invariant::KeepsWhatIsInUse
                 .broken(format!("{id} is destroyed, but {} has it open", user.pod)),
             None => Ok(()),
