@@ -84,6 +84,7 @@ impl World {
 
         self.trace.note(Actor::User, || "lets the faults stop".into());
         self.end_faults();
+        self.observe()?;
         // A product that lacks a guard may well never settle, which says nothing about safety.
         if self.server.removed_guard.is_some() {
             return (0..STEPS_WITHOUT_GUARD)
