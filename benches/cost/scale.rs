@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use holystone_api::names;
-use holystone_controllers::recovery::names::{CLAIM_SIZE, REPLACE_LOST_AFTER, UNSTICK};
+use holystone_api::names::{CLAIM_SIZE, REPLACE_LOST_AFTER, UNSTICK};
 use holystone_lab::{Cluster, Component, Options, Process};
 use serde_json::{Value, json};
 

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use holystone_agent::{Config, Files};
 use holystone_api::kubernetes::Volume;
+use holystone_api::names::{CLAIM_SIZE, REPLACING};
 use holystone_api::owner::owner;
 use holystone_api::release::ReleaseState;
 use holystone_api::{Operation, names};
 use holystone_controllers::growth;
 use holystone_controllers::reclaim::{self, Settings};
 use holystone_controllers::recovery::Replacement;
-use holystone_controllers::recovery::names::{CLAIM_SIZE, REPLACING};
 use jiff::Timestamp;
 use serde_json::json;
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use holystone_api::names::ABANDONED;
-use holystone_controllers::recovery::names::{LOST_SINCE, REPLACE_LOST_AFTER, REPLACING};
+use holystone_api::names::{LOST_SINCE, REPLACE_LOST_AFTER, REPLACING};
 use holystone_lab::{Cluster, Match, Moment, Proxy, eventually};
 
 use crate::common::{Objects, manifests};

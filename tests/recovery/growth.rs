@@ -1,7 +1,7 @@
 //! `growth`
 
 use anyhow::{Result, ensure};
-use holystone_controllers::recovery::names::CLAIM_SIZE;
+use holystone_api::names::CLAIM_SIZE;
 use holystone_lab::{Cluster, Match, eventually};
 use serde_json::{Value, json};
 

@@ -1,7 +1,7 @@
 //! What holds recovery back.
 
 use anyhow::{Result, ensure};
-use holystone_controllers::recovery::names::RECOVERY_HALTED;
+use holystone_api::names::RECOVERY_HALTED;
 use holystone_lab::{Cluster, Match, eventually, free_port, http_get};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, PostParams};

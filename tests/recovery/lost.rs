@@ -1,7 +1,7 @@
 //! Lost nodes and disks, with real pods.
 
 use anyhow::{Context, Result, ensure};
-use holystone_controllers::recovery::names::{LOST_SINCE, RECOVERY_HALTED};
+use holystone_api::names::{LOST_SINCE, RECOVERY_HALTED};
 use holystone_lab::{Cluster, Filesystem, MIB, NodeOptions, eventually};
 use serde_json::json;
 

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
+use holystone_api::names::REPLACE_LOST_AFTER;
 use holystone_api::names::{ERASE_FINALIZER, HOSTNAME};
-use holystone_controllers::recovery::names::REPLACE_LOST_AFTER;
 use holystone_lab::{Cluster, DEADLINE, Match, eventually, eventually_within, free_port, http_get};
 use serde_json::{Value, json};
 

@@ -1,8 +1,8 @@
 //! `holystone replace`
 
 use anyhow::{Result, ensure};
+use holystone_api::names::REPLACING;
 use holystone_api::names::{ABANDONED, UNDO_PERIOD};
-use holystone_controllers::recovery::names::REPLACING;
 use holystone_lab::{Cluster, Command};
 use serde_json::json;
 

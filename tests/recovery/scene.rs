@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use holystone_controllers::recovery::names::REPLACE_LOST_AFTER;
+use holystone_api::names::REPLACE_LOST_AFTER;
 use holystone_lab::{Cluster, Command, consistently};
 use serde_json::{Value, json};
 

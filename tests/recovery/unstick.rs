@@ -1,7 +1,7 @@
 //! `unstick`
 
 use anyhow::{Result, ensure};
-use holystone_controllers::recovery::names::UNSTICK;
+use holystone_api::names::UNSTICK;
 use holystone_lab::eventually;
 use serde_json::json;
 

@@ -12,6 +12,12 @@ pub const UNDO_PERIOD: &str = "holystone.dev/undo-period";
 pub const ERASE_METHOD: &str = "holystone.dev/erase-method";
 /// On a PV or StorageClass: `true` says that the path is no disk's mount point, so an empty folder is a clean one.
 pub const PLAIN_FOLDER: &str = "holystone.dev/plain-folder";
+/// On a StatefulSet or StorageClass: how long a node or disk is gone before its claims are replaced, or `never`.
+pub const REPLACE_LOST_AFTER: &str = "holystone.dev/replace-lost-after";
+/// On a StatefulSet: the wanted size per claim template, such as `data=20Gi,logs=5Gi`.
+pub const CLAIM_SIZE: &str = "holystone.dev/claim-size";
+/// On a StatefulSet: `true` replaces an unready pod of an abandoned revision.
+pub const UNSTICK: &str = "holystone.dev/unstick";
 
 // State, written by Holystone.
 
@@ -60,6 +66,18 @@ pub const RECYCLES: &str = "holystone.dev/recycles";
 pub const ATTEMPT: &str = "holystone.dev/attempt";
 /// Annotation on a claim: a time, changed so that the binder looks at the claim before its next resync.
 pub const NUDGED: &str = "holystone.dev/nudged";
+/// Annotation on a PV: when its node or disk was first seen to be gone.
+pub const LOST_SINCE: &str = "holystone.dev/lost-since";
+/// Annotation on a PV: it was lost together with too much else, so only a person gives it up.
+pub const RECOVERY_HALTED: &str = "holystone.dev/recovery-halted";
+/// Annotation on another provisioner's abandoned PV: the reclaim policy that it had before it was switched to Retain.
+pub const POLICY_BEFORE_ABANDONED: &str = "holystone.dev/policy-before-abandoned";
+/// Annotation on a StatefulSet: the one replica that is getting fresh claims, as JSON.
+pub const REPLACING: &str = "holystone.dev/replacing";
+/// Annotation on a claim that was made for a replica that is not wanted yet: the name of its set.
+pub const MADE_AHEAD_FOR: &str = "holystone.dev/made-ahead-for";
+/// Annotation on a pod: the volume sizes that its kubelet was prompted to take up.
+pub const GROWN_TO: &str = "holystone.dev/grown-to";
 /// Finalizer on a PV that the `reclaim` controller owns: its data is dealt with before the object goes.
 pub const RECLAIM_FINALIZER: &str = "holystone.dev/reclaim";
 /// Finalizer on a claim: it is described on its PV, and the PV made safe, before the claim goes.

@@ -3,9 +3,9 @@
 use fastrand::Rng;
 use holystone_api::crd::{Definition, LOCAL_DISKS};
 use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
+use holystone_api::names::{REPLACE_LOST_AFTER, UNSTICK};
 use holystone_api::saved::Namespace;
 use holystone_api::{Object, Write, names};
-use holystone_controllers::recovery::names::{REPLACE_LOST_AFTER, UNSTICK};
 use holystone_controllers::statefulset::StatefulSet;
 use serde_json::{Value, json};
 

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use holystone_api::kubernetes::{Claim, Pod};
+use holystone_api::names::REPLACING;
 use holystone_api::recycling::Recycling;
 use holystone_api::{Meta, Object, Operation, Write, names};
 use holystone_controllers::reclaim::{claims, has_stopped, recycler_name};
-use holystone_controllers::recovery::names::REPLACING;
 use serde_json::json;
 
 use super::disks::Published;

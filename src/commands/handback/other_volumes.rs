@@ -1,12 +1,12 @@
 //! The volumes that the controller looks after. Each gets its own policy back only where that destroys nothing.
 
 use holystone_api::kubernetes::{Phase, Volume};
+use holystone_api::names::LOST_SINCE;
 use holystone_api::owner::{Owner, owner};
 use holystone_api::policy::Reclaim;
 use holystone_api::recycling::Recycling;
 use holystone_api::saved::SuspendedPolicy;
 use holystone_api::{VolumeEdit, names};
-use holystone_controllers::recovery::names::LOST_SINCE;
 
 use super::plan::Step;
 use super::view::View;

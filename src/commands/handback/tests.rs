@@ -1,7 +1,7 @@
 use holystone_api::names::*;
+use holystone_api::names::{LOST_SINCE, REPLACING};
 use holystone_api::{Object, Operation};
 use holystone_controllers::reclaim::recycler_name;
-use holystone_controllers::recovery::names::{LOST_SINCE, REPLACING};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 

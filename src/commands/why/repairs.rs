@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use holystone_api::kubernetes::{Claim, Pod};
+use holystone_api::names::{CLAIM_SIZE, REPLACING, UNSTICK};
 use holystone_api::{Object, Plan};
-use holystone_controllers::recovery::names::{CLAIM_SIZE, REPLACING, UNSTICK};
 use holystone_controllers::recovery::{
     self, Located, PlacedPod, Replica, ReplicaClaim, SetView, plan_set,
 };

@@ -4,12 +4,12 @@
 //! later replica to get a disk of the new size is for its claim to be there before the set's controller makes one.
 
 use holystone_api::kubernetes::{Claim, Class};
+use holystone_api::names::MADE_AHEAD_FOR;
 use holystone_api::{Object, Write};
 use serde_json::json;
 
 use super::plan::TemplateView;
 use super::sizes::{Size, original};
-use crate::recovery::names::MADE_AHEAD_FOR;
 use crate::statefulset::{ClaimTemplate, Ordinal, StatefulSet};
 
 /// A Parallel set makes its pods all at once, so it gets more claims ahead: as many as it has replicas, up to this.

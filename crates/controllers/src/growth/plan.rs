@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holystone_api::kubernetes::{Claim, Class, Pod, Volume};
+use holystone_api::names::{GROWN_TO, MADE_AHEAD_FOR};
 use holystone_api::{Event, Object, Plan, Wait, Write, duration};
 use jiff::Timestamp;
 use serde_json::json;
@@ -10,7 +11,6 @@ use serde_json::json;
 use super::ahead;
 use super::sizes::{self, Size};
 use crate::recovery::ask_for_person;
-use crate::recovery::names::{GROWN_TO, MADE_AHEAD_FOR};
 use crate::statefulset::{Ordinal, StatefulSet};
 
 /// Events expire, and a refusal must stay in sight. The publisher sends it again only once it has.

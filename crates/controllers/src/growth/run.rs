@@ -2,11 +2,11 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use holystone_api::kubernetes::{Claim, Class, Pod, Volume};
+use holystone_api::names::{CLAIM_SIZE, MADE_AHEAD_FOR};
 use holystone_api::{Event, Object, Plan, Write, key};
 use holystone_runtime::{Cache, Context, Error, Index, Next, Queue};
 
 use super::{ClaimView, TemplateView, View, ahead, plan};
-use crate::recovery::names::{CLAIM_SIZE, MADE_AHEAD_FOR};
 use crate::recovery::{claim_stems, stem_of};
 use crate::statefulset::{ClaimTemplate, StatefulSet, split_ordinal};
 

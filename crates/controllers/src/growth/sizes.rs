@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use holystone_api::names::CLAIM_SIZE;
 use holystone_api::{Wait, quantity};
 
-use crate::recovery::names::CLAIM_SIZE;
 use crate::statefulset::{ClaimTemplate, StatefulSet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

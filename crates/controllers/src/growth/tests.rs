@@ -1,9 +1,9 @@
+use holystone_api::names::{CLAIM_SIZE, GROWN_TO, MADE_AHEAD_FOR};
 use holystone_api::{Plan, Wait};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::{ClaimView, TemplateView, View, plan};
-use crate::recovery::names::{CLAIM_SIZE, GROWN_TO, MADE_AHEAD_FOR};
 use crate::recovery::tests::{
     annotate, claim, decode, edit, minute, pod, set, volume, waits, writes,
 };

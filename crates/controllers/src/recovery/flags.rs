@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use holystone_api::kubernetes::Volume;
+use holystone_api::names::REPLACE_LOST_AFTER;
 use holystone_api::{Object, Wait, duration};
 
-use super::names::REPLACE_LOST_AFTER;
 use super::presence::Located;
 
 const CLAIM_DELAY: Duration = Duration::from_secs(60);

@@ -2,12 +2,12 @@
 
 use holystone_api::kubernetes::{Claim, Volume};
 use holystone_api::names::ABANDONED;
+use holystone_api::names::{LOST_SINCE, POLICY_BEFORE_ABANDONED, RECOVERY_HALTED};
 use holystone_api::policy::Reclaim;
 use holystone_api::{Event, Object, Plan, Wait, Write};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::names::{LOST_SINCE, POLICY_BEFORE_ABANDONED, RECOVERY_HALTED};
 use super::presence::{Located, Loss};
 
 /// Starts the delay and, with a reason to halt, leaves the volume to a person until it is found again. Without that

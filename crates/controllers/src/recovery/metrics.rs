@@ -1,13 +1,12 @@
 //! Recovery's metrics, and the node-cleanup controller's under their own names.
 
 use holystone_api::kubernetes::{Claim, Phase, Volume};
+use holystone_api::names::{LOST_SINCE, RECOVERY_HALTED};
 use holystone_api::{Object, Operation, Write};
 use holystone_runtime::{Cache, Metrics};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-
-use super::names::{LOST_SINCE, RECOVERY_HALTED};
 
 type ByPhase = Family<[(&'static str, &'static str); 1], Counter>;
 

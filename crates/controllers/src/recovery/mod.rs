@@ -9,7 +9,6 @@ mod flags;
 mod gather;
 mod marks;
 mod metrics;
-pub mod names;
 mod pods;
 mod presence;
 mod replacement;

@@ -7,10 +7,9 @@ use holystone_api::disk::{Identity, LocalDisk, State};
 use holystone_api::kubernetes::{
     Class, Node, NodeSelectorTerm, Requirement, Volume, true_condition,
 };
+use holystone_api::names::LOST_SINCE;
 use holystone_api::{Object, names};
 use jiff::Timestamp;
-
-use super::names::LOST_SINCE;
 
 /// A way to look a node up.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

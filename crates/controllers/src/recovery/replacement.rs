@@ -6,12 +6,12 @@
 use std::collections::BTreeMap;
 
 use holystone_api::kubernetes::Claim;
+use holystone_api::names::REPLACING;
 use holystone_api::{Event, Object, Plan, Wait, Write};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::marks::{self, report};
-use super::names::REPLACING;
 use super::pods;
 use super::view::{PlacedPod, Replica, ReplicaClaim};
 use crate::statefulset::{Ordinal, StatefulSet};

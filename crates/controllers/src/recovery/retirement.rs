@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use holystone_api::kubernetes::{Phase, Volume};
+use holystone_api::names::REPLACE_LOST_AFTER;
 use holystone_api::names::{ABANDONED, ERASE_FINALIZER};
 use holystone_api::policy::{Policy, Reclaim};
 use holystone_api::record::{Outcome, RecordSpec};
@@ -12,7 +13,6 @@ use jiff::Timestamp;
 
 use super::flags::Flags;
 use super::marks::{self, ask_for_person};
-use super::names::REPLACE_LOST_AFTER;
 use super::presence::{Located, Loss};
 use super::view::VolumeView;
 

@@ -3,13 +3,13 @@
 use std::slice;
 
 use holystone_api::kubernetes::{Claim, Phase};
+use holystone_api::names::{REPLACE_LOST_AFTER, REPLACING};
 use holystone_api::{Event, Object, Operation, Plan};
 use holystone_runtime::{Context, Error, Next};
 
 use super::caches::Caches;
 use super::flags::Flags;
 use super::metrics::{Deletions, count_marked_volumes};
-use super::names::{REPLACE_LOST_AFTER, REPLACING};
 use super::source::{Freshness, Source};
 use super::wake::Queues;
 use super::{is_eviction, plan_set, plan_volume};

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use holystone_api::names::{RECOVERY_HALTED, REPLACE_LOST_AFTER};
 use holystone_api::{Object, Plan, Wait, duration};
 use jiff::Timestamp;
 
 use super::flags::{Flags, annotated_delay};
 use super::marks::{self, ask_for_person, report};
-use super::names::{RECOVERY_HALTED, REPLACE_LOST_AFTER};
 use super::pods;
 use super::presence::Loss;
 use super::replacement::Replacement;

@@ -2,12 +2,12 @@
 
 use holystone_api::kubernetes::Claim;
 use holystone_api::names::{ABANDONED, NUDGED};
+use holystone_api::names::{POLICY_BEFORE_ABANDONED, RECOVERY_HALTED, REPLACE_LOST_AFTER};
 use holystone_api::{Event, Object, Plan, Wait, Write, duration};
 use jiff::Timestamp;
 
 use super::flags::Flags;
 use super::marks::{self, ask_for_person, report};
-use super::names::{POLICY_BEFORE_ABANDONED, RECOVERY_HALTED, REPLACE_LOST_AFTER};
 use super::presence::Loss;
 use super::replacement::Replacement;
 use super::retirement;

@@ -2,11 +2,11 @@
 
 use holystone_api::disk::State;
 use holystone_api::kubernetes::{Node, Volume};
+use holystone_api::names::REPLACING;
 use holystone_api::{Object, key};
 use holystone_runtime::{Context, Queue};
 
 use super::caches::{Caches, claim_stems, stem_of};
-use super::names::REPLACING;
 use super::presence::{Pin, is_ready};
 
 /// An index fails only until its cache has synced, and then every object in it is announced.

@@ -2,9 +2,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use holystone_api::kubernetes::Pod;
+use holystone_api::names::UNSTICK;
 use holystone_api::{Event, Object, Plan, Wait, Write};
 
-use crate::recovery::names::UNSTICK;
 use crate::recovery::{ask_for_person, report};
 use crate::statefulset::{Ordinal, StatefulSet, Strategy, revision_of};
 

@@ -2,10 +2,10 @@ use std::sync::Arc;
 
 use holystone_api::Object;
 use holystone_api::kubernetes::Pod;
+use holystone_api::names::UNSTICK;
 use holystone_runtime::{Context, Error, Next, Query};
 
 use super::{View, plan};
-use crate::recovery::names::UNSTICK;
 use crate::recovery::stem_of;
 use crate::statefulset::StatefulSet;
 

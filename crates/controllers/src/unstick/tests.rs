@@ -1,8 +1,8 @@
+use holystone_api::names::UNSTICK;
 use holystone_api::{Plan, Wait};
 use serde_json::json;
 
 use super::{View, plan};
-use crate::recovery::names::UNSTICK;
 use crate::recovery::tests::{annotate, edit, minute, pod, set, waits, writes};
 use crate::statefulset::{REVISION_LABEL, RollingUpdate, Strategy};
 

@@ -1,8 +1,8 @@
 //! What is done to the StatefulSet.
 
 use holystone_api::kubernetes::{Claim, Pod};
+use holystone_api::names::CLAIM_SIZE;
 use holystone_api::{Write, key};
-use holystone_controllers::recovery::names::CLAIM_SIZE;
 use holystone_controllers::recovery::{PlacedPod, Replacement, Replica};
 use holystone_controllers::statefulset::StatefulSet;
 use holystone_runtime::Clock;

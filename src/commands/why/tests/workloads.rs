@@ -1,5 +1,3 @@
-use holystone_controllers::recovery;
-
 use super::*;
 use crate::commands::why::{pod::explain as explain_pod, set::explain as explain_set};
 
@@ -84,8 +82,8 @@ fn a_coming_replacement_is_announced_with_a_way_to_stop_it() {
     let set = with(set("v1", "v1"), json!({ "spec": { "replicas": 3 } }));
     let [lost, claim] = bound("a", "n2", "data-pg-0");
     let objects = [
-        annotated(set, recovery::names::REPLACE_LOST_AFTER, "2h"),
-        annotated(lost, recovery::names::LOST_SINCE, LONG_AGO),
+        annotated(set, names::REPLACE_LOST_AFTER, "2h"),
+        annotated(lost, names::LOST_SINCE, LONG_AGO),
         claim,
         unschedulable("pg-0"),
         pod("pg-1"),
@@ -103,8 +101,7 @@ fn a_coming_replacement_is_announced_with_a_way_to_stop_it() {
 
 #[test]
 fn a_refused_growth_shows_on_a_healthy_set() {
-    let wish =
-        json!({ "metadata": { "annotations": { recovery::names::CLAIM_SIZE: "data=1Mi" } } });
+    let wish = json!({ "metadata": { "annotations": { names::CLAIM_SIZE: "data=1Mi" } } });
     let finding = why_set([with(set("v1", "v1"), wish), pod("pg-0")]);
     assert_eq!(reasons(&finding), "NeedsPerson: CannotShrink");
 }

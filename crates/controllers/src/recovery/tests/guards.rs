@@ -1,7 +1,7 @@
 use holystone_api::Wait;
+use holystone_api::names::{RECOVERY_HALTED, REPLACING};
 
 use super::*;
-use crate::recovery::names::{RECOVERY_HALTED, REPLACING};
 
 fn halt_reason(view: &SetView) -> String {
     let plan = decide(view, 60);

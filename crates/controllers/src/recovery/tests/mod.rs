@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{Claim, Node, Pod, Volume};
+use holystone_api::names::{LOST_SINCE, REPLACE_LOST_AFTER};
 use holystone_api::{Meta, Object, Plan, names};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::names::{LOST_SINCE, REPLACE_LOST_AFTER};
 use super::*;
 use crate::statefulset::StatefulSet;
 

@@ -1,9 +1,9 @@
 use holystone_api::Wait;
 use holystone_api::kubernetes::Phase;
+use holystone_api::names::{POLICY_BEFORE_ABANDONED, RECOVERY_HALTED};
 use holystone_api::policy::Reclaim;
 
 use super::*;
-use crate::recovery::names::{POLICY_BEFORE_ABANDONED, RECOVERY_HALTED};
 
 /// One of the agent's, bound to a claim of no set, in a class with a delay of ten minutes.
 fn lone_claim() -> VolumeView {
