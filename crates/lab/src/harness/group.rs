@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::FutureExt;
 
-use super::session::{Job, Session, Setup, Shared};
+use super::batch::{Batch, Job, Setup, Shared};
 use crate::{Cluster, Options};
 
 const DEFAULT_CONCURRENCY: usize = 4;
@@ -131,11 +131,11 @@ impl<T: Clone + Send + Sync + 'static> Group<T> {
         }
     }
 
-    pub(super) fn into_sessions(self) -> Vec<Session> {
+    pub(super) fn into_batches(self) -> Vec<Batch> {
         let Self { options, setup, concurrency, timeout, shared, alone, .. } = self;
-        let batches = [shared].into_iter().chain(alone.into_iter().map(|job| vec![job]));
-        batches
-            .map(|jobs| Session {
+        let job_lists = [shared].into_iter().chain(alone.into_iter().map(|job| vec![job]));
+        job_lists
+            .map(|jobs| Batch {
                 options: options.clone(),
                 setup: Some(setup.clone()),
                 concurrency,

@@ -1,7 +1,7 @@
 //! The `main` of a test binary whose tests need clusters.
 
+mod batch;
 mod group;
-mod session;
 
 use std::process::ExitCode;
 use std::sync::mpsc;
@@ -9,8 +9,8 @@ use std::sync::mpsc;
 use futures::FutureExt;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
+use batch::{Batch, Job};
 pub use group::Group;
-use session::{Job, Session};
 
 use crate::Options;
 
@@ -31,7 +31,7 @@ use crate::Options;
 #[derive(Default)]
 #[must_use]
 pub struct Suite {
-    sessions: Vec<Session>,
+    batches: Vec<Batch>,
 }
 
 impl Suite {
@@ -42,7 +42,7 @@ impl Suite {
 
     /// Adds a group. Groups run one after another.
     pub fn group<T: Clone + Send + Sync + 'static>(mut self, group: Group<T>) -> Self {
-        self.sessions.extend(group.into_sessions());
+        self.batches.extend(group.into_batches());
         self
     }
 
@@ -67,7 +67,7 @@ impl Suite {
         let body = Box::new(move |_| test().boxed_local());
         let jobs = vec![Job { name: name.into(), on_demand: false, body, report: None }];
         let timeout = group::DEFAULT_TIMEOUT;
-        self.sessions.push(Session { options, setup: None, concurrency: 1, timeout, jobs });
+        self.batches.push(Batch { options, setup: None, concurrency: 1, timeout, jobs });
         self
     }
 
@@ -76,11 +76,11 @@ impl Suite {
         let mut arguments = Arguments::from_args();
         let skips_fail = std::env::var("CI").is_ok_and(|value| value == "true");
         let mut trials = Vec::new();
-        for session in &mut self.sessions {
-            session.concurrency =
-                arguments.test_threads.unwrap_or(session.concurrency).min(session.concurrency);
-            let obstacle = session.options.missing_privileges();
-            session.jobs.retain_mut(|job| {
+        for batch in &mut self.batches {
+            batch.concurrency =
+                arguments.test_threads.unwrap_or(batch.concurrency).min(batch.concurrency);
+            let obstacle = batch.options.missing_privileges();
+            batch.jobs.retain_mut(|job| {
                 let trial = trial(job, obstacle, skips_fail);
                 let selected = !(arguments.is_filtered_out(&trial) || arguments.is_ignored(&trial));
                 trials.push(trial);
@@ -88,15 +88,15 @@ impl Suite {
             });
         }
 
-        // The sessions decide what runs when. libtest-mimic only collects the outcomes, in order.
+        // The batches decide what runs when. libtest-mimic only collects the outcomes, in order.
         arguments.test_threads = Some(1);
-        let sessions = std::thread::spawn(move || {
+        let batches = std::thread::spawn(move || {
             let runtime = tokio::runtime::Runtime::new()?;
-            self.sessions.into_iter().for_each(|session| session.run(runtime.handle()));
+            self.batches.into_iter().for_each(|batch| batch.run(runtime.handle()));
             std::io::Result::Ok(())
         });
         let conclusion = libtest_mimic::run(&arguments, trials);
-        match sessions.join() {
+        match batches.join() {
             Ok(Ok(())) => conclusion.exit_code(),
             outcome => {
                 eprintln!("lab: the tests could not be run: {outcome:?}");

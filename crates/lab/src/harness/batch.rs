@@ -26,7 +26,7 @@ pub(super) struct Job {
     pub report: Reporter,
 }
 
-pub(super) struct Session {
+pub(super) struct Batch {
     pub options: Options,
     /// Without it no cluster is started, and `options` only tell which privileges are needed.
     pub setup: Option<Setup>,
@@ -35,7 +35,7 @@ pub(super) struct Session {
     pub jobs: Vec<Job>,
 }
 
-impl Session {
+impl Batch {
     pub fn run(self, runtime: &Handle) {
         let Self { options, setup, concurrency, timeout, jobs } = self;
         if jobs.is_empty() {
