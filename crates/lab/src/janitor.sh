@@ -1,3 +1,4 @@
+# shellcheck shell=sh disable=SC2317 # It does not see the calls that retry makes.
 # Removes everything that one cluster made, once the pipe on stdin closes. The kernel closes it
 # however the owning process ends, so this also runs after SIGKILL. It is a script because it must
 # outlive that process.

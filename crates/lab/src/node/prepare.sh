@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Turns fresh namespaces into a machine of its own. No mount made here is seen outside.
 #
 # Arguments: host name, the node's folder, its log folder, the scratch path, then the paths that
