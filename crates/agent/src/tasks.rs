@@ -25,6 +25,7 @@ pub struct Task {
     /// Bytes or files a second since the report before.
     pub rate: f64,
     pub stalled: bool,
+    pub has_reported: bool,
     pub ended: Option<(Ending, Timestamp)>,
 }
 
@@ -32,7 +33,14 @@ impl Task {
     /// One that has just begun.
     pub fn of(work: &Work) -> Self {
         let erases = matches!(work, Work::Erase(_));
-        Self { erases, progress: Progress::default(), rate: 0.0, stalled: false, ended: None }
+        Self {
+            erases,
+            progress: Progress::default(),
+            rate: 0.0,
+            stalled: false,
+            has_reported: false,
+            ended: None,
+        }
     }
 }
 
@@ -103,7 +111,7 @@ impl Reporter {
             return self.report_no_result();
         }
         if let Some((known, _)) = self.tasks.running.lock().get_mut(&self.disk) {
-            *known = task;
+            *known = Task { has_reported: true, ..task };
         }
         self.tasks.queue.add(&self.disk);
     }

@@ -222,6 +222,8 @@ impl Client {
             None if method == Method::POST => collection_path(target.kind, &target.namespace),
             None => object_path(target),
         };
+        // By default the server also searches for unknown fields, for warnings that nobody here reads.
+        let url = if method == Method::DELETE { url } else { url + "?fieldValidation=Ignore" };
         let body = Bytes::from(write.body());
         let answer = self
             .call(&Call {

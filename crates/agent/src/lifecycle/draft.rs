@@ -140,8 +140,13 @@ impl<'a> Draft<'a> {
         self.tell(true, reason, message);
     }
 
+    /// One event is enough for a step that every release takes.
+    pub fn announce(&mut self, about: Reference, reason: &str, message: String) {
+        self.step.plan.events.push(Event { about, warning: false, reason: reason.into(), message });
+    }
+
     /// An event on the disk and its PV. A warning goes to a bound claim too, whose owner cannot see those.
-    pub fn tell(&mut self, warning: bool, reason: &str, message: String) {
+    fn tell(&mut self, warning: bool, reason: &str, message: String) {
         let volume = self.view.volume();
         let claim = volume
             .filter(|volume| warning && volume.release().is_none())

@@ -11,7 +11,7 @@ use holystone_api::{Object, Wait, Write};
 use holystone_erase::{Method, Request};
 
 use super::claimed::{Verdict, claim_exists};
-use super::draft::{Draft, Slot, TaskOrder};
+use super::draft::{Draft, PATIENCE, Slot, TaskOrder};
 use super::view::is_for;
 use crate::job::{Job, NewJob};
 use crate::tasks::{self, Task, Work};
@@ -46,8 +46,8 @@ impl<'a> Draft<'a> {
             self.note_progress(&task.progress);
             self.show_running(State::Erasing, task);
             if may_go_on {
-                // A watch can lag, so each report is also the occasion for a live read.
-                self.step.needs_live_view = self.view.live.is_none();
+                // A watch can lag, so each report is also the occasion for a live read. The start had its own.
+                self.step.needs_live_view = self.view.live.is_none() && task.has_reported;
             } else {
                 self.task = TaskOrder::End;
             }
@@ -252,7 +252,13 @@ impl<'a> Draft<'a> {
             checkpoint: None,
             failure: None,
         });
-        self.tell(false, "VolumeDelete", format!("erasing {:?} ({method})", view.disk.spec.path));
+        // On the PV, where the static provisioner says it.
+        let about = view.volume().map_or(view.disk.reference(), Object::reference);
+        self.announce(
+            about,
+            "VolumeDelete",
+            format!("erasing {:?} ({method})", view.disk.spec.path),
+        );
         let (retry_at, reclaim_requests) = (self.now, self.reclaim_requests());
         let failure =
             earlier.failure.map(|failure| Failure { retry_at, reclaim_requests, ..failure });
@@ -367,7 +373,12 @@ impl<'a> Draft<'a> {
 
     pub(super) fn await_slot(&mut self, state: State) {
         self.step.slot = Slot::Awaited;
-        self.wait(state, Wait::new("Queued", "it waits for its turn; maxConcurrentErasures sets how many disks are worked on at once"));
+        let released = self.view.volume().filter(|volume| volume.release().is_some());
+        let released_at = released.and_then(|volume| volume.status.last_phase_transition_time);
+        if self.view.disk.status.state != State::Bound || self.has_lasted(released_at, PATIENCE) {
+            let message = "it waits for its turn; maxConcurrentErasures sets how many disks are worked on at once";
+            self.wait(state, Wait::new("Queued", message));
+        }
     }
 
     pub(super) fn show_running(&mut self, state: State, task: &Task) {

@@ -126,8 +126,8 @@ impl Draft<'_> {
         } else {
             ""
         };
-        self.tell(
-            false,
+        self.announce(
+            self.view.disk.reference(),
             "Erased",
             format!("erased ({}){caveat}", record.method.as_deref().unwrap_or_default()),
         );

@@ -51,6 +51,7 @@ fn task(ending: Option<Ending>) -> Option<Task> {
         progress: Progress::default(),
         rate: 0.0,
         stalled: false,
+        has_reported: true,
         ended: ending.map(|ending| (ending, NOW)),
     })
 }
@@ -255,6 +256,30 @@ fn a_checkpoint_is_dropped_when_someone_else_may_have_written() {
         view.user = Some(Wait::new("InUse", ""))
     });
     assert_eq!(step.status().erasure.unwrap().checkpoint, None);
+}
+
+#[test]
+fn a_running_erasure_is_confirmed_live_at_each_report() {
+    for has_reported in [false, true] {
+        let step = step(erasing(json!({})), Some(released("c1")), |view| {
+            (view.task, view.live) = (task(None).map(|task| Task { has_reported, ..task }), None)
+        });
+        assert_eq!((step.task, step.needs_live_view), (TaskOrder::Keep, has_reported));
+    }
+}
+
+#[test]
+fn a_wait_for_a_turn_is_written_down_once_it_has_lasted() {
+    let reason_after = |waited: Duration| {
+        let mut volume = released("c1");
+        volume["status"]["lastPhaseTransitionTime"] = json!(NOW - waited);
+        let step =
+            step(json!({ "state": "Bound" }), Some(volume), |view| view.slot_is_free = false);
+        assert_eq!(step.slot, Slot::Awaited);
+        step.plan.waiting.map(|wait| wait.reason).ok_or(step.plan.wake_at)
+    };
+    assert_eq!(reason_after(Duration::ZERO), Err(Some(NOW + draft::PATIENCE)));
+    assert_eq!(reason_after(draft::PATIENCE), Ok("Queued".into()));
 }
 
 #[test]
