@@ -33,6 +33,7 @@ pub async fn report() -> Result<()> {
                 (median(runs.iter().map(|run| run.0)), median(runs.iter().map(|run| run.1)));
             let figure = match count - done {
                 0 => format!("{time:.2?}"),
+                _ if done == 0 => format!("none Available after {CUT_OFF:?}"),
                 left => format!("{left} not Available after {CUT_OFF:?}; the rest in {time:.2?}"),
             };
             print(&format!("{count} recycled at once, all Available"), controller, figure);

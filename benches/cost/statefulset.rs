@@ -8,14 +8,16 @@ use holystone_lab::{Cluster, Component, Options, Process, Usage};
 use serde_json::Value;
 
 use crate::common::{Objects, controller_command, manifests};
-use crate::figures::{Controller, Cost, POLL, ROUNDS, at_rest, describe, in_turns, median, print};
+use crate::figures::{Controller, Cost, POLL, at_rest, describe, in_turns, median, print};
 
+/// Both controllers wait for the API server, so their times differ by less than one run does from the next.
+const CLOSE_ROUNDS: usize = 7;
 const GIVE_UP: Duration = Duration::from_secs(600);
 /// With no call for this long, a controller is taken to be at rest.
 const QUIET: Duration = Duration::from_secs(1);
 
 pub async fn report() -> Result<()> {
-    for (size, rounds) in [(3, 1), (500, ROUNDS), (5000, 1)] {
+    for (size, rounds) in [(3, 1), (500, CLOSE_ROUNDS), (5000, 1)] {
         for (controller, runs) in in_turns(rounds, async |side| measure(side, size).await).await? {
             let (costs, calls): (Vec<Cost>, Vec<u64>) = runs.into_iter().unzip();
             let figures = format!("{}; {} calls to replace a pod", describe(&costs), median(calls));
