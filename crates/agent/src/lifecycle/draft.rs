@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::View;
+use super::view::is_for;
 use crate::tasks::Work;
 
 /// A wait that normally ends within this time is not worth a write.
@@ -148,8 +149,11 @@ impl<'a> Draft<'a> {
     /// An event on the disk and its PV. A warning goes to a bound claim too, whose owner cannot see those.
     fn tell(&mut self, warning: bool, reason: &str, message: String) {
         let volume = self.view.volume();
+        // The phase is still Released just after a PV is given to another claim.
+        let erasure = self.view.disk.status.erasure.as_ref();
+        let is_given_on = |volume| erasure.is_some_and(|erasure| !is_for(erasure, volume));
         let claim = volume
-            .filter(|volume| warning && volume.release().is_none())
+            .filter(|&volume| warning && (volume.release().is_none() || is_given_on(volume)))
             .and_then(|volume| volume.claim());
         let claim = claim.map(|claim| Reference {
             uid: claim.uid.clone(),

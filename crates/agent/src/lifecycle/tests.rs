@@ -321,6 +321,20 @@ fn an_erasure_that_destroyed_nothing_gives_the_release_back_whole() {
 }
 
 #[test]
+fn damage_is_told_to_the_new_claim_before_the_binder_has_seen_it() {
+    let claims_told = |volume: Value| {
+        let events = step(erasing(json!({})), Some(volume), |_| {}).plan.events;
+        let warned = events.into_iter().filter(|event| event.reason == "DataDamaged");
+        warned.map(|event| event.about.uid).filter(|uid| uid.starts_with('c')).collect::<Vec<_>>()
+    };
+    assert_eq!(claims_told(released("c2")), ["c2"]);
+
+    let mut retained = released("c1");
+    retained["spec"]["persistentVolumeReclaimPolicy"] = "Retain".into();
+    assert!(claims_told(retained).is_empty());
+}
+
+#[test]
 fn failures_back_off_and_only_the_first_is_recorded() {
     let failure = Failure {
         kind: ErrorKind::VerificationFailed,
