@@ -87,9 +87,12 @@ impl Site {
             "-discovery-period=1h",
             "-config-dir",
         ];
+        // A site that only borrows a node must not wait for the pods of other tests there.
+        let is_borrowed = self.host.as_ref().is_some_and(|host| host.name() != self.node_name);
         command
             .args(flags)
             .arg(self.config.path())
+            .args(is_borrowed.then_some("--kubelet-dir=/var/lib/no-kubelet"))
             .env("MY_NODE_NAME", &self.node_name)
             .env("MY_NAMESPACE", &self.namespace)
     }
