@@ -29,7 +29,7 @@ impl Agent {
             spec.identity.kind != DiskKind::Device && disk.status.root_attributes.is_none();
         let Sighting { size: sighting, root_attributes } =
             self.host.sight(spec, lacks_attributes).await?;
-        let volumes = survey::volumes_of(&self.volumes_by_identity.find(&spec.identity.id)?, spec);
+        let volumes = survey::ranked(self.volumes_by_identity.find(&spec.identity.id)?, spec);
         let mut rivals = self.volumes_by_path.find(&spec.path)?;
         for entry in inventory.paths_to(&spec.identity) {
             rivals.extend(self.volumes_by_path.find(&entry.host_path)?);

@@ -1,6 +1,6 @@
 //! Decides which disk each entry and each PV is: one `LocalDisk` per disk, however it is reached.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use holystone_api::disk::{Contents, DiskKind, DiskSpec, DiskStatus, Identity, LocalDisk};
@@ -35,9 +35,18 @@ pub struct Survey {
 pub fn plan(view: &View) -> Survey {
     let (writes, adopting): (_, Vec<_>) = adoptions(view).unzip();
     let mut survey = Survey { writes, notes: view.inventory.strays.clone(), ..Survey::default() };
+    let identified: Vec<_> =
+        view.volumes.iter().filter_map(|volume| Some((Identity::of(volume)?, volume))).collect();
+    let mut by_identity: HashMap<&str, Vec<Arc<Volume>>> = HashMap::new();
+    for (identity, volume) in &identified {
+        by_identity.entry(&identity.id).or_default().push(Arc::clone(volume));
+    }
+    let place = |disk: &DiskSpec| {
+        place_of(view, disk, by_identity.get(&*disk.identity.id).cloned().unwrap_or_default())
+    };
     let mut placed: Vec<DiskSpec> = view.disks.iter().map(|disk| disk.spec.clone()).collect();
     for (disk, spec) in view.disks.iter().zip(&mut placed) {
-        *spec = place_of(view, spec);
+        *spec = place(spec);
         if *spec != disk.spec {
             let place = json!({ "path": spec.path, "agentPath": spec.agent_path, "storageClass": spec.storage_class });
             survey.writes.push(Write::patch(&**disk, json!({ "spec": place })));
@@ -46,9 +55,9 @@ pub fn plan(view: &View) -> Survey {
     let known = |placed: &[DiskSpec], identity: &Identity| {
         placed.iter().any(|spec| spec.identity.id == identity.id)
     };
-    for volume in view.volumes.iter().filter(|volume| !is_let_go(volume)) {
-        if let Some(identity) = Identity::of(volume).filter(|identity| !known(&placed, identity)) {
-            let spec = place_of(view, &DiskSpec::new(view.node, identity, "", "", ""));
+    for (identity, volume) in &identified {
+        if !is_let_go(volume) && !known(&placed, identity) {
+            let spec = place(&DiskSpec::new(view.node, identity.clone(), "", "", ""));
             placed.push(spec.clone());
             let contents =
                 if volume.claim().is_some() { Contents::Used } else { Contents::Unknown };
@@ -92,12 +101,8 @@ fn is_let_go(volume: &Volume) -> bool {
         && volume.status.phase != Phase::Bound
 }
 
-/// A disk's PVs, the one that matters most first. There are several only where the static provisioner made them.
-pub fn volumes_of(volumes: &[Arc<Volume>], disk: &DiskSpec) -> Vec<Arc<Volume>> {
-    let is_own = |volume: &&Arc<Volume>| {
-        Identity::of(volume).is_some_and(|identity| identity.id == disk.identity.id)
-    };
-    let mut own: Vec<_> = volumes.iter().filter(is_own).cloned().collect();
+/// A disk's own PVs, the one that matters most first. There are several only where the static provisioner made them.
+pub fn ranked(mut own: Vec<Arc<Volume>>, disk: &DiskSpec) -> Vec<Arc<Volume>> {
     own.sort_by_cached_key(|volume| {
         let released = volume.release().is_some();
         let unbound =
@@ -108,8 +113,8 @@ pub fn volumes_of(volumes: &[Arc<Volume>], disk: &DiskSpec) -> Vec<Arc<Volume>> 
 }
 
 /// A disk with a PV stays where that points. One without follows its entry.
-fn place_of(view: &View, disk: &DiskSpec) -> DiskSpec {
-    let (class, path) = match volumes_of(view.volumes, disk).first() {
+fn place_of(view: &View, disk: &DiskSpec, its_volumes: Vec<Arc<Volume>>) -> DiskSpec {
+    let (class, path) = match ranked(its_volumes, disk).first() {
         Some(volume) => {
             (volume.spec.storage_class_name.clone(), volume.path().unwrap_or_default().to_owned())
         }

@@ -27,7 +27,7 @@ pub struct View<'a> {
     pub used_disk_is_absent: bool,
     /// Its root's attributes as they are now, read only while none are stored.
     pub root_attributes: Option<String>,
-    /// Its PVs, in the order of [`crate::survey::volumes_of`].
+    /// Its PVs, in the order of [`crate::survey::ranked`].
     pub volumes: Vec<Arc<Volume>>,
     /// Where it has none: the PVs, read live, that have a name that it had or could have.
     pub namesakes: Vec<Volume>,
