@@ -1,6 +1,7 @@
 //! Reading, changing and waiting for API objects as JSON, without the cost of running kubectl.
 
 use anyhow::{Context, Result, bail, ensure};
+use holystone_api::names::UNDO_FINALIZER;
 use holystone_lab::{Cluster, eventually};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::core::Request;
@@ -131,6 +132,13 @@ impl Handle {
 
     pub async fn until_phase(&self, phase: &str) -> Result<Value> {
         self.until(&format!("to be {phase}"), |object| object["status"]["phase"] == phase).await
+    }
+
+    /// Only a claim that is guarded when it is deleted gets described, and so is restored without a question.
+    pub async fn until_guarded(&self) -> Result<()> {
+        let is_guarded =
+            |claim: &Value| claim["metadata"]["finalizers"].to_string().contains(UNDO_FINALIZER);
+        self.until("to be guarded", is_guarded).await.map(drop)
     }
 
     pub async fn until_gone(&self) -> Result<()> {

@@ -70,7 +70,9 @@ pub async fn held_by_the_controller(cluster: Cluster) -> Result<()> {
     let volume = site.volume("a").await?;
     let policy = json!({ names::RECLAIM: "Recycle", names::UNDO_PERIOD: "24h" });
     volume.patch(json!({ "metadata": { "annotations": policy } })).await?;
-    site.bound_claim("data").await?.delete().await?;
+    let claim = site.bound_claim("data").await?;
+    claim.until_guarded().await?;
+    claim.delete().await?;
     let text = site.why(&format!("pv/{}", volume.name), "Held", 4).await?;
     until_counts(&site, [0, 0, 1, 0]).await?;
     site.claim("rival").await?;

@@ -233,7 +233,7 @@ async fn undoes_then_erases(installed: Installed) -> Result<()> {
     volume.annotate(UNDO_PERIOD, Some("1h")).await?;
     claim.annotate("team", Some("payroll")).await?;
     installed.run_on(&claim, "echo secret > /data/file").await?;
-    handback::until_guarded(&claim).await?;
+    claim.until_guarded().await?;
 
     claim.delete().await?;
     mounts.disk_in("cycle", "Held").await?;

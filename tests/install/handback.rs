@@ -1,14 +1,12 @@
 //! Leaving again: `holystone handback` after a real agent and controller have run.
 
 use anyhow::{Result, ensure};
-use holystone_api::names::{KEPT, NODE, PROVISIONED_BY, UNDO_FINALIZER, UNDO_PERIOD};
+use holystone_api::names::{KEPT, NODE, PROVISIONED_BY, UNDO_PERIOD};
 use holystone_lab::{Cluster, Match, Moment};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::chart;
-use crate::common::{
-    Handle, Objects, agent_command, controller_command, holystone, manifests, text,
-};
+use crate::common::{Objects, agent_command, controller_command, holystone, manifests, text};
 use crate::predecessor::{Provisioner, bind};
 use crate::switch_over::{has_data, prepare, start_agent};
 
@@ -25,12 +23,6 @@ async fn fate(old: &Provisioner, entry: &str) -> Result<&'static str> {
         (_, "Delete") if is_released => "erase",
         _ => "leave",
     })
-}
-
-pub async fn until_guarded(claim: &Handle) -> Result<()> {
-    let is_guarded =
-        |claim: &Value| claim["metadata"]["finalizers"].to_string().contains(UNDO_FINALIZER);
-    claim.until("to be guarded", is_guarded).await.map(drop)
 }
 
 pub async fn of_one_node(cluster: Cluster) -> Result<()> {
@@ -67,9 +59,9 @@ pub async fn of_the_cluster(cluster: Cluster) -> Result<()> {
     driven["metadata"]["annotations"] = json!({ PROVISIONED_BY: "example.com/driver" });
     driven["spec"]["persistentVolumeReclaimPolicy"] = "Delete".into();
     let driven = cluster.create(driven).await?;
-    until_guarded(&bind(&cluster, &driven, &namespace, "driven").await?).await?;
+    bind(&cluster, &driven, &namespace, "driven").await?.until_guarded().await?;
     for entry in claimed {
-        until_guarded(&old.claim(&namespace, entry).await?).await?;
+        old.claim(&namespace, entry).await?.until_guarded().await?;
         old.disk_in(entry, "Bound").await?;
     }
     old.volume("clean-due").annotate(UNDO_PERIOD, Some("0s")).await?;

@@ -49,7 +49,9 @@ pub async fn stop_nothing_else(cluster: Cluster) -> Result<()> {
     let mut recycled = manifests::local_volume("beside-odd", "odd", &old.node, "/beside");
     recycled["metadata"]["annotations"] = json!({ RECLAIM: "Recycle", UNDO_PERIOD: "1h" });
     let recycled = cluster.create(recycled).await?;
-    bind(&cluster, &recycled, &namespace, "held").await?.delete().await?;
+    let claim = bind(&cluster, &recycled, &namespace, "held").await?;
+    claim.until_guarded().await?;
+    claim.delete().await?;
     recycled.until_event("Held", "restore").await?;
     holystone(&cluster, &["restore", "-n", &namespace, "held"]).run().await?;
 

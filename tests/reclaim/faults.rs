@@ -13,7 +13,7 @@ use crate::common::{Objects, manifests, text};
 use crate::hand_back::is_destroyed;
 use crate::provisioner::Provisioner;
 use crate::support::{
-    ERASED, FAILED, Lab, Tenancy, has_finalizer, native_policy, nudge, recycle, recycle_after,
+    ERASED, FAILED, Lab, has_finalizer, native_policy, nudge, recycle, recycle_after,
 };
 
 pub async fn a_dry_run_writes_nothing(lab: Lab) -> Result<()> {
@@ -68,7 +68,7 @@ pub async fn a_crash_after_every_write_loses_nothing(lab: Lab) -> Result<()> {
             .volume
             .until("to be seen", |volume| has_finalizer(volume, names::RECLAIM_FINALIZER))
             .await?;
-        tenancy.until_guarded().await?;
+        tenancy.claim.until_guarded().await?;
         tenancy.volume.delete().await?;
         tenancy.claim.delete().await?;
         eventually("the deletion", async || is_destroyed(&cloud, &tenancy).await).await
@@ -127,7 +127,7 @@ pub async fn a_hold_outlasts_its_namespace_and_the_controller(lab: Lab) -> Resul
     let test = async {
         let controller = lab.start(&[])?;
         let tenancies = [cloud.rent("data").await?, cloud.rent("logs").await?];
-        try_join_all(tenancies.iter().map(Tenancy::until_guarded)).await?;
+        try_join_all(tenancies.iter().map(|tenancy| tenancy.claim.until_guarded())).await?;
         controller.kill().await?;
         let namespace = lab.cluster.object("Namespace", "", &tenancies[0].claim.namespace);
         namespace.delete().await?;

@@ -63,7 +63,7 @@ pub async fn an_admins_retain_saves_a_volume(lab: Lab) -> Result<()> {
             .patch(json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } }))
             .await?;
         for tenancy in [&saved, &other] {
-            tenancy.until_guarded().await?;
+            tenancy.claim.until_guarded().await?;
             tenancy.claim.delete().await?;
             tenancy.claim.until_gone().await?;
         }

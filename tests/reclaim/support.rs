@@ -152,16 +152,9 @@ pub struct Tenancy {
 }
 
 impl Tenancy {
-    pub async fn until_guarded(&self) -> Result<()> {
-        self.claim
-            .until("to be guarded", |claim| has_finalizer(claim, names::UNDO_FINALIZER))
-            .await
-            .map(drop)
-    }
-
     /// Deletes the claim, once it is guarded, and waits for the hold.
     pub async fn hold(&self) -> Result<()> {
-        self.until_guarded().await?;
+        self.claim.until_guarded().await?;
         let uid = self.claim.uid().await?;
         self.claim.delete().await?;
         let is_held = |volume: &Value| {

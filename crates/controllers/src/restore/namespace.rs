@@ -23,8 +23,8 @@ pub async fn prepare(restorer: &Restorer<'_>, candidate: &Candidate) -> Result<(
     );
     if is_recreated(&namespace, candidate) {
         restorer.ask(&format!(
-            "Namespace {name} was created again after claim {} was deleted, and may be someone else's. \
-             Give it the old data?",
+            "Namespace {name} seems to have been created again after claim {} was deleted, and may be \
+             someone else's. Give it the old data?",
             candidate.claim.name
         ))?;
     }
