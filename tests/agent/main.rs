@@ -132,5 +132,5 @@ fn main() -> ExitCode {
         devices::a_reload_does_not_disturb_an_erasure,
         devices::erasures_take_turns,
     );
-    Suite::new().group(folders).group(machines).run()
+    Suite::new().overlapping().group(folders).group(machines).run()
 }

@@ -40,5 +40,5 @@ fn main() -> std::process::ExitCode {
         .test("records", records::filters_and_formats);
     let options = Options::control_plane().with_disks().without_controller_manager();
     let device = Group::with_setup("device", options, install).test("progress", status::progress);
-    Suite::new().group(bare).group(installed).group(device).run()
+    Suite::new().overlapping().group(bare).group(installed).group(device).run()
 }

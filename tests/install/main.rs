@@ -30,7 +30,7 @@ fn main() -> ExitCode {
             .concurrency(1)
             .test("the_cluster_is_handed_back_through_crashes", handback::of_the_cluster)
             .test("undecodable_objects_stop_nothing_else", undecodable::stop_nothing_else);
-        let suite = monitoring::add_to(rendering::add_to(Suite::new()));
+        let suite = monitoring::add_to(rendering::add_to(Suite::new().overlapping()));
         trial::add_to(suite.group(installed).group(end_to_end::group())).run()
     })
 }

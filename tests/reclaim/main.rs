@@ -74,5 +74,5 @@ fn main() -> std::process::ExitCode {
     let faults = faults.test_on_demand("two_thousand_deleted_claims_share_a_list_of_pods", |lab| {
         protection::share_a_list_of_pods(lab, 2000)
     });
-    Suite::new().group(nodes).group(api).group(faults).run()
+    Suite::new().overlapping().group(nodes).group(api).group(faults).run()
 }

@@ -41,7 +41,7 @@ fn main() -> ExitCode {
         growth::refusals_are_given_on_the_set,
         replace::bad_requests_are_refused_and_change_nothing,
     );
-    let suite = Suite::new().group(control_plane);
+    let suite = Suite::new().overlapping().group(control_plane);
     suite
         .group(on_real_nodes("stock", SetController::Stock))
         .group(on_real_nodes("holystone", SetController::Holystone))

@@ -66,5 +66,5 @@ fn main() -> std::process::ExitCode {
         Group::new("node", Options::nodes(1).controller_manager_flag(WITHOUT_STOCK)),
         real_pods::keep_their_disks_through_a_rollout,
     );
-    Suite::new().group(api).group(proxied).group(node).run()
+    Suite::new().overlapping().group(api).group(proxied).group(node).run()
 }

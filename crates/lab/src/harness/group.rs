@@ -90,8 +90,8 @@ impl<T: Clone + Send + Sync + 'static> Group<T> {
         self
     }
 
-    /// Adds a test with a cluster to itself, of the same options and setup. It runs after the
-    /// others.
+    /// Adds a test with a cluster to itself, of the same options and setup. It is
+    /// queued after the others.
     pub fn test_alone<F>(mut self, name: &str, test: impl FnOnce(T) -> F + Send + 'static) -> Self
     where
         F: Future<Output = Result<()>> + 'static,

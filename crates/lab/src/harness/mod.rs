@@ -4,7 +4,7 @@ mod batch;
 mod group;
 
 use std::process::ExitCode;
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
 
 use futures::FutureExt;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -12,7 +12,7 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use batch::{Batch, Job};
 pub use group::Group;
 
-use crate::Options;
+use crate::{Options, lock};
 
 /// The tests of one binary, declared in Cargo.toml with `harness = false`.
 ///
@@ -32,6 +32,7 @@ use crate::Options;
 #[must_use]
 pub struct Suite {
     batches: Vec<Batch>,
+    overlaps: bool,
 }
 
 impl Suite {
@@ -40,7 +41,13 @@ impl Suite {
         Self::default()
     }
 
-    /// Adds a group. Groups run one after another.
+    /// Runs two groups at a time, so that one works while the other waits.
+    pub fn overlapping(mut self) -> Self {
+        self.overlaps = true;
+        self
+    }
+
+    /// Adds a group. Groups start in the order given.
     pub fn group<T: Clone + Send + Sync + 'static>(mut self, group: Group<T>) -> Self {
         self.batches.extend(group.into_batches());
         self
@@ -88,11 +95,15 @@ impl Suite {
             });
         }
 
+        let lanes = if self.overlaps && arguments.test_threads != Some(1) { 2 } else { 1 };
         // The batches decide what runs when. libtest-mimic only collects the outcomes, in order.
         arguments.test_threads = Some(1);
         let batches = std::thread::spawn(move || {
             let runtime = tokio::runtime::Runtime::new()?;
-            self.batches.into_iter().for_each(|batch| batch.run(runtime.handle()));
+            let queue = Mutex::new(self.batches.into_iter());
+            let next = || lock(&queue).next();
+            let work = || std::iter::from_fn(next).for_each(|batch| batch.run(runtime.handle()));
+            std::thread::scope(|scope| (0..lanes).for_each(|_| drop(scope.spawn(work))));
             std::io::Result::Ok(())
         });
         let conclusion = libtest_mimic::run(&arguments, trials);
