@@ -9,7 +9,7 @@ mod objects;
 mod product;
 mod roles;
 
-pub use objects::{Handle, Objects, text};
+pub use objects::{Handle, Objects, has_finalizer, text};
 pub use product::{
     AgentConfig, agent_command, binary, controller_command, holystone, install_crds,
 };

@@ -12,6 +12,10 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+pub fn has_finalizer(object: &Value, finalizer: &str) -> bool {
+    object["metadata"]["finalizers"].as_array().is_some_and(|all| all.contains(&finalizer.into()))
+}
+
 /// The namespace of a cluster-scoped object is empty.
 pub trait Objects {
     fn object(&self, kind: &str, namespace: &str, name: &str) -> Handle;
@@ -136,9 +140,7 @@ impl Handle {
 
     /// Only a claim that is guarded when it is deleted gets described, and so is restored without a question.
     pub async fn until_guarded(&self) -> Result<()> {
-        let is_guarded =
-            |claim: &Value| claim["metadata"]["finalizers"].to_string().contains(UNDO_FINALIZER);
-        self.until("to be guarded", is_guarded).await.map(drop)
+        self.until("to be guarded", |claim| has_finalizer(claim, UNDO_FINALIZER)).await.map(drop)
     }
 
     pub async fn until_gone(&self) -> Result<()> {

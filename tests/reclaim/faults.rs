@@ -9,12 +9,10 @@ use holystone_api::names;
 use holystone_lab::{Match, Moment, consistently, eventually, free_port, http_get};
 use serde_json::json;
 
-use crate::common::{Objects, manifests, text};
+use crate::common::{Objects, has_finalizer, manifests, text};
 use crate::hand_back::is_destroyed;
 use crate::provisioner::Provisioner;
-use crate::support::{
-    ERASED, FAILED, Lab, has_finalizer, native_policy, nudge, recycle, recycle_after,
-};
+use crate::support::{ERASED, FAILED, Lab, native_policy, nudge, recycle, recycle_after};
 
 pub async fn a_dry_run_writes_nothing(lab: Lab) -> Result<()> {
     let tenancy = lab.rent(lab.volume("dry", "Retain", recycle())).await?;

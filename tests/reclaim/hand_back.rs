@@ -5,8 +5,9 @@ use holystone_api::names;
 use holystone_lab::eventually;
 use serde_json::json;
 
+use crate::common::has_finalizer;
 use crate::provisioner::{Provisioner, has_lost_finalizer};
-use crate::support::{Lab, Tenancy, has_finalizer, native_policy};
+use crate::support::{Lab, Tenancy, native_policy};
 
 pub async fn is_destroyed(cloud: &Provisioner, tenancy: &Tenancy) -> Result<()> {
     ensure!(!cloud.has_disk(tenancy), "the disk is still there");

@@ -8,8 +8,8 @@ use holystone_api::names::{PV_PROTECTION, PVC_PROTECTION};
 use holystone_lab::{Match, consistently, eventually};
 use serde_json::json;
 
-use crate::common::{Handle, Objects, manifests};
-use crate::support::{Lab, NODE, has_finalizer};
+use crate::common::{Handle, Objects, has_finalizer, manifests};
+use crate::support::{Lab, NODE};
 
 async fn scheduled_pod(lab: &Lab, namespace: &str, name: &str, claim: &str) -> Result<Handle> {
     let mut pod = manifests::pod(namespace, name, claim, "true");

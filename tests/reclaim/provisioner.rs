@@ -8,8 +8,8 @@ use anyhow::Result;
 use holystone_api::names;
 use serde_json::{Value, json};
 
-use crate::common::{Handle, Objects, manifests, text};
-use crate::support::{Lab, Tenancy, has_finalizer, native_policy};
+use crate::common::{Handle, Objects, has_finalizer, manifests, text};
+use crate::support::{Lab, Tenancy, native_policy};
 
 const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 

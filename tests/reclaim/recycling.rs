@@ -6,8 +6,8 @@ use holystone_api::names;
 use holystone_lab::{Filesystem, MIB, Node};
 use serde_json::{Value, json};
 
-use crate::common::{Objects, manifests, text};
-use crate::support::{Lab, NODE, Tenancy, as_host_path, has_finalizer, native_policy, recycle};
+use crate::common::{Objects, has_finalizer, manifests, text};
+use crate::support::{Lab, NODE, Tenancy, as_host_path, native_policy, recycle};
 
 pub fn folder(volume: &Value) -> String {
     format!("/mnt/{}", text(&volume["metadata"]["name"]))

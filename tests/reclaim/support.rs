@@ -8,7 +8,7 @@ use holystone_controllers::reclaim::recycler_name;
 use holystone_lab::{Cluster, Command, HOLYSTONE_IMAGE, Process, Proxy, eventually};
 use serde_json::{Value, json};
 
-use crate::common::{self, Handle, Objects, manifests, text};
+use crate::common::{self, Handle, Objects, has_finalizer, manifests, text};
 
 const CONTROLLERS: &str = "reclaim,pv-protection,pvc-protection";
 pub const NODE: &str = "node-1";
@@ -114,10 +114,6 @@ pub fn recycle_after(period: &str) -> Value {
 pub fn as_host_path(mut volume: Value) -> Value {
     volume["spec"]["hostPath"] = volume["spec"]["local"].take();
     volume
-}
-
-pub fn has_finalizer(object: &Value, finalizer: &str) -> bool {
-    object["metadata"]["finalizers"].as_array().is_some_and(|all| all.contains(&finalizer.into()))
 }
 
 pub fn native_policy(volume: &Value) -> &Value {
