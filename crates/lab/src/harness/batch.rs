@@ -71,22 +71,17 @@ impl Batch {
         // a test.
         let unfinished = Mutex::new(jobs.len());
         let last = Mutex::new(None);
-        let queue = Mutex::new(jobs.into_iter());
-        let next = || lock(&queue).next();
         // A thread per running test: its future need not be Send, and it may block without stalling
         // the others.
-        let work = || {
-            while let Some(Job { body, report, .. }) = next() {
-                let outcome = contain(runtime, timeout, || body(shared.clone())).map_err(explain);
-                let mut unfinished = lock(&unfinished);
-                *unfinished -= 1;
-                match *unfinished {
-                    0 => *lock(&last) = Some((report, outcome)),
-                    _ => send(&report, outcome),
-                }
+        in_parallel(jobs, concurrency, |Job { body, report, .. }| {
+            let outcome = contain(runtime, timeout, || body(shared.clone())).map_err(explain);
+            let mut unfinished = lock(&unfinished);
+            *unfinished -= 1;
+            match *unfinished {
+                0 => *lock(&last) = Some((report, outcome)),
+                _ => send(&report, outcome),
             }
-        };
-        std::thread::scope(|scope| (0..concurrency.max(1)).for_each(|_| drop(scope.spawn(work))));
+        });
 
         drop(shared);
         let removal = runtime.block_on(cluster.shutdown()).map_err(|error| format!("{error:?}"));
@@ -94,6 +89,14 @@ impl Batch {
             send(&report, outcome.and(removal));
         }
     }
+}
+
+/// Works through the items on this many threads, starting them in order.
+pub(super) fn in_parallel<T: Send>(items: Vec<T>, threads: usize, work: impl Fn(T) + Sync) {
+    let queue = Mutex::new(items.into_iter());
+    let next = || lock(&queue).next();
+    let drain = || std::iter::from_fn(next).for_each(&work);
+    std::thread::scope(|scope| (0..threads.max(1)).for_each(|_| drop(scope.spawn(drain))));
 }
 
 /// Runs a future to its end, and turns a panic or a timeout into an error.

@@ -4,15 +4,15 @@ mod batch;
 mod group;
 
 use std::process::ExitCode;
-use std::sync::{Mutex, mpsc};
+use std::sync::mpsc;
 
 use futures::FutureExt;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
-use batch::{Batch, Job};
+use batch::{Batch, Job, in_parallel};
 pub use group::Group;
 
-use crate::{Options, lock};
+use crate::Options;
 
 /// The tests of one binary, declared in Cargo.toml with `harness = false`.
 ///
@@ -100,10 +100,7 @@ impl Suite {
         arguments.test_threads = Some(1);
         let batches = std::thread::spawn(move || {
             let runtime = tokio::runtime::Runtime::new()?;
-            let queue = Mutex::new(self.batches.into_iter());
-            let next = || lock(&queue).next();
-            let work = || std::iter::from_fn(next).for_each(|batch| batch.run(runtime.handle()));
-            std::thread::scope(|scope| (0..lanes).for_each(|_| drop(scope.spawn(work))));
+            in_parallel(self.batches, lanes, |batch| batch.run(runtime.handle()));
             std::io::Result::Ok(())
         });
         let conclusion = libtest_mimic::run(&arguments, trials);
