@@ -34,7 +34,7 @@ pub use network::{HttpResponse, free_port, http_get};
 pub use node::{Node, NodeOptions, SCRATCH};
 pub use privileges::missing_privileges;
 pub use process::{Process, Signal, Usage};
-pub use programs::Program;
+pub use programs::{Program, debian::install_packages};
 pub use proxy::{Fault, Match, Moment, Proxy, Request, Stop};
 pub use wait::{DEADLINE, consistently, eventually, eventually_within};
 

@@ -27,7 +27,8 @@ pub fn in_ci() -> bool {
     std::env::var("CI").is_ok_and(|value| value == "true")
 }
 
-/// Starts this program again in a mount namespace of its own, or says why that cannot be done.
+/// Installs missing packages and starts this program again in a mount namespace of its own, or
+/// says why that cannot be done.
 pub fn enter_private_namespace() -> Result<(), &'static str> {
     const INSIDE: &str = "HOLYSTONE_TEST_NAMESPACE";
     let unshare = || {
@@ -41,6 +42,7 @@ pub fn enter_private_namespace() -> Result<(), &'static str> {
     } else if !unshare().arg("true").output().is_ok_and(|output| output.status.success()) {
         Err("needs a mount namespace")
     } else {
+        holystone_lab::install_packages().unwrap();
         let program = std::env::current_exe().unwrap();
         let error =
             unshare().arg(program).args(std::env::args_os().skip(1)).env(INSIDE, "1").exec();

@@ -324,7 +324,7 @@ impl Drop for Parts {
 async fn fetch_programs(options: &Options) -> Result<()> {
     let mut programs = vec![Program::Etcd, Program::ApiServer, Program::Kubectl];
     if options.needs_root() {
-        tokio::task::spawn_blocking(debian::install_missing).await??;
+        tokio::task::spawn_blocking(debian::install_packages).await??;
     }
     if options.nodes > 0 {
         programs.push(Program::Kubelet);

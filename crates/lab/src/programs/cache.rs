@@ -14,7 +14,7 @@ pub(super) fn root() -> Result<PathBuf> {
 }
 
 /// Waits for the lock of that name, which is held until the file is dropped.
-pub(super) fn lock(name: &str) -> Result<File> {
+fn lock(name: &str) -> Result<File> {
     let root = root()?;
     fs::create_dir_all(&root).with_context(|| format!("creating {}", root.display()))?;
     let lock = File::create(root.join(format!("{name}.lock")))?;

@@ -1,6 +1,6 @@
-//! The system packages that real nodes need, and promtool.
+//! The Debian packages that tests need, and promtool.
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -8,18 +8,22 @@ use anyhow::{Context, Result, ensure};
 
 use super::{cache, find, search_path};
 
-/// A program, and the Debian package that has it.
-const NEEDED: [(&str, &str); 10] = [
-    ("containerd", "containerd"),
-    ("ctr", "containerd"),
-    ("runc", "runc"),
-    ("busybox", "busybox-static"),
-    ("ip", "iproute2"),
-    ("mkfs.ext4", "e2fsprogs"),
-    ("mkfs.xfs", "xfsprogs"),
-    ("losetup", "mount"),
-    ("nsenter", "util-linux"),
-    ("blkid", "util-linux"),
+/// A Debian package, and the programs in it that tests run as root.
+type Package = (&'static str, &'static [&'static str]);
+
+const NEEDED: &[Package] = &[
+    ("acl", &["getfacl", "setfacl"]),
+    ("attr", &["getfattr", "setfattr"]),
+    ("btrfs-progs", &["btrfs", "mkfs.btrfs"]),
+    ("busybox-static", &["busybox"]),
+    ("containerd", &["containerd", "ctr"]),
+    ("e2fsprogs", &["chattr", "mkfs.ext4", "resize2fs"]),
+    ("fdisk", &["sfdisk"]),
+    ("iproute2", &["ip"]),
+    ("mount", &["losetup", "mount"]),
+    ("runc", &["runc"]),
+    ("util-linux", &["blkid", "findmnt", "nsenter", "setpriv", "wipefs"]),
+    ("xfsprogs", &["mkfs.xfs", "xfs_growfs"]),
 ];
 const CNI_PACKAGE: &str = "containernetworking-plugins";
 const CNI_FOLDERS: [&str; 3] = ["/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"];
@@ -29,17 +33,26 @@ pub(crate) fn cni_folder() -> Option<&'static str> {
     CNI_FOLDERS.into_iter().find(|folder| Path::new(folder).join("bridge").exists())
 }
 
-/// Installs the missing packages with apt, or names them where there is none.
-pub(crate) fn install_missing() -> Result<()> {
-    if missing().is_empty() {
-        return Ok(());
-    }
-    let _lock = cache::lock("apt")?;
+/// Installs the missing system packages with apt, or names them where there is none.
+///
+/// A [`Cluster`](crate::Cluster) with nodes or disks does this itself. Call it from a test that
+/// needs root and starts no cluster.
+pub fn install_packages() -> Result<()> {
+    install(|| {
+        let mut packages = missing(NEEDED);
+        packages.extend(cni_folder().is_none().then_some(CNI_PACKAGE));
+        packages
+    })
+}
+
+fn install(missing: impl Fn() -> Vec<&'static str>) -> Result<()> {
+    // Before looking: during another process's install, a program exists before its libraries do.
+    let _lock = lock_apt()?;
     let packages = missing();
     if packages.is_empty() {
         return Ok(());
     }
-    let advice = format!("real nodes need these packages (Debian's names): {}", packages.join(" "));
+    let advice = format!("the tests need these packages (Debian's names): {}", packages.join(" "));
     ensure!(find("apt-get").is_some(), advice);
     eprintln!("lab: installing {}", packages.join(" "));
     update_lists();
@@ -57,6 +70,7 @@ pub(super) fn promtool_folder() -> Result<PathBuf> {
         return Ok(folder.into());
     }
     cache::fill("promtool", |folder| {
+        let _lock = lock_apt()?;
         let work = tempfile::tempdir_in(folder)?;
         let download = |package| run(apt_get().args(["download", package]).current_dir(&work));
         update_lists();
@@ -68,12 +82,18 @@ pub(super) fn promtool_folder() -> Result<PathBuf> {
     })
 }
 
-fn missing() -> Vec<&'static str> {
-    let absent = NEEDED.iter().filter(|(program, _)| find(program).is_none());
-    let mut packages: Vec<_> = absent.map(|(_, package)| *package).collect();
-    packages.dedup();
-    packages.extend(cni_folder().is_none().then_some(CNI_PACKAGE));
-    packages
+fn missing(packages: &[Package]) -> Vec<&'static str> {
+    let lacks = |programs: &[&str]| programs.iter().any(|program| find(program).is_none());
+    packages.iter().filter(|(_, programs)| lacks(programs)).map(|(name, _)| *name).collect()
+}
+
+/// Waits until no other lab on this machine uses apt, whatever its user or cache.
+///
+/// apt's own locks do not cover the time between two commands, and `update` does not wait for them.
+fn lock_apt() -> Result<Option<File>> {
+    let Ok(folder) = File::open("/var/lib/apt") else { return Ok(None) };
+    folder.lock()?;
+    Ok(Some(folder))
 }
 
 /// This fails without root, or for one unreachable source, when the present lists may well do.
