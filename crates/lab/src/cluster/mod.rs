@@ -239,11 +239,7 @@ impl Cluster {
             fleet.images.push(archive.clone());
             fleet.nodes.clone()
         };
-        try_join_all(
-            nodes.iter().filter(|node| node.is_running()).map(|node| node.import(&archive)),
-        )
-        .await
-        .map(drop)
+        try_join_all(nodes.iter().map(|node| node.import(&archive))).await.map(drop)
     }
 
     /// Loads [`Image::holystone`] and returns its name, [`HOLYSTONE_IMAGE`].
@@ -304,11 +300,7 @@ impl Cluster {
     pub(crate) fn share_port(&self, port: u16, stop: &CancellationToken) -> Result<()> {
         let mut fleet = lock(&self.0.fleet);
         fleet.shared_ports.push((port, stop.clone()));
-        fleet
-            .nodes
-            .iter()
-            .filter(|node| node.is_running())
-            .try_for_each(|node| node.share_host_port(port, stop))
+        fleet.nodes.iter().try_for_each(|node| node.share_host_port(port, stop))
     }
 }
 

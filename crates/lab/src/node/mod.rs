@@ -7,6 +7,7 @@ pub(crate) mod wiring;
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{env, fs};
 
@@ -71,6 +72,8 @@ struct Parts {
     containerd: Process,
     kubelet_command: Command,
     kubelet: Mutex<Option<Arc<Process>>>,
+    /// Set before the kill, so that whatever the kill makes fail can tell why.
+    killed: AtomicBool,
 }
 
 impl Node {
@@ -132,6 +135,7 @@ impl Node {
             containerd,
             kubelet_command,
             kubelet,
+            killed: AtomicBool::new(false),
         };
         Ok(Self(Arc::new(parts)))
     }
@@ -143,7 +147,7 @@ impl Node {
 
     /// Whether it has not been killed.
     pub fn is_running(&self) -> bool {
-        self.0.namespaces.holder().is_running()
+        !self.0.killed.load(Ordering::SeqCst)
     }
 
     /// A program to run in the node, given by name or by absolute path. It starts in the node's
@@ -177,6 +181,7 @@ impl Node {
 
     /// Ends all of its processes and mounts at once, as a power cut would. Its Node object stays.
     pub async fn kill(&self) -> Result<()> {
+        self.0.killed.store(true, Ordering::SeqCst);
         self.0.namespaces.holder().kill().await?;
         self.0.containerd.wait().await?;
         self.stop_kubelet().await
@@ -224,12 +229,17 @@ impl Node {
             config::CONTAINERD_SOCKET,
             "--namespace=k8s.io",
         ]);
-        ctr.args(["images", "import"]).arg(&image.0).run().await.map(drop)
+        self.unless_killed(ctr.args(["images", "import"]).arg(&image.0).run().await.map(drop))
     }
 
     pub(crate) fn share_host_port(&self, port: u16, stop: &CancellationToken) -> Result<()> {
-        self.endpoint(loopback(port))
-            .forward_to(Endpoint { namespaces: None, address: loopback(port) }, stop)
+        let host = Endpoint { namespaces: None, address: loopback(port) };
+        self.unless_killed(self.endpoint(loopback(port)).forward_to(host, stop))
+    }
+
+    /// For what the cluster does to all of its nodes: another test may kill this one at any moment.
+    fn unless_killed(&self, outcome: Result<()>) -> Result<()> {
+        if self.is_running() { outcome } else { Ok(()) }
     }
 
     fn endpoint(&self, address: std::net::SocketAddr) -> Endpoint {

@@ -114,7 +114,18 @@ pub async fn an_added_node_is_separate_registers_again_and_dies(cluster: Cluster
     assert_eq!(page.body, "hello");
 
     let resident = second.command("sleep").arg("3600").spawn("resident")?;
-    second.kill().await?;
+    // Other tests load images and start proxies while a node dies, and afterwards.
+    let endless_import = "#!/bin/sh\ntouch /mnt/importing; exec sleep 3600";
+    second.write("/mnt/ctr", endless_import)?;
+    second.sh("chmod +x /mnt/ctr; mount --bind /mnt/ctr $(command -v ctr)").await?;
+    let kill_during_import = async {
+        let importing = async || Ok(std::fs::metadata(second.path("/mnt/importing"))?);
+        eventually("the import", importing).await?;
+        second.kill().await
+    };
+    let image = || cluster.load_image(Image::busybox().named("localhost/late:lab"));
+    tokio::try_join!(image(), kill_during_import)?;
+    tokio::try_join!(image(), cluster.proxy())?;
     ensure!(!resident.wait().await?.success() && second.sh("true").await.is_err());
     first.sh("true").await.map(drop)
 }
