@@ -50,10 +50,7 @@ impl fmt::Display for Failure {
         let guard = without.and_then(|guard| guard.to_possible_value());
         let guard =
             guard.map(|guard| format!(" --without {}", guard.get_name())).unwrap_or_default();
-        write!(
-            formatter,
-            "For the whole trace, run: cargo run -p holystone-simulator -- --replay {seed}{guard}"
-        )
+        write!(formatter, "For the whole trace, run: cargo simulate -- --replay {seed}{guard}")
     }
 }
 

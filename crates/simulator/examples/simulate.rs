@@ -1,4 +1,5 @@
-//! The simulator's command line.
+//! The simulator's command line. It is an example, because `cargo install --git` refuses a
+//! repository in which two packages have binaries.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
