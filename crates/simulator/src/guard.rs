@@ -135,7 +135,7 @@ impl Guard {
             Self::RecyclerVerdict
                 if object.json["status"]["phase"] == "Failed" && object.is(Pod::KIND) =>
             {
-                json!({ "status": crate::kubernetes::ended(&crate::machines::erased("any")) })
+                json!({ "status": crate::kubernetes::ended(crate::kubernetes::RECYCLER, &crate::machines::erased("any")) })
             }
             _ => return Some(object.bytes()),
         };

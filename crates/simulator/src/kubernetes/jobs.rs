@@ -1,20 +1,23 @@
-//! Runs cleanup Jobs, without the pods in between.
+//! Runs cleanup Jobs. A Job's pod appears only when it has ended, to carry the report.
 
 use holystone_agent::simulation::Job;
+use holystone_api::kubernetes::Pod;
 use holystone_api::{Object, Write};
 use holystone_erase::Outcome;
 use serde_json::json;
 
-use super::{Chore, Effect};
+use super::{Chore, Effect, ended};
 use crate::actor::Actor;
 use crate::machines::{Eraser, Machines, Runner};
 use crate::server::{ApiServer, Stored};
 
+const JOB_LABEL: &str = "batch.kubernetes.io/controller-uid";
+
 pub fn chores(server: &ApiServer, machines: &Machines) -> impl Iterator<Item = Chore> {
-    server.all_stored(Job::KIND).filter_map(|stored| sync(machines, stored))
+    server.all_stored(Job::KIND).filter_map(|stored| sync(server, machines, stored))
 }
 
-fn sync(machines: &Machines, stored: &Stored) -> Option<Chore> {
+fn sync(server: &ApiServer, machines: &Machines, stored: &Stored) -> Option<Chore> {
     let (job, pod) = (stored.view::<Job>()?, &stored.json["spec"]["template"]["spec"]);
     let (uid, node) = (&job.metadata.uid, pod["nodeName"].as_str()?);
     let write = |write| Chore::write(Actor::JobController, write);
@@ -25,6 +28,19 @@ fn sync(machines: &Machines, stored: &Stored) -> Option<Chore> {
         }
         None if job.metadata.is_terminating() => {
             Some(write(Write::remove_finalizer(job, "foregroundDeletion")))
+        }
+        Some(eraser)
+            if !server.all::<Pod>().any(|it| it.metadata.label(JOB_LABEL) == Some(uid)) =>
+        {
+            let owner = json!({ "kind": Job::KIND.name, "name": job.name(), "uid": uid, "controller": true });
+            let metadata = json!({
+                "namespace": job.metadata.namespace,
+                "name": format!("{}-{uid}", job.name()),
+                "labels": { JOB_LABEL: uid },
+                "ownerReferences": [owner],
+            });
+            let pod = json!({ "metadata": metadata, "status": ended("cleaner", eraser.outcome.as_ref()?) });
+            Some(write(Write::create(Pod::KIND, pod)))
         }
         Some(eraser) => {
             let status = match eraser.outcome.as_ref()? {

@@ -12,6 +12,9 @@ use crate::machines::{Container, Eraser, Machines, Runner, disk_of, failed};
 use crate::scenario::{BROKEN_IMAGE, OWN_NAMESPACE};
 use crate::server::ApiServer;
 
+/// The name of a recycler pod's container.
+pub const RECYCLER: &str = "erase";
+
 pub fn chores(server: &ApiServer, machines: &Machines) -> impl Iterator<Item = Chore> {
     let running = machines.containers.iter().map(|container| &*container.pod_uid);
     let unwanted =
@@ -35,12 +38,12 @@ fn sync(server: &ApiServer, machines: &Machines, pod: &Pod) -> Option<Chore> {
     if machines.runs(uid) {
         let outcome =
             machines.erasers.iter().find(|it| it.pod_uid() == Some(uid))?.outcome.as_ref()?;
-        return Some(report(ended(outcome)).with(Effect::Stop(uid.clone())));
+        return Some(report(ended(RECYCLER, outcome)).with(Effect::Stop(uid.clone())));
     }
     let seems_to_run = pod.status.container_statuses.iter().any(|it| it.state.running.is_some());
     let is_over = pod.metadata.is_terminating() || pod.has_ended() || (is_recycler && seems_to_run);
     if is_over && (seems_to_run || !pod.has_ended()) {
-        return Some(report(ended(&failed(ErrorKind::Cancelled, true))));
+        return Some(report(ended(RECYCLER, &failed(ErrorKind::Cancelled, true))));
     }
     if is_over {
         let removal = remove_at_once(pod).filter(|_| pod.metadata.is_terminating());
@@ -77,8 +80,8 @@ fn sync(server: &ApiServer, machines: &Machines, pod: &Pod) -> Option<Chore> {
 }
 
 /// The status of a pod whose container has ended so.
-pub fn ended(outcome: &Outcome) -> Value {
+pub fn ended(container: &str, outcome: &Outcome) -> Value {
     let phase = if matches!(outcome, Outcome::Erased(_)) { "Succeeded" } else { "Failed" };
     let state = json!({ "terminated": { "message": outcome.to_termination_message() } });
-    json!({ "phase": phase, "containerStatuses": [{ "name": "erase", "state": state }] })
+    json!({ "phase": phase, "containerStatuses": [{ "name": container, "state": state }] })
 }

@@ -11,7 +11,7 @@ use holystone_api::kubernetes::{Claim, Pod, Volume};
 use holystone_api::{Write, key};
 
 pub use self::collector::remove_at_once;
-pub use self::kubelet::ended;
+pub use self::kubelet::{RECYCLER, ended};
 use crate::actor::Actor;
 use crate::machines::{Container, Disk, Eraser, Machines};
 use crate::server::ApiServer;

@@ -30,6 +30,9 @@ impl World {
         let (server, machines) = (&self.server, self.machines.lock());
         let pods = server
             .all::<Pod>()
+            .filter(|pod| {
+                pod.metadata.controller().is_none_or(|owner| owner.kind != Job::KIND.name)
+            })
             .filter(|pod| pod.metadata.namespace == OWN_NAMESPACE || pod.metadata.is_terminating());
         let claims = server.all::<Claim>().filter(|claim| {
             claim.metadata.namespace == OWN_NAMESPACE

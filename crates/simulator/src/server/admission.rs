@@ -15,7 +15,10 @@ pub fn fill_in(kind: &Kind, json: &mut Value) {
         "StatefulSet" => return json["metadata"]["generation"] = 1.into(),
         _ => return,
     };
-    json["status"] = json!({ "phase": "Pending" });
+    // The Job controller's pods have ended when they appear.
+    if json["status"]["containerStatuses"].is_null() {
+        json["status"] = json!({ "phase": "Pending" });
+    }
     if let Some(protection) = protection {
         let mut all = finalizers(json).to_vec();
         all.push(protection.into());
