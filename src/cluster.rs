@@ -4,10 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use holystone_admin::text::quoted;
 use holystone_api::duration;
 use holystone_runtime::{Client, ClientOptions};
-
-use crate::terminal::quoted;
 
 #[derive(clap::Args)]
 pub struct ClusterArgs {

@@ -1,11 +1,9 @@
 //! How a command ends: its exit code and, after a failure, one line with the cause and the remedy.
 
-use std::fmt;
 use std::process::ExitCode;
 
-use holystone_api::Object;
-use holystone_api::disk::LocalDisk;
-use holystone_api::record::ErasureRecord;
+use holystone_admin::errors::{NoCrds, is_forbidden, lacks_crds};
+use holystone_admin::why::Verdict;
 use holystone_runtime::Error;
 
 /// Scripts rely on these numbers. 2 is clap's, for a wrong command line.
@@ -26,20 +24,16 @@ impl From<Exit> for ExitCode {
     }
 }
 
-/// For a command that finds out by other means than a failed list.
-#[derive(Debug)]
-pub struct NoCrds;
-
-impl fmt::Display for NoCrds {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            "Holystone's CRDs are not installed in this cluster; check the context, \
-             or install its chart, or run: holystone crds | kubectl apply -f -",
-        )
+impl From<Verdict> for Exit {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Fine => Self::Success,
+            Verdict::Kept | Verdict::Waiting => Self::Waiting,
+            Verdict::Unknown => Self::Failure,
+            Verdict::NeedsPerson => Self::NeedsPerson,
+        }
     }
 }
-
-impl std::error::Error for NoCrds {}
 
 pub fn explain(error: &anyhow::Error) -> (Exit, String) {
     let request = error.chain().find_map(|cause| cause.downcast_ref::<Error>());
@@ -70,20 +64,6 @@ pub fn explain(error: &anyhow::Error) -> (Exit, String) {
         _ => return (Exit::Failure, cause),
     };
     (exit, format!("{cause}; {remedy}"))
-}
-
-/// Admission refuses with 403 too, but only authorization names the user.
-pub fn is_forbidden(error: &Error) -> bool {
-    matches!(error, Error::Api { code: 403, message, .. } if message.contains("User \""))
-}
-
-/// A collection is not found only if its kind is not served.
-pub fn lacks_crds(error: &Error) -> bool {
-    let Error::Api { code: 404, action, .. } = error else { return false };
-    [LocalDisk::KIND, ErasureRecord::KIND].iter().any(|kind| {
-        *action == format!("list {}", kind.plural)
-            || action.starts_with(&format!("create {}", kind.name))
-    })
 }
 
 #[cfg(test)]

@@ -122,17 +122,6 @@ fn yaml(data: &impl Serialize) -> Result<String> {
     Ok(serde_saphyr::to_string(&value)?)
 }
 
-/// Such as `1.5Ti`. Rounded down, so that free space never looks larger than it is.
-pub fn size(bytes: u64) -> String {
-    let steps = bytes.checked_ilog2().unwrap_or(0) as usize / 10;
-    let unit = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"][steps];
-    let tenths = (u128::from(bytes) * 10) >> (10 * steps);
-    match (tenths / 10, tenths % 10) {
-        (whole @ 100.., _) | (whole, 0) => format!("{whole}{unit}"),
-        (whole, tenth) => format!("{whole}.{tenth}{unit}"),
-    }
-}
-
 /// Its two largest units, such as `3h20m`.
 pub fn span(duration: Duration) -> String {
     let seconds = duration.as_secs();
@@ -146,11 +135,6 @@ pub fn span(duration: Duration) -> String {
         0 => format!("{large}{large_unit}"),
         _ => format!("{large}{large_unit}{small}{small_unit}"),
     }
-}
-
-/// `1 disk`, `2 disks`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]
@@ -170,12 +154,6 @@ mod tests {
             assert!(text.chars().all(|c| matches!(c, ' '..='~' | '\n' | 'é')), "{text:?}");
         }
         assert_eq!(serde_json::from_str::<Value>(&json(&data).unwrap()).unwrap(), data);
-    }
-
-    #[test]
-    fn sizes_round_down() {
-        let sizes = [0, 1023, 1536, (1 << 30) - 1, 5 << 30, u64::MAX].map(size);
-        assert_eq!(sizes, ["0", "1023", "1.5Ki", "1023Mi", "5Gi", "15.9Ei"]);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, bail};
+use holystone_admin::Person;
 
 /// Asks a question that defaults to no. Without a terminal it fails, so that a script has to say `--yes`.
 pub fn confirm(question: &str) -> Result<bool> {
@@ -37,15 +38,25 @@ pub fn note(line: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(line));
 }
 
-/// `word` as a shell takes it, for commands that a person will paste.
-pub fn quoted(word: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@".contains(c);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        return word.to_owned();
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
-}
-
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+pub struct Terminal {
+    /// Agrees to everything without asking.
+    pub yes: bool,
+}
+
+impl Person for Terminal {
+    fn agrees(&self, question: &str) -> Result<bool> {
+        Ok(self.yes || confirm(question)?)
+    }
+
+    fn tell(&self, news: &str) -> Result<()> {
+        Ok(say(news)?)
+    }
+
+    fn warn(&self, problem: &str) {
+        note(problem);
+    }
 }

@@ -1,11 +1,9 @@
 //! `holystone pause` and `holystone resume`
 
 use anyhow::Result;
-use holystone_api::crd::{Definition, LOCAL_DISKS};
-use holystone_api::{Write, names};
+use holystone_admin::pause;
 
 use crate::cluster::ClusterArgs;
-use crate::exit::NoCrds;
 use crate::terminal::say;
 
 #[derive(clap::Args)]
@@ -24,18 +22,11 @@ pub struct ResumeArgs {
 }
 
 pub async fn pause(args: PauseArgs) -> Result<()> {
-    set(&args.cluster, Some(&args.reason)).await?;
+    pause::pause(&args.cluster.connect().await?, &args.reason).await?;
     Ok(say("Paused: running erasures stop, and nothing is destroyed until `holystone resume`.")?)
 }
 
 pub async fn resume(args: ResumeArgs) -> Result<()> {
-    set(&args.cluster, None).await?;
+    pause::resume(&args.cluster.connect().await?).await?;
     Ok(say("Resumed.")?)
-}
-
-async fn set(cluster: &ClusterArgs, reason: Option<&str>) -> Result<()> {
-    let client = cluster.connect().await?;
-    let definition: Definition = client.get("", LOCAL_DISKS).await?.ok_or(NoCrds)?;
-    client.write(&Write::annotate(&definition, names::PAUSED, reason).at_any_version()).await?;
-    Ok(())
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use holystone_admin::text::size;
 use holystone_api::duration;
 use holystone_api::kubernetes::ClaimRef;
 use holystone_api::record::{ErasureRecord, Outcome, RecordSpec};
@@ -126,7 +127,7 @@ fn table(items: &[Item], style: Style) -> Result<String> {
             format!("{:?}", record.outcome),
             what_is_left(record).to_owned(),
             output::span(duration::between(record.started_at, record.finished_at)),
-            record.bytes.map(output::size).unwrap_or_default(),
+            record.bytes.map(size).unwrap_or_default(),
             text(&record.path),
             text(&record.identity),
             name.clone(),

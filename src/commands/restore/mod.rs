@@ -3,10 +3,10 @@
 mod list;
 
 use anyhow::{Result, ensure};
-use holystone_controllers::restore::{Catalogue, Person, Restorer};
+use holystone_controllers::restore::{Catalogue, Restorer};
 
 use crate::cluster::ClusterArgs;
-use crate::terminal::{confirm, note, say};
+use crate::terminal::Terminal;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true).args(["claim", "all", "list"]))]
@@ -63,22 +63,4 @@ pub(super) fn bare_name<'a>(text: &'a str, kinds: &[&str]) -> Result<&'a str> {
     };
     ensure!(!name.is_empty() && !name.contains('/'), "{text:?} is not a name");
     Ok(name)
-}
-
-struct Terminal {
-    yes: bool,
-}
-
-impl Person for Terminal {
-    fn agrees(&self, question: &str) -> Result<bool> {
-        Ok(self.yes || confirm(question)?)
-    }
-
-    fn tell(&self, news: &str) -> Result<()> {
-        Ok(say(news)?)
-    }
-
-    fn warn(&self, problem: &str) {
-        note(problem);
-    }
 }

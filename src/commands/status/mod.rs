@@ -1,23 +1,14 @@
 //! `holystone status`
 
-mod inventory;
-mod report;
-#[cfg(test)]
-mod tests;
 mod text;
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use holystone_api::Object;
-use holystone_api::disk::LocalDisk;
-use holystone_api::kubernetes::{Node, Volume};
-use holystone_runtime::{Client, Query};
+use anyhow::Result;
+use holystone_admin::status::{self, Report, Selection};
+use holystone_runtime::Client;
 use jiff::Timestamp;
 
-use self::report::{Filter, Report};
-use super::why::{Gatherer, World};
 use crate::cluster::ClusterArgs;
 use crate::exit::{self, Exit};
 use crate::kubectl;
@@ -69,38 +60,18 @@ pub async fn run(args: Args) -> Result<Exit> {
 
 impl Args {
     async fn read(&self, client: &Client) -> Result<Report> {
-        let required = [Volume::KIND.name, LocalDisk::KIND.name];
-        let mut gatherer = Gatherer::start(client, &required).await?;
-        let mut nodes = self.node.clone().map(|node| BTreeSet::from([node]));
-        if let Some(labels) = self.selector.clone() {
-            let selected = client.list::<Node>(&Query { labels, ..Query::default() }).await?;
-            nodes = Some(selected.into_iter().map(|node| node.metadata.name).collect());
-        }
-        let namespace = self.namespace.or("").to_owned();
-        gatherer.read_claims_and_sets(&BTreeSet::from([namespace.clone()])).await?;
-        let filter = Filter { namespace, class: self.class.clone(), nodes };
-        gatherer.read_details(&filter.troubled_namespaces(&gatherer.world)).await?;
-        let mut report = report::compile(&gatherer.world, &filter);
-        if report.volumes.is_empty() && report.needs_person.is_empty() {
-            self.check_names(&gatherer.world)?;
-        }
+        let selection = Selection {
+            namespace: self.namespace.or("").to_owned(),
+            class: self.class.clone(),
+            node: self.node.clone(),
+            node_labels: self.selector.clone(),
+        };
+        let mut report = status::read(client, &selection).await?;
         let flags = self.cluster.flags();
         for finding in &mut report.needs_person {
             finding.address(kubectl::own_name(), &flags);
         }
         Ok(report)
-    }
-
-    /// A mistyped name must not read as all being well.
-    fn check_names(&self, world: &World) -> Result<()> {
-        let (classes, nodes) = (&world.classes, &world.nodes);
-        if let Some(class) = self.class.as_ref().filter(|_| classes.is_complete("")) {
-            ensure!(classes.get("", class).is_some(), "there is no StorageClass {class}");
-        }
-        if let Some(node) = self.node.as_ref().filter(|_| nodes.is_complete("")) {
-            ensure!(nodes.get("", node).is_some(), "there is no node {node}");
-        }
-        Ok(())
     }
 
     fn render(&self, report: &Report) -> Result<String> {

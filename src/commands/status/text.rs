@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use holystone_admin::status::{Amount, Capacity, Entry, Report};
+use holystone_admin::text::{count, size, some_of};
 use holystone_api::duration;
 use holystone_api::kubernetes::ClaimRef;
 use jiff::Timestamp;
 
-use super::inventory::Entry;
-use super::report::{Amount, Capacity, Report};
-use crate::commands::why::{self, some_of};
-use crate::output::{Ink, Style, count, size, span, table};
+use crate::commands::why;
+use crate::output::{Ink, Style, span, table};
 
 /// A lost rack must not push everything else off the screen.
 const FINDINGS_SHOWN: usize = 10;
@@ -138,4 +138,67 @@ fn volumes(entries: &[Entry], style: Style) -> Result<String> {
 
 fn claim(entry: &Entry) -> String {
     entry.claim.as_ref().map(ClaimRef::key).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use holystone_admin::status::{Erasure, Use};
+    use holystone_admin::why::{Finding, Named, Verdict};
+    use holystone_api::kubernetes::Volume;
+
+    use super::*;
+
+    fn entry(name: &str, node: &str, r#use: Use) -> Entry {
+        Entry {
+            class: "fast".into(),
+            node: Some(node.into()),
+            volume: Some(name.into()),
+            disk: None,
+            path: None,
+            bytes: 1 << 30,
+            r#use,
+            reason: String::new(),
+            claim: Some(ClaimRef { namespace: "db".into(), name: "one".into(), uid: "1".into() }),
+            erasure: None,
+            finding: Finding::new(&Named::new::<Volume>("", name), Verdict::NeedsPerson, "", ""),
+        }
+    }
+
+    #[test]
+    fn problems_come_first_and_a_class_is_summed_over_its_nodes() {
+        let erasure = Erasure {
+            method: Some("zero".into()),
+            started_at: "2026-01-01T11:00:00Z".parse().ok(),
+            percent: Some(42),
+            seconds_left: Some(200),
+            files: None,
+        };
+        let volumes = vec![
+            Entry { erasure: Some(erasure), ..entry("e", "n1", Use::Erasing) },
+            entry("f", "n2", Use::Free),
+        ];
+        let report = Report {
+            needs_person: vec![volumes[0].finding.clone()],
+            capacity: volumes
+                .iter()
+                .map(|it| Capacity::of("fast", it.node.clone(), [it]))
+                .collect(),
+            volumes,
+            ..Report::default()
+        };
+        let now = "2026-01-01T12:00:00Z".parse().unwrap();
+        let text = render(&report, Style::default(), now).unwrap();
+        let rows: Vec<_> = text
+            .lines()
+            .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+            .collect();
+        assert_eq!(rows[0], "Needs a person: 1 problem");
+        for expected in [
+            "fast n2 1Gi (1) - - - - -",
+            "fast (all) 1Gi (1) - - 1Gi (1) - -",
+            "e n1 1Gi db/one zero 42% 1h 3m20s",
+        ] {
+            assert!(rows.iter().any(|row| row == expected), "{expected} in {rows:#?}");
+        }
+    }
 }

@@ -1,9 +1,9 @@
 //! A finding as text: the chain of causes, and under each link what can be done about it.
 
+use holystone_admin::why::{Finding, Verdict};
 use holystone_api::duration;
 use jiff::Timestamp;
 
-use super::finding::{Finding, Verdict};
 use crate::output::{Ink, Style, span};
 use crate::terminal::printable;
 

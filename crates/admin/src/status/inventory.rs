@@ -7,7 +7,7 @@ use holystone_api::recycling::Recycling;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::commands::why::{Finding, Verdict, World, disk, volume};
+use crate::why::{Finding, Verdict, World, disk, volume};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Use {

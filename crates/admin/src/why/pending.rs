@@ -7,10 +7,10 @@ use holystone_api::kubernetes::{Claim, Class, Volume};
 use holystone_api::{Object, names};
 use holystone_controllers::statefulset::Selector;
 
-use super::finding::{Finding, Named, Verdict, kubectl, some_of};
+use super::finding::{Finding, Named, Verdict, kubectl};
 use super::world::World;
 use super::{disk, pod, volume};
-use crate::output::size;
+use crate::text::{quoted, size, some_of};
 
 /// How many volumes that could be freed are shown.
 const SHOWN: usize = 3;
@@ -225,7 +225,7 @@ impl Search<'_> {
             let look = match self.world.lacks_crds || class.is_empty() {
                 true => "kubectl get pv".to_owned(),
                 false => {
-                    format!("holystone status --class {} -o wide", crate::terminal::quoted(class))
+                    format!("holystone status --class {} -o wide", quoted(class))
                 }
             };
             finding =

@@ -1,5 +1,5 @@
 use super::*;
-use crate::commands::why::claim::explain_named;
+use crate::why::claim::explain_named;
 
 fn why(objects: impl IntoIterator<Item = Value>) -> Finding {
     explain_named(&world(objects), "db", "data-pg-0")

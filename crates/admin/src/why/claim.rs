@@ -5,10 +5,11 @@ use holystone_api::owner::owner;
 use holystone_api::policy::Reclaim;
 use holystone_api::{Object, names};
 
-use super::finding::{Finding, Named, Verdict, kubectl, some_of};
+use super::finding::{Finding, Named, Verdict, kubectl};
 use super::released::restore_command;
 use super::world::World;
 use super::{finalizers, pending, pod, volume};
+use crate::text::some_of;
 
 pub fn explain_named(world: &World, namespace: &str, name: &str) -> Finding {
     let named = Named::new::<Claim>(namespace, name);

@@ -7,9 +7,9 @@ use holystone_controllers::statefulset::StatefulSet;
 use serde::Serialize;
 
 use super::inventory::{self, Entry, Use};
-use crate::commands::why::{Finding, Verdict, World, claim, pending, set};
+use crate::why::{Finding, Verdict, World, claim, pending, set};
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     pub paused: Option<String>,

@@ -124,7 +124,7 @@ fn waiting(world: &World, disk: &LocalDisk, wait: &Wait, place: &str) -> Finding
 fn quarantined(finding: Finding, disk: &LocalDisk) -> Finding {
     let name = disk.name();
     let claim = disk.status.claim.as_ref().map_or("NAMESPACE/NAME".into(), |claim| claim.key());
-    let adopt = format!("holystone disk adopt {name} --claim {}", crate::terminal::quoted(&claim));
+    let adopt = format!("holystone disk adopt {name} --claim {}", crate::text::quoted(&claim));
     let message = format!("{}, so it is quarantined", finding.message);
     Finding { message, ..finding }
         .remedy("To give it, with its data, to one claim", adopt)

@@ -6,10 +6,9 @@ use anyhow::Result;
 use holystone_api::crd::{Definition, LOCAL_DISKS};
 use holystone_api::{Object, names};
 use holystone_runtime::{Client, Error, Query};
-use jiff::Timestamp;
 
 use super::world::{Objects, World};
-use crate::exit::{is_forbidden, lacks_crds};
+use crate::errors::{is_forbidden, lacks_crds};
 
 /// With more namespaces than this, one list of them all is cheaper.
 const SEPARATE_LISTS: usize = 8;
@@ -24,7 +23,7 @@ pub struct Gatherer<'a> {
 impl<'a> Gatherer<'a> {
     /// Reads what belongs to no namespace.
     pub async fn start(client: &'a Client, required: &'a [&'a str]) -> Result<Self> {
-        let mut world = World { now: Timestamp::now(), ..World::default() };
+        let mut world = World { now: client.clock.now(), ..World::default() };
         let (reader, all) = (Reader { client, required }, Query::default());
         let (volumes, disks, nodes, classes, definition) = tokio::join!(
             reader.fill(&mut world.volumes, &all),

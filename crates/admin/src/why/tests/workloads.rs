@@ -1,5 +1,5 @@
 use super::*;
-use crate::commands::why::{pod::explain as explain_pod, set::explain as explain_set};
+use crate::why::{pod::explain as explain_pod, set::explain as explain_set};
 
 fn why_set(objects: impl IntoIterator<Item = Value>) -> Finding {
     let world = world(bound("a", "n1", "data-pg-0").into_iter().chain(objects));

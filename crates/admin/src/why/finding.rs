@@ -4,8 +4,7 @@ use holystone_api::{Object, Reference};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::exit::Exit;
-use crate::terminal::quoted;
+use crate::text::quoted;
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -18,17 +17,6 @@ pub enum Verdict {
     /// What it depends on could not be read.
     Unknown,
     NeedsPerson,
-}
-
-impl Verdict {
-    pub fn exit(self) -> Exit {
-        match self {
-            Self::Fine => Exit::Success,
-            Self::Kept | Self::Waiting => Exit::Waiting,
-            Self::Unknown => Exit::Failure,
-            Self::NeedsPerson => Exit::NeedsPerson,
-        }
-    }
 }
 
 /// Anything that a finding can be about, whether or not it exists.
@@ -182,14 +170,4 @@ pub fn kubectl(verb: &str, object: &impl Subject) -> String {
     let kind = short_kind(kind.name).replace("disk", "localdisk");
     let command = format!("kubectl {verb} {}", quoted(&format!("{kind}/{name}")));
     if namespace.is_empty() { command } else { format!("{command} -n {}", quoted(&namespace)) }
-}
-
-/// The first few, and how many more there are.
-pub fn some_of<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
-    let mut names = names.into_iter();
-    let first: Vec<_> = names.by_ref().take(4).map(|name| name.as_ref().to_owned()).collect();
-    match names.count() {
-        0 => first.join(", "),
-        more => format!("{} and {more} more", first.join(", ")),
-    }
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::commands::why::volume::explain;
+use crate::why::volume::explain;
 
 fn why(objects: impl IntoIterator<Item = Value>) -> Finding {
     explained(&world(objects))

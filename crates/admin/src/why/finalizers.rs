@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::finding::{Finding, Verdict, kubectl};
 use super::world::World;
-use crate::terminal::quoted;
+use crate::text::quoted;
 
 pub const FIND_HOLYSTONE: &str = "kubectl get pods -A -o wide -l app.kubernetes.io/name=holystone";
 

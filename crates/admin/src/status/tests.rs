@@ -1,9 +1,7 @@
 use serde_json::{Value, json};
 
-use super::report::{Filter, Report, compile};
-use super::text;
-use crate::commands::why::tests::*;
-use crate::output::Style;
+use super::report::{Filter, compile};
+use crate::why::tests::*;
 
 fn mixed() -> Vec<Value> {
     let progress =
@@ -22,23 +20,16 @@ fn mixed() -> Vec<Value> {
     objects
 }
 
-fn rows(report: &Report) -> Vec<String> {
-    let text = text::render(report, Style::default(), NOW.parse().unwrap()).unwrap();
-    text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
-}
-
 #[test]
-fn each_disk_counts_once_and_trouble_comes_first() {
-    let rows = rows(&compile(&world(mixed()), &Filter::default()));
-    assert_eq!(rows[0], "Needs a person: 1 problem");
-    for expected in [
-        "fast n1 1Gi (1) 1Gi (1) 1Gi (1) 1Gi (1) 1Gi (1) 1Gi (1)",
-        "fast n2 1Gi (1) - - - - -",
-        "fast (all) 2Gi (2) 1Gi (1) 1Gi (1) 1Gi (1) 1Gi (1) 1Gi (1)",
-        "e n1 1Gi db/one zero 42% 1h 3m20s",
-    ] {
-        assert!(rows.iter().any(|row| row == expected), "{expected} in {rows:#?}");
-    }
+fn each_disk_counts_once() {
+    let report = compile(&world(mixed()), &Filter::default());
+    assert_eq!(report.needs_person.len(), 1);
+    let counts = report.capacity.iter().map(|it| {
+        [it.free, it.bound, it.held, it.erasing, it.retained, it.unusable].map(|it| it.count)
+    });
+    assert_eq!(counts.collect::<Vec<_>>(), [[1; 6], [1, 0, 0, 0, 0, 0]]);
+    let erasure = report.volumes.iter().find_map(|entry| entry.erasure.as_ref()).unwrap();
+    assert_eq!((erasure.percent, erasure.seconds_left), (Some(42), Some(200)));
 }
 
 #[test]

@@ -16,7 +16,7 @@ use super::finding::{Finding, Verdict, kubectl};
 use super::node::NODE_GONE;
 use super::world::World;
 use super::{disk, pod};
-use crate::terminal::quoted;
+use crate::text::quoted;
 
 pub fn restore_command(claim: &ClaimRef) -> String {
     format!("holystone restore -n {} {}", quoted(&claim.namespace), quoted(&claim.name))

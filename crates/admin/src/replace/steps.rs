@@ -8,12 +8,13 @@ use holystone_controllers::recovery::{Replacement, Replica, Source, is_eviction,
 use holystone_controllers::statefulset::StatefulSet;
 use holystone_runtime::{Context, Error};
 
-use crate::terminal::printable;
+use crate::Person;
 
 const POLL: Duration = Duration::from_millis(250);
 
 pub struct Steps<'a> {
     context: &'a Context,
+    person: &'a dyn Person,
     set: Reference,
     /// What was under way when the person was asked. Anything newer was not part of the question.
     superseded: Option<Replacement>,
@@ -25,6 +26,7 @@ pub struct Steps<'a> {
 impl<'a> Steps<'a> {
     pub fn new(
         context: &'a Context,
+        person: &'a dyn Person,
         set: &StatefulSet,
         replacement: Replacement,
         begun: bool,
@@ -32,6 +34,7 @@ impl<'a> Steps<'a> {
         let superseded = Replacement::stored(set).ok().flatten();
         Self {
             context,
+            person,
             set: set.reference(),
             superseded,
             replacement,
@@ -58,7 +61,7 @@ impl<'a> Steps<'a> {
                     _ => return Err(error),
                 },
             }
-            tokio::time::sleep(POLL).await;
+            self.context.client.clock.sleep(POLL).await;
         }
     }
 
@@ -147,7 +150,7 @@ impl<'a> Steps<'a> {
 
     fn tell(&mut self, status: &str) {
         if self.last_said != status {
-            eprintln!("{}", printable(status));
+            self.person.warn(status);
             status.clone_into(&mut self.last_said);
         }
     }

@@ -1,0 +1,178 @@
+//! `holystone disk`: a person's decisions. The agent checks each again before it acts.
+
+use anyhow::{Result, bail, ensure};
+use holystone_api::disk::{DecidedAction, Decision, Identity, LocalDisk, State};
+use holystone_api::kubernetes::{ClaimRef, Node, Phase, Volume};
+use holystone_api::record::{Outcome, RecordSpec};
+use holystone_api::{Object, Write, names};
+use holystone_runtime::{Client, Error};
+use serde_json::json;
+
+use crate::Person;
+
+/// The agent and the stock controllers write to the same objects meanwhile.
+const ATTEMPTS: usize = 10;
+
+pub async fn erase(client: &Client, name: &str, person: &dyn Person) -> Result<()> {
+    decide(client, name, person, DecidedAction::Erase, None).await
+}
+
+pub async fn adopt(
+    client: &Client,
+    name: &str,
+    claim: Option<ClaimRef>,
+    person: &dyn Person,
+) -> Result<()> {
+    decide(client, name, person, DecidedAction::Adopt, claim).await
+}
+
+/// By the name of the LocalDisk or of its PV.
+async fn find(client: &Client, name: &str) -> Result<LocalDisk> {
+    let name = name.rsplit('/').next().unwrap_or_default();
+    ensure!(!name.is_empty(), "name a disk; `kubectl get localdisks` lists them");
+    if let Some(disk) = client.get("", name).await? {
+        return Ok(disk);
+    }
+    let disks = client.list_known::<LocalDisk>(&Default::default()).await?;
+    let mut known = disks
+        .objects
+        .into_iter()
+        .filter(|disk| disk.status.persistent_volume.as_deref() == Some(name));
+    match (known.next(), known.next()) {
+        (Some(disk), None) => Ok(disk),
+        (Some(one), Some(other)) => {
+            bail!("both {} and {} have had the PV {name}; name the disk", one.name(), other.name())
+        }
+        (None, _) => bail!("there is no disk {name}; `kubectl get localdisks` lists them"),
+    }
+}
+
+fn confirm(person: &dyn Person, disk: &LocalDisk, what: &str) -> Result<()> {
+    let last_claim =
+        disk.status.claim.as_ref().map(|claim| format!(", last claimed by {}", claim.key()));
+    let (spec, state) = (&disk.spec, disk.status.state);
+    let question = format!(
+        "{} on {} is {state:?}{}. {what}?",
+        spec.path,
+        spec.node,
+        last_claim.unwrap_or_default()
+    );
+    ensure!(person.agrees(&question)?, "nothing was changed");
+    Ok(())
+}
+
+async fn decide(
+    client: &Client,
+    name: &str,
+    person: &dyn Person,
+    action: DecidedAction,
+    reserve_for: Option<ClaimRef>,
+) -> Result<()> {
+    let disk = find(client, name).await?;
+    let name = disk.name();
+    match (disk.status.state, action) {
+        (State::Bound, _) => bail!("{name} is bound to a claim; delete that first"),
+        (State::Missing, _) => {
+            bail!("{name} is missing; bring it back, or run: holystone disk forget {name}")
+        }
+        (State::Erasing, DecidedAction::Erase) => bail!("{name} is being erased already"),
+        (State::Available, DecidedAction::Adopt) if disk.status.reserved_for.is_none() => {
+            bail!("{name} is on offer already")
+        }
+        _ => {}
+    }
+    let what = match (action, &reserve_for) {
+        (DecidedAction::Erase, _) => "Destroy all data on it".to_owned(),
+        (DecidedAction::Adopt, Some(claim)) => {
+            format!("Give it, with its data, to the claim {}", claim.key())
+        }
+        (DecidedAction::Adopt, None) => {
+            "Offer it, with its data, to any claim in any namespace".to_owned()
+        }
+    };
+    confirm(person, &disk, &what)?;
+    // The decision names the claim that the person was shown, so it needs no guard against other changes.
+    let claim_uid = disk.status.claim.as_ref().map(|claim| claim.uid.clone()).unwrap_or_default();
+    let decision = json!({ "spec": { "decision": Decision { action, claim_uid, reserve_for } } });
+    client.write(&Write::patch(&disk, decision).at_any_version()).await?;
+    person.tell(&format!(
+        "The agent on {} will carry it out; follow it with: kubectl get localdisk {name} --watch",
+        disk.spec.node
+    ))
+}
+
+pub async fn cordon(
+    client: &Client,
+    name: &str,
+    cordoned: bool,
+    person: &dyn Person,
+) -> Result<()> {
+    let disk = find(client, name).await?;
+    client
+        .write(&Write::patch(&disk, json!({ "spec": { "cordoned": cordoned } })).at_any_version())
+        .await?;
+    person.tell(&format!("{} {}", disk.name(), if cordoned { "cordoned" } else { "uncordoned" }))
+}
+
+/// Done here rather than by the agent, because the disk's node may be gone too.
+pub async fn forget(client: &Client, name: &str, person: &dyn Person) -> Result<()> {
+    let disk = find(client, name).await?;
+    let name = disk.name();
+    let unconfigured =
+        disk.status.waiting.as_ref().is_some_and(|wait| wait.reason == "NotConfigured");
+    let gone = disk.status.state == State::Missing
+        || client.get::<Node>("", &disk.spec.node).await?.is_none();
+    ensure!(
+        gone || unconfigured,
+        "{name} is still there; take it out of its folder first, or cordon or erase it"
+    );
+    own_volume(client, &disk).await?;
+    confirm(person, &disk, "Forget it, and whatever data it holds")?;
+
+    let now = client.clock.now();
+    let message = Some("forgotten by a person's decision".to_owned());
+    let record = RecordSpec {
+        message,
+        data_may_remain: Some(true),
+        ..disk.record(Outcome::NotErased, now, now)
+    };
+    remove_volume(client, &disk).await?;
+    or_done_already(client.write(&record.create(&[&disk.metadata.uid, "forgotten"])).await)?;
+    client.write(&Write::delete(&disk).at_any_version()).await?;
+    person.tell(&format!("{name} forgotten. If it comes back, it counts as a new disk."))
+}
+
+async fn remove_volume(client: &Client, disk: &LocalDisk) -> Result<()> {
+    for _ in 0..ATTEMPTS {
+        let write = match own_volume(client, disk).await? {
+            Some(volume) if !volume.metadata.is_terminating() => Write::delete(&volume),
+            Some(volume) if volume.metadata.has_finalizer(names::ERASE_FINALIZER) => {
+                Write::remove_finalizer(&volume, names::ERASE_FINALIZER)
+            }
+            _ => return Ok(()),
+        };
+        or_done_already(client.write(&write).await)?;
+    }
+    bail!("the disk's PV keeps changing; try again")
+}
+
+/// Fails if a claim has it.
+async fn own_volume(client: &Client, disk: &LocalDisk) -> Result<Option<Volume>> {
+    let Some(name) = &disk.status.persistent_volume else { return Ok(None) };
+    let volume = client.get::<Volume>("", name).await?;
+    let own = |volume: &Volume| {
+        volume.metadata.label(names::NODE) == disk.metadata.label(names::NODE)
+            && Identity::of(volume).is_some_and(|identity| identity.id == disk.spec.identity.id)
+    };
+    let volume = volume.filter(own);
+    if let Some(claim) =
+        volume.as_ref().filter(|volume| volume.status.phase == Phase::Bound).and_then(Volume::claim)
+    {
+        bail!("{name} is bound to the claim {}; delete that first", claim.key());
+    }
+    Ok(volume)
+}
+
+fn or_done_already<T>(result: Result<T, Error>) -> Result<(), Error> {
+    result.map(drop).or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,17 @@
+//! What the admin's commands read, decide and write. The binary adds flags, prompts and printing.
+//!
+//! Everything here works on any [`holystone_runtime::Client`] and takes the time from its clock, so the simulator
+//! runs it as it is. Questions and progress go to a [`Person`].
+#![doc(hidden)]
+
+pub mod disk;
+pub mod errors;
+pub mod handback;
+pub mod pause;
+pub mod reclaim;
+pub mod replace;
+pub mod status;
+pub mod text;
+pub mod why;
+
+pub use holystone_controllers::restore::Person;
