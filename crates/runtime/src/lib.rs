@@ -15,6 +15,7 @@ pub mod lease;
 mod metrics;
 mod pause;
 mod queue;
+mod reader;
 pub mod server;
 pub mod shutdown;
 #[doc(hidden)]
@@ -32,3 +33,4 @@ pub use health::Health;
 pub use metrics::Metrics;
 pub use pause::Pause;
 pub use queue::{Next, Queue};
+pub use reader::Reader;

@@ -24,7 +24,7 @@ impl Pause {
 
     /// The same by a live read, for the moment before something is destroyed.
     pub async fn live(&self) -> Result<Option<Wait>, Error> {
-        Ok(wait(self.client.get::<Definition>("", LOCAL_DISKS).await?.as_ref()))
+        read(&self.client).await
     }
 
     pub fn on_change(&self, listener: impl Fn() + Send + Sync + 'static) {
@@ -34,6 +34,10 @@ impl Pause {
             }
         });
     }
+}
+
+pub(crate) async fn read(client: &Client) -> Result<Option<Wait>, Error> {
+    Ok(wait(client.get::<Definition>("", LOCAL_DISKS).await?.as_ref()))
 }
 
 fn wait(definition: Option<&Definition>) -> Option<Wait> {

@@ -4,6 +4,7 @@
 //! the policy Retain, and what must not be offered gets a reserved PV.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use holystone_api::disk::{Contents, Identity, LocalDisk, State};
 use holystone_api::kubernetes::{ClaimRef, Volume};
@@ -48,7 +49,7 @@ pub fn published(view: &View) -> Vec<Published<'_>> {
 }
 
 pub fn hand_back(view: &View, published: &[Published], now: Timestamp, plan: &mut Plan) {
-    let disks = || view.disks.iter().filter(|disk| view.covers(&disk.spec.node));
+    let disks = || view.disks.iter().map(Arc::as_ref).filter(|disk| view.covers(&disk.spec.node));
     let by_identity: BTreeMap<_, _> =
         disks().map(|disk| ((&*disk.spec.node, &*disk.spec.identity.id), disk)).collect();
     let mut taken: HashSet<_> = view.volumes.iter().map(|volume| volume.key()).collect();

@@ -1,6 +1,7 @@
 //! What would hang, mislead or refuse once Holystone is gone.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use holystone_api::kubernetes::{Claim, Pod};
 use holystone_api::names::REPLACING;
@@ -18,7 +19,7 @@ pub fn cleanup_jobs(view: &View, published: &[Published], plan: &mut Plan) {
     let adopted = published.iter().filter(|it| it.identity.is_some());
     let adopted: HashSet<_> = adopted.map(|it| it.volume.name()).collect();
     let node = view.only_node.as_deref().map(names::label_value);
-    let jobs = view.cleanup_jobs.iter().filter(|job| {
+    let jobs = view.cleanup_jobs.iter().map(Arc::as_ref).filter(|job| {
         let meta = &job.metadata;
         let is_own = meta.annotation(names::RELEASE).is_some()
             && (node.is_none() || meta.label(names::HOSTNAME) == node.as_deref());
@@ -37,7 +38,12 @@ pub fn cleanup_jobs(view: &View, published: &[Published], plan: &mut Plan) {
 pub fn claim_finalizers(view: &View, published: &[Published], plan: &mut Plan) {
     let claims: Vec<&Claim> = match view.only_node {
         Some(_) => published.iter().filter_map(|it| view.claim_of(it.volume)).collect(),
-        None => view.claims.values().filter(|claim| !is_temporary(view, claim)).collect(),
+        None => view
+            .claims
+            .values()
+            .map(Arc::as_ref)
+            .filter(|claim| !is_temporary(view, claim))
+            .collect(),
     };
     let guarded = claims.into_iter().filter(|it| it.metadata.has_finalizer(names::UNDO_FINALIZER));
     plan.leftovers.extend(guarded.map(|claim| {
@@ -51,17 +57,22 @@ pub fn claim_finalizers(view: &View, published: &[Published], plan: &mut Plan) {
 pub fn of_the_controller(view: &View, plan: &mut Plan) {
     let pods = recyclers(view).filter(|pod| has_stopped(pod));
     plan.leftovers.extend(pods.filter_map(|pod| remove(pod, names::RECYCLER_FINALIZER)));
-    let temporary = view.claims.values().filter(|claim| is_temporary(view, claim));
+    let temporary = view.claims.values().map(Arc::as_ref).filter(|claim| is_temporary(view, claim));
     plan.leftovers.extend(temporary.filter_map(|claim| remove(claim, names::UNDO_FINALIZER)));
 
     // A later Holystone would go on deleting claims for a loss that is long past.
-    let replacing = view.sets.iter().filter(|set| set.metadata.annotation(REPLACING).is_some());
+    let replacing = view
+        .sets
+        .iter()
+        .map(Arc::as_ref)
+        .filter(|set| set.metadata.annotation(REPLACING).is_some());
     plan.leftovers.extend(replacing.map(|set| {
         let effect =
             "the replacement of a replica is called off; if its pod stays Pending, delete it";
         Step::new(Write::annotate(set, REPLACING, None), effect)
     }));
-    let binding = view.claim_size_policy.iter().filter(|it| !it.meta().is_terminating());
+    let binding =
+        view.claim_size_policy.iter().map(Arc::as_ref).filter(|it| !it.meta().is_terminating());
     plan.leftovers.extend(binding.map(|binding| {
         Step::new(
             Write::delete(binding),
@@ -71,7 +82,7 @@ pub fn of_the_controller(view: &View, plan: &mut Plan) {
 }
 
 pub fn recyclers(view: &View) -> impl Iterator<Item = &Pod> {
-    view.recyclers.iter().filter(|pod| is_for_recycling(&pod.metadata))
+    view.recyclers.iter().map(Arc::as_ref).filter(|pod| is_for_recycling(&pod.metadata))
 }
 
 fn is_for_recycling(meta: &Meta) -> bool {

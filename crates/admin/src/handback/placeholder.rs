@@ -39,7 +39,7 @@ pub fn create(view: &View, place: &Place, why: &str, taken: &mut HashSet<String>
     let spare = format!("{long}-kept");
     let name = [short, long].into_iter().find(|name| taken.insert(name.clone())).unwrap_or(spare);
 
-    let node = view.nodes.get(place.node);
+    let node = view.nodes.get(place.node).map(|node| &**node);
     let name_only = || format!("{}{}", names::STATIC_PROVISIONER_PREFIX, place.node);
     let note = format!("a placeholder for {} on {}: {why}", place.path, place.node);
     let mut annotations = json!({ names::PROVISIONED_BY: node.map_or_else(name_only, owner_with_uid), names::KEPT: note });

@@ -38,7 +38,7 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
         Some(_) => {
             published.iter().map(|it| it.volume).filter(|it| view.awaits_saving(it)).collect()
         }
-        None => view.volumes.iter().collect(),
+        None => view.volumes.iter().map(|volume| &**volume).collect(),
     };
     let others = volumes.into_iter().filter(|volume| !disks::is_agents(volume));
     plan.volumes.extend(others.filter_map(|volume| other_volumes::step(view, volume)));

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use holystone_api::names::*;
 use holystone_api::names::{LOST_SINCE, REPLACING};
 use holystone_api::{Object, Operation};
@@ -104,8 +106,8 @@ impl World {
         present.map(|object| serde_json::from_value(object.clone()).unwrap()).collect()
     }
 
-    fn keyed<T: Object>(&self) -> std::collections::BTreeMap<String, T> {
-        self.all::<T>(&[T::KIND.name]).into_iter().map(|it| (it.key(), it)).collect()
+    fn keyed<T: Object>(&self) -> std::collections::BTreeMap<String, Arc<T>> {
+        self.all::<Arc<T>>(&[T::KIND.name]).into_iter().map(|it| (it.key(), it)).collect()
     }
 
     fn plan(&self) -> Plan {

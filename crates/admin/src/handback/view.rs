@@ -1,15 +1,15 @@
 //! All that a hand-back is decided on, read live.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use holystone_agent::Job;
-use holystone_api::crd::{Definition, LOCAL_DISKS};
 use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
 use holystone_api::{Meta, Object, names, object};
 use holystone_controllers::reclaim::claims;
-use holystone_runtime::{Client, Query};
+use holystone_runtime::{Client, Query, Reader};
 use serde::Deserialize;
 
 use super::blockers::Workload;
@@ -20,17 +20,17 @@ const CLAIM_SIZE_POLICY: &str = "holystone-claim-size";
 #[derive(Default)]
 pub struct View {
     pub only_node: Option<String>,
-    pub volumes: Vec<Volume>,
-    pub disks: Vec<LocalDisk>,
+    pub volumes: Vec<Arc<Volume>>,
+    pub disks: Vec<Arc<LocalDisk>>,
     /// These three by their keys.
-    pub claims: BTreeMap<String, Claim>,
-    pub classes: BTreeMap<String, Class>,
-    pub nodes: BTreeMap<String, Node>,
-    pub workloads: Vec<Workload>,
-    pub recyclers: Vec<Pod>,
-    pub cleanup_jobs: Vec<Job>,
-    pub sets: Vec<Set>,
-    pub claim_size_policy: Option<PolicyBinding>,
+    pub claims: BTreeMap<String, Arc<Claim>>,
+    pub classes: BTreeMap<String, Arc<Class>>,
+    pub nodes: BTreeMap<String, Arc<Node>>,
+    pub workloads: Vec<Arc<Workload>>,
+    pub recyclers: Vec<Arc<Pod>>,
+    pub cleanup_jobs: Vec<Arc<Job>>,
+    pub sets: Vec<Arc<Set>>,
+    pub claim_size_policy: Option<Arc<PolicyBinding>>,
     pub paused: bool,
 }
 
@@ -54,25 +54,24 @@ object!(
 impl View {
     /// An object that cannot be decoded is an error: it may be all that tells of a disk's data.
     pub async fn read(client: &Client, only_node: Option<&str>) -> Result<Self> {
-        let all = Query::default();
+        let (reader, all) = (Reader::live(client), Query::default());
         let labelled = |label: &str| Query { labels: label.into(), ..Query::default() };
         // Pods first, so that nothing read later can be older than the last write of a pod that seems gone.
-        let workloads = client.list(&all).await?;
-        let definition: Option<Definition> = client.get("", LOCAL_DISKS).await?;
+        let workloads = reader.list(&all).await?;
         let view = Self {
             only_node: only_node.map(str::to_owned),
             workloads,
-            volumes: client.list(&all).await?,
+            volumes: reader.list(&all).await?,
             // After the volumes, so that a claim that is not listed is gone, and not yet to come.
-            claims: by_key(client.list(&all).await?),
-            disks: if definition.is_some() { client.list(&all).await? } else { Vec::new() },
-            classes: by_key(client.list(&all).await?),
-            nodes: by_key(client.list(&all).await?),
-            recyclers: client.list(&labelled(names::ATTEMPT)).await?,
-            cleanup_jobs: client.list(&labelled("pvuuid")).await?,
-            sets: client.list(&all).await?,
-            claim_size_policy: client.get("", CLAIM_SIZE_POLICY).await?,
-            paused: definition.is_some_and(|it| it.metadata.annotation(names::PAUSED).is_some()),
+            claims: by_key(reader.list(&all).await?),
+            disks: reader.list_if_installed(&all).await?,
+            classes: by_key(reader.list(&all).await?),
+            nodes: by_key(reader.list(&all).await?),
+            recyclers: reader.list(&labelled(names::ATTEMPT)).await?,
+            cleanup_jobs: reader.list(&labelled("pvuuid")).await?,
+            sets: reader.list(&all).await?,
+            claim_size_policy: reader.get("", CLAIM_SIZE_POLICY).await?,
+            paused: reader.pause().await?.is_some_and(|wait| wait.reason == "Paused"),
         };
         if let Some(node) = only_node {
             let has_disks = view.disks.iter().any(|disk| disk.spec.node == node);
@@ -86,12 +85,15 @@ impl View {
     }
 
     pub fn class_of(&self, volume: &Volume) -> Option<&Class> {
-        self.classes.get(&volume.spec.storage_class_name)
+        self.classes.get(&volume.spec.storage_class_name).map(Arc::as_ref)
     }
 
     /// The claim that has the volume, whatever the phase says.
     pub fn claim_of(&self, volume: &Volume) -> Option<&Claim> {
-        self.claims.get(&volume.claim()?.key()).filter(|claim| claims::has(claim, volume))
+        self.claims
+            .get(&volume.claim()?.key())
+            .map(Arc::as_ref)
+            .filter(|claim| claims::has(claim, volume))
     }
 
     /// Whether only Holystone's finalizer stands between a deleted claim and the loss of its data.
@@ -102,6 +104,6 @@ impl View {
     }
 }
 
-fn by_key<T: Object>(objects: Vec<T>) -> BTreeMap<String, T> {
+fn by_key<T: Object>(objects: Vec<Arc<T>>) -> BTreeMap<String, Arc<T>> {
     objects.into_iter().map(|object| (object.key(), object)).collect()
 }

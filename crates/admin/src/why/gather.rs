@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use holystone_api::crd::{Definition, LOCAL_DISKS};
 use holystone_api::{Object, names};
-use holystone_runtime::{Client, Error, Query};
+use holystone_runtime::{Client, Error, Query, Reader};
 
 use super::world::{Objects, World};
 use crate::errors::{is_forbidden, lacks_crds};
@@ -14,22 +14,20 @@ use crate::errors::{is_forbidden, lacks_crds};
 const SEPARATE_LISTS: usize = 8;
 
 pub struct Gatherer<'a> {
-    client: &'a Client,
+    lister: Lister<'a>,
     pub world: World,
-    /// The kinds that the answer cannot do without.
-    required: &'a [&'a str],
 }
 
 impl<'a> Gatherer<'a> {
     /// Reads what belongs to no namespace.
     pub async fn start(client: &'a Client, required: &'a [&'a str]) -> Result<Self> {
         let mut world = World { now: client.clock.now(), ..World::default() };
-        let (reader, all) = (Reader { client, required }, Query::default());
+        let (lister, all) = (Lister { reader: Reader::live(client), required }, Query::default());
         let (volumes, disks, nodes, classes, definition) = tokio::join!(
-            reader.fill(&mut world.volumes, &all),
-            reader.fill(&mut world.disks, &all),
-            reader.fill(&mut world.nodes, &all),
-            reader.fill(&mut world.classes, &all),
+            lister.fill(&mut world.volumes, &all),
+            lister.fill(&mut world.disks, &all),
+            lister.fill(&mut world.nodes, &all),
+            lister.fill(&mut world.classes, &all),
             client.get::<Definition>("", LOCAL_DISKS),
         );
         world.gaps.extend([volumes?, disks?, nodes?, classes?].into_iter().flatten());
@@ -43,15 +41,15 @@ impl<'a> Gatherer<'a> {
             }
             Err(error) => return Err(error.into()),
         }
-        Ok(Self { client, world, required })
+        Ok(Self { lister, world })
     }
 
     pub async fn read_claims_and_sets(&mut self, namespaces: &BTreeSet<String>) -> Result<()> {
-        let (reader, world) = (self.reader(), &mut self.world);
+        let (lister, world) = (self.lister, &mut self.world);
         for query in queries(namespaces) {
             let (claims, sets) = tokio::join!(
-                reader.fill(&mut world.claims, &query),
-                reader.fill(&mut world.sets, &query)
+                lister.fill(&mut world.claims, &query),
+                lister.fill(&mut world.sets, &query)
             );
             world.gaps.extend([claims?, sets?].into_iter().flatten());
         }
@@ -60,7 +58,7 @@ impl<'a> Gatherer<'a> {
 
     /// Pods and events are by far the most data, so they are read only where they are needed.
     pub async fn read_details(&mut self, namespaces: &BTreeSet<String>) -> Result<()> {
-        let (reader, world) = (self.reader(), &mut self.world);
+        let (lister, world) = (self.lister, &mut self.world);
         let warnings = |query: &Query, more: &str| Query {
             fields: format!("type=Warning{more}"),
             ..query.clone()
@@ -68,24 +66,20 @@ impl<'a> Gatherer<'a> {
         for query in queries(namespaces) {
             let events = warnings(&query, "");
             let (pods, events) = tokio::join!(
-                reader.fill(&mut world.pods, &query),
-                reader.fill(&mut world.warnings, &events)
+                lister.fill(&mut world.pods, &query),
+                lister.fill(&mut world.warnings, &events)
             );
             world.gaps.extend([pods?, events?].into_iter().flatten());
             if world.claims.within(&query.namespace).any(|claim| claim.status.phase == "Pending") {
-                world.gaps.extend(reader.fill(&mut world.selectors, &query).await?);
+                world.gaps.extend(lister.fill(&mut world.selectors, &query).await?);
             }
         }
         if world.volumes.all().any(|volume| volume.release().is_some()) {
             let query =
                 warnings(&Query::namespace("default"), ",involvedObject.kind=PersistentVolume");
-            world.gaps.extend(reader.fill(&mut world.warnings, &query).await?);
+            world.gaps.extend(lister.fill(&mut world.warnings, &query).await?);
         }
         Ok(())
-    }
-
-    fn reader(&self) -> Reader<'a> {
-        Reader { client: self.client, required: self.required }
     }
 }
 
@@ -96,19 +90,21 @@ fn queries(namespaces: &BTreeSet<String>) -> Vec<Query> {
     namespaces.iter().map(|namespace| Query::namespace(namespace)).collect()
 }
 
-struct Reader<'a> {
-    client: &'a Client,
+#[derive(Clone, Copy)]
+struct Lister<'a> {
+    reader: Reader<'a>,
+    /// The kinds that the answer cannot do without.
     required: &'a [&'a str],
 }
 
-impl Reader<'_> {
+impl Lister<'_> {
     /// Returns why some objects remain unknown, if they do.
     async fn fill<T: Object>(
         &self,
         objects: &mut Objects<T>,
         query: &Query,
     ) -> Result<Option<String>, Error> {
-        let gap = match self.client.list_known(query).await {
+        let gap = match self.reader.list_known(query).await {
             Ok(listing) => {
                 objects.add(listing.objects);
                 listing.unknown.first().map(Error::to_string)

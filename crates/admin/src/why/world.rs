@@ -107,8 +107,8 @@ impl<T> Default for Objects<T> {
 }
 
 impl<T: Object> Objects<T> {
-    pub fn add(&mut self, objects: impl IntoIterator<Item = T>) {
-        self.by_key.extend(objects.into_iter().map(|object| (object.key(), Arc::new(object))));
+    pub fn add(&mut self, objects: impl IntoIterator<Item = Arc<T>>) {
+        self.by_key.extend(objects.into_iter().map(|object| (object.key(), object)));
     }
 
     pub fn mark_complete(&mut self, namespace: &str) {

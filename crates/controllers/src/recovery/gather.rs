@@ -17,7 +17,9 @@ use crate::statefulset::{Ordinal, StatefulSet};
 
 impl Source<'_> {
     pub async fn set_view(self, namespace: &str, name: &str) -> Result<Option<SetView>, Error> {
-        let Some(set) = self.get::<StatefulSet>(namespace, name).await? else { return Ok(None) };
+        let Some(set) = self.reader.get::<StatefulSet>(namespace, name).await? else {
+            return Ok(None);
+        };
         let replicas = self.replicas(&set).await?;
         let mut view = SetView { set, replicas, ..SetView::default() };
         if view.replicas.iter().any(|replica| replica.loss().is_some()) {
@@ -42,12 +44,12 @@ impl Source<'_> {
         let namespace = &set.metadata.namespace;
         let mut replica = Replica { ordinal, ..Replica::default() };
         // The pod first: a claim that is still unbound after its pod was assigned will stay so.
-        if let Some(pod) = self.get(namespace, &set.pod_name(ordinal)).await? {
+        if let Some(pod) = self.reader.get(namespace, &set.pod_name(ordinal)).await? {
             replica.pod = Some(self.place(pod).await?);
         }
         for name in set.claim_names(ordinal) {
-            let Some(claim) = self.get::<Claim>(namespace, &name).await? else { continue };
-            let volume = self.get::<Volume>("", &claim.spec.volume_name).await?;
+            let Some(claim) = self.reader.get::<Claim>(namespace, &name).await? else { continue };
+            let volume = self.reader.get::<Volume>("", &claim.spec.volume_name).await?;
             let bound = match volume.filter(|volume| refers_to(volume, &claim)) {
                 Some(volume) => Some(self.locate(volume).await?),
                 None => None,
@@ -58,7 +60,7 @@ impl Source<'_> {
     }
 
     pub async fn volume_view(self, name: &str) -> Result<Option<VolumeView>, Error> {
-        let Some(volume) = self.get::<Volume>("", name).await? else { return Ok(None) };
+        let Some(volume) = self.reader.get::<Volume>("", name).await? else { return Ok(None) };
         let mut view =
             VolumeView { located: self.locate(volume.clone()).await?, ..VolumeView::default() };
         let lost = view.located.loss().is_some();
@@ -68,7 +70,7 @@ impl Source<'_> {
         if let Some(reference) = volume.claim() {
             // The set first: its replacement ends only after the claim has gone.
             view.set = self.set_of(&reference.namespace, &reference.name).await?;
-            let claim = self.get::<Claim>(&reference.namespace, &reference.name).await?;
+            let claim = self.reader.get::<Claim>(&reference.namespace, &reference.name).await?;
             // A claim that is bound to another volume has nothing to do with this one.
             let ours = |claim: &Arc<Claim>| [name, ""].contains(&claim.spec.volume_name.as_str());
             view.claim = claim.filter(|claim| refers_to(&volume, claim)).filter(ours);
@@ -85,7 +87,7 @@ impl Source<'_> {
     }
 
     async fn locate(self, volume: Arc<Volume>) -> Result<Located, Error> {
-        let class = self.get("", &volume.spec.storage_class_name).await?;
+        let class = self.reader.get("", &volume.spec.storage_class_name).await?;
         let disk = self.disk(&volume).await?;
         let mut nodes = Vec::new();
         for pin in Pin::of_volume(&volume) {
@@ -95,7 +97,7 @@ impl Source<'_> {
     }
 
     async fn place(self, pod: Arc<Pod>) -> Result<PlacedPod, Error> {
-        Ok(PlacedPod { node: self.get("", &pod.spec.node_name).await?, pod })
+        Ok(PlacedPod { node: self.reader.get("", &pod.spec.node_name).await?, pod })
     }
 }
 

@@ -33,11 +33,11 @@ impl Reclaimer {
     /// Letting the claim go cannot be taken back, so it rests on live reads.
     async fn refresh(&self, view: &mut View) -> Result<(), Error> {
         let meta = &view.claim.metadata;
-        view.volume = self.read::<Volume>("", &view.claim.spec.volume_name).await?;
+        view.volume = self.live().get::<Volume>("", &view.claim.spec.volume_name).await?;
         let (class, whole, namespace) = tokio::try_join!(
             self.live_class(view.volume.as_deref()),
-            self.read::<WholeClaim>(&meta.namespace, &meta.name),
-            self.read::<Namespace>("", &meta.namespace),
+            self.live().get::<WholeClaim>(&meta.namespace, &meta.name),
+            self.live().get::<Namespace>("", &meta.namespace),
         )?;
         let namespace_uid = namespace.as_ref().map_or("", |namespace| &namespace.meta().uid);
         let whole = whole.filter(|whole| whole.metadata.uid == meta.uid);

@@ -7,7 +7,7 @@ use holystone_api::owner::{Owner, owner};
 use holystone_api::recycling::Recycling;
 use holystone_api::release::{Hold, ReleaseState};
 use holystone_api::{Object, key, names};
-use holystone_runtime::Error;
+use holystone_runtime::{Error, Reader};
 use jiff::Timestamp;
 
 use super::{Reclaimer, shares, wake};
@@ -34,15 +34,15 @@ impl Reclaimer {
 
     /// The PV is read first, so that whatever it records has happened before the rest is read.
     pub(super) async fn live_view(&self, name: &str, now: Timestamp) -> Result<View, Error> {
-        let volume: Option<Arc<Volume>> = self.read("", name).await?;
+        let volume: Option<Arc<Volume>> = self.live().get("", name).await?;
         let claim = volume.as_ref().and_then(|volume| volume.claim()).cloned().unwrap_or_default();
         let (namespace, recycler_name) = (&self.settings.namespace, recycler_name(name));
         let is_temporary = (&claim.namespace, &claim.name) == (namespace, &recycler_name);
         let (class, claim, recycler, temporary_claim, pause) = tokio::try_join!(
             self.live_class(volume.as_deref()),
-            self.read(&claim.namespace, if is_temporary { "" } else { &claim.name }),
-            self.read(namespace, &recycler_name),
-            self.read(namespace, &recycler_name),
+            self.live().get(&claim.namespace, if is_temporary { "" } else { &claim.name }),
+            self.live().get(namespace, &recycler_name),
+            self.live().get(namespace, &recycler_name),
             self.live_pause(volume.as_deref()),
         )?;
         let claim = if is_temporary { Option::clone(&temporary_claim) } else { claim };
@@ -58,23 +58,15 @@ impl Reclaimer {
         self.complete(view, now).await
     }
 
-    /// An empty name names nothing.
-    pub(super) async fn read<T: Object>(
-        &self,
-        namespace: &str,
-        name: &str,
-    ) -> Result<Option<Arc<T>>, Error> {
-        if name.is_empty() {
-            return Ok(None);
-        }
-        Ok(self.context.client.get(namespace, name).await?.map(Arc::new))
+    pub(super) fn live(&self) -> Reader<'_> {
+        Reader::live(&self.context.client)
     }
 
     pub(super) async fn live_class(
         &self,
         volume: Option<&Volume>,
     ) -> Result<Option<Arc<Class>>, Error> {
-        self.read("", volume.map_or("", |volume| &volume.spec.storage_class_name)).await
+        self.live().get("", volume.map_or("", |volume| &volume.spec.storage_class_name)).await
     }
 
     /// The CRD is large to read, and a pause does not hold up a cleanup.
@@ -120,7 +112,7 @@ impl Reclaimer {
             _ => None,
         };
         if let Some(twin) = twin {
-            view.twin = self.read("", &twin).await?;
+            view.twin = self.live().get("", &twin).await?;
             view.manifest = self.context.client.get_as(&volume.reference()).await?;
         }
         Ok(view)
