@@ -3,8 +3,8 @@
 use anyhow::{Result, bail, ensure};
 use holystone_api::disk::{DecidedAction, Decision, Identity, LocalDisk, State};
 use holystone_api::kubernetes::{ClaimRef, Node, Phase, Volume};
-use holystone_api::record::{Outcome, RecordSpec};
 use holystone_api::{Object, Write, names};
+use holystone_node::{Evidence, Subject, record};
 use holystone_runtime::{Client, Error};
 use serde_json::json;
 
@@ -130,14 +130,11 @@ pub async fn forget(client: &Client, name: &str, person: &dyn Person) -> Result<
     confirm(person, &disk, "Forget it, and whatever data it holds")?;
 
     let now = client.clock.now();
-    let message = Some("forgotten by a person's decision".to_owned());
-    let record = RecordSpec {
-        message,
-        data_may_remain: Some(true),
-        ..disk.record(Outcome::NotErased, now, now)
-    };
+    let evidence = Evidence::NotErased("forgotten by a person's decision".into());
+    let occasion = [&disk.metadata.uid, "forgotten"];
+    let record = record(&Subject::of_disk(&disk), &evidence, now..now, &occasion);
     remove_volume(client, &disk).await?;
-    or_done_already(client.write(&record.create(&[&disk.metadata.uid, "forgotten"])).await)?;
+    or_done_already(client.write(&record).await)?;
     client.write(&Write::delete(&disk).at_any_version()).await?;
     person.tell(&format!("{name} forgotten. If it comes back, it counts as a new disk."))
 }

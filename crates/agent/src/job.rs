@@ -6,7 +6,8 @@ use holystone_api::disk::{DiskKind, LocalDisk};
 use holystone_api::kubernetes::{Condition, Pod, Volume, true_condition};
 use holystone_api::release::{Release, ReleaseState};
 use holystone_api::{Meta, Object, Reference, Write, names, object};
-use holystone_erase::{Method, Outcome, Request};
+use holystone_erase::{Outcome, Request};
+use holystone_node::{DEVICE_VARIABLE, FOLDER_VARIABLE, Guards, Invocation, unexpanded};
 use holystone_runtime::{Client, Error, Query};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,7 @@ use crate::volume::fnv32a;
 
 const START_TIME: &str = "start-time";
 const VOLUME_UID: &str = "pvuuid";
+const CONTAINER: &str = "cleaner";
 const NODE_PROC: &str = "/node/proc";
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -225,11 +227,9 @@ impl NewJob<'_> {
             NODE_PROC => json!({ "name": name, "mountPath": path, "readOnly": true }),
             _ => json!({ "name": name, "mountPath": path, "mountPropagation": "HostToContainer" }),
         });
-        let variable = if disk.identity.kind == DiskKind::Device {
-            "LOCAL_PV_BLKDEVICE"
-        } else {
-            "LOCAL_PV_FILESYSTEM"
-        };
+        let is_device = disk.identity.kind == DiskKind::Device;
+        let variable = if is_device { DEVICE_VARIABLE } else { FOLDER_VARIABLE };
+        let command = [vec!["holystone".to_owned(), "erase".into()], self.invocation().args()];
         let mut pod = json!(self.placement);
         pod["nodeName"] = self.settings.node_name.as_str().into();
         pod["tolerations"] = self
@@ -243,9 +243,9 @@ impl NewJob<'_> {
         pod["automountServiceAccountToken"] = false.into();
         pod["volumes"] = volumes.collect();
         pod["containers"] = json!([{
-            "name": "cleaner",
+            "name": CONTAINER,
             "image": self.settings.job_image,
-            "command": self.command().iter().map(|word| unexpanded(word)).collect::<Vec<_>>(),
+            "command": command.concat(),
             "env": [{ "name": variable, "value": unexpanded(&disk.agent_path) }],
             "securityContext": { "privileged": true },
             "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -254,35 +254,19 @@ impl NewJob<'_> {
         pod
     }
 
-    fn command(&self) -> Vec<String> {
-        let Request { method, verification, idle_priority, .. } = self.request;
-        let mut command = ["holystone", "erase", "--yes", "--report-file=/dev/termination-log"]
-            .map(String::from)
-            .to_vec();
-        command.push(format!("--identity={}", self.disk.spec.identity.id));
-        command.push(format!("--verify={verification}"));
-        command.push(format!("--kubelet-dir={}", self.settings.kubelet_dir.display()));
-        command.push(format!("--node-proc={NODE_PROC}"));
-        command.push(format!("--volume={}", self.volume.name()));
-        command.extend(
-            self.disk.status.root_attributes.iter().map(|json| format!("--root-attributes={json}")),
-        );
-        command.extend(idle_priority.then(|| "--idle-priority".to_owned()));
-        // Jobs cannot share one budget, so each gets its part.
-        let share =
-            self.config.erase_bandwidth.div_ceil(self.config.max_concurrent_erasures as u64);
-        command.extend((share > 0).then(|| format!("--bandwidth={share}")));
-        match method {
-            Method::Command(cleaner) => {
-                command.extend(["--".to_owned()].into_iter().chain(cleaner.iter().cloned()))
-            }
-            method => command.push(format!("--method={method}")),
+    fn invocation(&self) -> Invocation {
+        let Config { erase_bandwidth, max_concurrent_erasures, .. } = *self.config;
+        let guards = Guards {
+            node_proc: Some(NODE_PROC.into()),
+            kubelet_dir: Some(self.settings.kubelet_dir.clone()),
+            volume: Some(self.volume.name().to_owned()),
+            ..Guards::default()
+        };
+        Invocation {
+            // Jobs cannot share one budget, so each gets its part.
+            bandwidth: erase_bandwidth.div_ceil(max_concurrent_erasures as u64),
+            guards,
+            ..Invocation::new(None, self.request.clone())
         }
-        command
     }
-}
-
-/// The kubelet would replace `$(NAME)` and `$$` in a command or a variable.
-fn unexpanded(word: &str) -> String {
-    word.replace('$', "$$")
 }

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use holystone_erase::{Control, Outcome};
+use holystone_erase::Control;
+use holystone_node::Invocation;
 use jiff::Timestamp;
 
 use crate::tasks::{Ending, Reporter, STALLED_AFTER, Task, Work};
@@ -42,7 +43,7 @@ fn perform(path: &Path, work: &Work, control: &Control) -> Ending {
                 .map_err(|error| error.to_string()),
         ),
         Work::Erase(request) => {
-            Ending::Erasure(Outcome::new(&holystone_erase::erase(path, request, control), control))
+            Ending::Erasure(Invocation::new(Some(path), request.clone()).run(control))
         }
     }
 }

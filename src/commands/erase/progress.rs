@@ -1,6 +1,6 @@
 //! Showing an erasure's progress, and cancelling it on a signal.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,17 +9,12 @@ use indicatif::{HumanBytes, HumanCount, HumanDuration, ProgressBar, ProgressStyl
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use crate::terminal::printable;
+use crate::terminal::note;
 
 const BAR_INTERVAL: Duration = Duration::from_millis(250);
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
 /// Something that is over sooner needs no line.
 const FIRST_LINE: Duration = Duration::from_secs(1);
-
-/// Writes a line to stderr. Losing it must not stop an erasure, as `eprintln!` would.
-pub fn note(line: &str) {
-    let _ = writeln!(io::stderr(), "{}", printable(line));
-}
 
 /// Runs `work`, which reports to `control`, and returns its result.
 pub fn watch<T: Send>(control: &Control, work: impl FnOnce() -> T + Send) -> Result<T> {

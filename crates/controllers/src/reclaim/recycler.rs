@@ -4,6 +4,7 @@ use holystone_api::kubernetes::{Claim, Pod, Volume};
 use holystone_api::policy::EraseMethod;
 use holystone_api::recycling::Attempt;
 use holystone_api::{Object, Write, names};
+use holystone_node::{Guards, Invocation, method_of};
 use serde_json::{Value, json};
 
 use super::View;
@@ -116,28 +117,30 @@ pub(super) fn create_pod(
 }
 
 fn arguments(view: &View, volume: &Volume, method: Option<EraseMethod>) -> Vec<String> {
-    let mut arguments =
-        vec![VOLUME_PATH.to_owned(), "--yes".into(), "--report-file=/dev/termination-log".into()];
-    arguments.extend(method.map(|method| format!("--method={method}")));
-    arguments.extend(volume.path().map(|_| format!("--node-proc={NODE_PROC}")));
+    let mut guards =
+        Guards { node_proc: volume.path().map(|_| NODE_PROC.into()), ..Guards::default() };
     if volume.spec.local.is_some() {
-        arguments.push(format!("--kubelet-dir={NODE_KUBELET}"));
-        arguments.push(format!("--volume={}", volume.name()));
-        arguments.push("--own-pod=$(POD_UID)".into());
+        guards.kubelet_dir = Some(NODE_KUBELET.into());
+        guards.volume = Some(volume.name().to_owned());
     }
     if is_node_folder(volume) {
-        if volume.spec.host_path.is_some() {
-            arguments.push("--wait-for-containers".into());
-        }
+        guards.wait_for_containers = volume.spec.host_path.is_some();
         let own = volume.metadata.annotation(names::PLAIN_FOLDER);
         let inherited = || view.class.as_ref()?.metadata.annotation(names::PLAIN_FOLDER);
         if !own.or_else(inherited).is_some_and(|value| value.trim().eq_ignore_ascii_case("true")) {
-            arguments.push("--refuse-bare-mount-point".into());
-            let known = volume.metadata.annotation(names::RECYCLED_FOLDER);
-            // The kubelet expands $(NAME) in arguments.
-            arguments.extend(known.map(|id| format!("--known-folder={}", id.replace('$', "$$"))));
+            guards.refuse_bare_mount_point = true;
+            guards.known_folder =
+                volume.metadata.annotation(names::RECYCLED_FOLDER).map(str::to_owned);
         }
     }
+    let invocation = Invocation {
+        path: Some(VOLUME_PATH.into()),
+        method: method.map(method_of).unwrap_or_default(),
+        guards,
+        ..Invocation::default()
+    };
+    let mut arguments = invocation.args();
+    arguments.extend(volume.spec.local.as_ref().map(|_| "--own-pod=$(POD_UID)".into()));
     arguments
 }
 

@@ -6,9 +6,9 @@ use holystone_api::kubernetes::{Phase, Volume};
 use holystone_api::names::REPLACE_LOST_AFTER;
 use holystone_api::names::{ABANDONED, ERASE_FINALIZER};
 use holystone_api::policy::{Policy, Reclaim};
-use holystone_api::record::{Outcome, RecordSpec};
 use holystone_api::release::{Hold, ReleaseState};
-use holystone_api::{Event, Object, Plan, Wait, Write, duration};
+use holystone_api::{Event, Plan, Wait, Write, duration};
+use holystone_node::{Evidence, Subject, record};
 use jiff::Timestamp;
 
 use super::flags::Flags;
@@ -96,19 +96,12 @@ fn hold(located: &Located, lost_since: Timestamp) -> Result<Hold, String> {
 fn retire(located: &Located, loss: &Loss, now: Timestamp) -> Plan {
     let volume = &*located.volume;
     let message = format!("the PV was retired and its data was not erased: {loss}");
-    let of_disk = located.disk.as_ref().map(|disk| disk.record(Outcome::NotErased, now, now));
-    let record = RecordSpec {
-        node: Some(located.disk.as_ref().map_or(loss.node(), |disk| &disk.spec.node).to_owned()),
-        path: volume.path().map(str::to_owned),
-        persistent_volume: Some(volume.name().to_owned()),
-        volume_uid: Some(volume.metadata.uid.clone()),
-        claim: volume.claim().cloned(),
-        data_may_remain: Some(true),
-        message: Some(message.clone()),
-        ..of_disk.unwrap_or_else(|| RecordSpec::new(Outcome::NotErased, now, now))
-    };
-    let claim_uid = volume.claim().map_or("", |claim| &claim.uid);
-    let mut plan = Plan::write(record.create(&["retired", &volume.metadata.uid, claim_uid]));
+    let mut subject = located.disk.as_deref().map(Subject::of_disk).unwrap_or_default();
+    subject.node.get_or_insert_with(|| loss.node().to_owned());
+    let evidence = Evidence::NotErased(message.clone());
+    let occasion = ["retired", &volume.metadata.uid, volume.claim().map_or("", |claim| &claim.uid)];
+    let mut plan =
+        Plan::write(record(&subject.with_volume(volume), &evidence, now..now, &occasion));
     if volume.claim().is_some() {
         let reason = volume.metadata.annotation(ABANDONED).unwrap_or(&message);
         plan.writes.extend(marks::abandon_disk(located, reason));

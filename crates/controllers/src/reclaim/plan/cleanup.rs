@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use holystone_api::kubernetes::{Claim, Phase, Pod};
-use holystone_api::record::{Outcome, RecordSpec};
 use holystone_api::recycling::{Attempt, Recycling, Verdict};
 use holystone_api::release::ReleaseState;
 use holystone_api::{Meta, Object, Operation, Plan, Wait, Write, duration, names};
+use holystone_node::{Evidence, Subject};
 use serde_json::json;
 
 use super::{Case, apply, attempt, pod_result};
@@ -143,31 +143,16 @@ fn close(case: &Case, state: &Recycling, attempt: &Attempt, verdict: &Verdict) -
 }
 
 fn record(case: &Case, state: &Recycling, attempt: &Attempt, verdict: &Verdict) -> Write {
-    let run = RecordSpec {
+    let subject = Subject {
         node: attempt.node.clone(),
-        path: case.volume.path().map(str::to_owned),
-        persistent_volume: Some(case.volume.name().to_owned()),
-        volume_uid: Some(state.volume_uid.clone()),
         claim: Some(state.claim.clone()),
-        ..RecordSpec::new(Outcome::Failed, attempt.started_at, case.now)
+        ..Subject::default().with_volume(case.volume)
     };
-    let spec = match verdict.clone() {
-        Verdict::Erased(erasure) => RecordSpec {
-            outcome: Outcome::Erased,
-            identity: Some(erasure.identity),
-            method: Some(erasure.method),
-            check: Some(erasure.check),
-            data_may_remain: Some(erasure.data_may_remain),
-            bytes: Some(erasure.bytes),
-            files: Some(erasure.files),
-            ..run
-        },
-        Verdict::Failed { message, .. } | Verdict::Refused(message) => {
-            RecordSpec { message: Some(message), ..run }
-        }
-        Verdict::Stopped(message) => {
-            RecordSpec { outcome: Outcome::Abandoned, message: Some(message), ..run }
-        }
+    let evidence = match verdict.clone() {
+        Verdict::Erased(erasure) => Evidence::Erased { erasure, notes: String::new() },
+        Verdict::Failed { message, .. } | Verdict::Refused(message) => Evidence::failed(message),
+        Verdict::Stopped(message) => Evidence::Cancelled(message),
     };
-    spec.create(&[&attempt.id(case.volume)])
+    let time = attempt.started_at..case.now;
+    holystone_node::record(&subject, &evidence, time, &[&attempt.id(case.volume)])
 }

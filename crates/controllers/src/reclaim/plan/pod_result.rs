@@ -1,67 +1,31 @@
 //! What a recycler pod's status says.
 
 use holystone_api::kubernetes::{ContainerState, Pod};
-use holystone_api::recycling::{Erasure, Verdict};
+use holystone_api::recycling::Verdict;
+use holystone_erase::ErrorKind;
+use holystone_node::Evidence;
 use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::Value;
 
 use crate::reclaim::recycler::CONTAINER;
 
 const MESSAGE_LIMIT: usize = 700;
 /// Kinds of failure that another attempt would meet again.
-const LASTING: [&str; 3] = ["SystemFolder", "Unsuitable", "WrongIdentity"];
+const LASTING: [ErrorKind; 3] =
+    [ErrorKind::SystemFolder, ErrorKind::Unsuitable, ErrorKind::WrongIdentity];
 
-/// The termination message of `holystone erase`.
-#[derive(Deserialize)]
-#[serde(tag = "outcome", rename_all = "camelCase", rename_all_fields = "camelCase")]
-enum Report {
-    Erased {
-        identity: Identity,
-        action: Value,
-        check: String,
-        data_may_remain: bool,
-        bytes: u64,
-        files: u64,
-    },
-    Failed {
-        kind: String,
-        message: String,
-        destroyed: bool,
-    },
-}
-
-#[derive(Deserialize)]
-struct Identity {
-    id: String,
-}
-
-/// For a pod that has ended. Success takes both the phase and the eraser's own report.
+/// For a pod that has ended.
 pub(super) fn verdict(pod: &Pod) -> Verdict {
-    let ended = container(pod).and_then(|state| state.terminated.as_deref());
-    let report = ended.and_then(|ended| serde_json::from_str(&ended.message).ok());
-    let succeeded = pod.status.phase == "Succeeded";
-    match (report, ended) {
-        (Some(Report::Erased { identity, action, check, data_may_remain, bytes, files }), _) if succeeded => {
-            let method = method_name(&action);
-            Verdict::Erased(Erasure { identity: identity.id, method, check, data_may_remain, bytes, files })
-        }
+    match Evidence::of_pod(pod, CONTAINER) {
+        Evidence::Erased { erasure, .. } => Verdict::Erased(erasure),
         _ if pod.status.reason == "DeadlineExceeded" => failed(
             "the recycler pod ran out of time; raise --recycler-minimum-timeout or --recycler-timeout-increment".into(),
         ),
-        (Some(Report::Failed { kind, message, destroyed }), _) => Verdict::Failed {
+        Evidence::Failed { kind, message, destroyed } => Verdict::Failed {
             message: shortened(format!("the recycler pod failed: {message}")),
-            lasting: LASTING.contains(&kind.as_str()),
+            lasting: kind.is_some_and(|kind| LASTING.contains(&kind)),
             untouched: !destroyed,
         },
-        _ if succeeded => failed("the recycler pod reported no erasure; does its image run Holystone?".into()),
-        (_, Some(ended)) if pod.status.message.is_empty() => failed(format!(
-            "the recycler pod failed with status {} ({}): {}",
-            ended.exit_code,
-            ended.reason,
-            ended.message.trim()
-        )),
-        _ => failed(format!("the recycler pod failed ({}): {}", pod.status.reason, pod.status.message)),
+        Evidence::Cancelled(message) | Evidence::NotErased(message) => failed(message),
     }
 }
 
@@ -101,16 +65,6 @@ fn container(pod: &Pod) -> Option<&ContainerState> {
         .iter()
         .find(|status| status.name == CONTAINER)
         .map(|status| &status.state)
-}
-
-/// As `--method` spells it.
-fn method_name(action: &Value) -> String {
-    match (action.as_str(), action.get("shred")) {
-        (Some("zeroOffloaded"), _) => "zero".into(),
-        (Some(name), _) => name.into(),
-        (None, Some(passes)) => format!("shred:{passes}"),
-        (None, None) => action.to_string(),
-    }
 }
 
 fn shortened(mut message: String) -> String {

@@ -240,7 +240,7 @@ fn a_template_chooses_the_image_but_not_what_is_erased() {
         (&json!("erase"), &json!("b"), &json!([]))
     );
     assert_eq!(container["volumeDevices"][0]["devicePath"], container["args"][0]);
-    assert!(container["args"].as_array().unwrap().contains(&json!("--method=shred")));
+    assert!(container["args"].as_array().unwrap().contains(&json!("--method=shred:3")));
     assert_ne!(world.pod["metadata"]["labels"][names::ATTEMPT], "x");
 }
 

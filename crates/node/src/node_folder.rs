@@ -1,72 +1,71 @@
-//! What a recycler pod checks about a folder of its node, from the mount tables in the node's `/proc`.
+//! What a pod can tell about a folder of its node, from the mount tables in the node's `/proc`.
 
 use std::collections::HashSet;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
-use std::time::Duration;
 
 use holystone_erase::mountinfo::{self, Mount};
-use holystone_erase::{Control, Entry, Error, Result};
+use holystone_erase::{Control, Entry, Error};
 
-use super::progress::note;
+use crate::Refusal;
 
-const POLL_PERIOD: Duration = Duration::from_millis(250);
-
-#[derive(clap::Args)]
-#[group(id = "node-folder")]
-#[command(next_help_heading = "On a Kubernetes node")]
-pub struct Args {
-    /// Wait until no other container has the folder mounted; the kubelet's folder does not show a hostPath
-    #[arg(long)]
-    wait_for_containers: bool,
-    /// Refuse an empty folder at which the node has mounted nothing: its disk may be away
-    #[arg(long)]
-    refuse_bare_mount_point: bool,
-    /// Where nothing is mounted, accept the folder with this identity, empty or not, and no other
-    #[arg(long, value_name = "ID", requires = "refuse_bare_mount_point")]
-    known_folder: Option<String>,
+/// A folder of the node that is mounted into this container.
+pub struct NodeFolder {
+    volume: Mount,
+    node: Vec<Mount>,
 }
 
-/// `path` must be where the volume is mounted.
-pub fn check(args: &Args, proc: &Path, path: &Path) -> Result<()> {
-    if !args.wait_for_containers && !args.refuse_bare_mount_point {
-        return Ok(());
+impl NodeFolder {
+    pub fn at(path: &Path, proc: &Path) -> Result<Self, Refusal> {
+        let own = mountinfo::read().map_err(unreadable)?;
+        let volume = own.into_iter().rfind(|mount| mount.mount_point == path);
+        let volume = volume.ok_or_else(|| unsuitable(path, "is not a mounted volume"))?;
+        Ok(Self { volume, node: node_mounts(proc)? })
     }
-    let unreadable = |cause| Error::Io { action: "read the node's mounts".into(), cause };
-    let own = mountinfo::read().map_err(unreadable)?;
-    let node = std::fs::read(proc.join("1/mountinfo"))
-        .and_then(|table| mountinfo::parse(&table))
-        .map_err(unreadable)?;
-    let unsuitable = |reason| Error::Unsuitable { path: path.to_owned(), reason };
-    let volume = own
-        .iter()
-        .rfind(|mount| mount.mount_point == path)
-        .ok_or_else(|| unsuitable("is not a mounted volume"))?;
 
-    let mut announced = false;
-    while args.wait_for_containers && is_in_use(proc, volume, &node).map_err(unreadable)? {
-        if !std::mem::replace(&mut announced, true) {
-            note("Waiting for another container to let go of the folder.");
-        }
-        std::thread::sleep(POLL_PERIOD);
+    /// Whether the node has mounted something there.
+    pub fn is_mount_point(&self) -> bool {
+        is_mount_point(&self.volume, &self.node)
     }
-    if !args.refuse_bare_mount_point || is_mount_point(volume, &node) {
-        return Ok(());
+
+    /// Whether another container has mounted it.
+    pub fn is_in_use(&self, proc: &Path) -> Result<bool, Refusal> {
+        is_in_use(proc, &self.volume, &self.node).map_err(unreadable)
     }
-    match (&args.known_folder, holystone_erase::inspect(path)?) {
-        (Some(known), Entry::Disk(disk)) if disk.identity.id == *known => Ok(()),
+}
+
+pub fn node_mounts(proc: &Path) -> Result<Vec<Mount>, Refusal> {
+    std::fs::read(proc.join("1/mountinfo"))
+        .and_then(|table| mountinfo::parse(&table))
+        .map_err(unreadable)
+}
+
+/// For a folder at which nothing is mounted. `known` is the identity of the one that was emptied last.
+pub fn refuse_bare(path: &Path, known: Option<&str>) -> Result<(), Refusal> {
+    match (known, holystone_erase::inspect(path)?) {
+        (Some(known), Entry::Disk(disk)) if disk.identity.id == known => Ok(()),
         (Some(_), _) => Err(unsuitable(
+            path,
             "is not the folder that was emptied last time, and no disk is mounted there; mount the disk, or if there \
              is none, annotate the PV holystone.dev/plain-folder=true",
         )),
         (None, _) if holystone_erase::is_clean(path, None, &Control::default())? => {
             Err(unsuitable(
+                path,
                 "is empty and no disk is mounted there, so the data may be on a disk that is away; mount the disk, or if \
              there is none, annotate the PV or its class holystone.dev/plain-folder=true",
             ))
         }
         (None, _) => Ok(()),
     }
+}
+
+fn unreadable(cause: io::Error) -> Refusal {
+    Refusal::cannot("read the node's mounts", cause)
+}
+
+fn unsuitable(path: &Path, reason: &'static str) -> Refusal {
+    Error::Unsuitable { path: path.to_owned(), reason }.into()
 }
 
 fn is_same(one: &Mount, other: &Mount) -> bool {

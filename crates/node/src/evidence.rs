@@ -1,0 +1,135 @@
+//! What is known to have been done to a volume's data, and the one reader of an eraser's report.
+
+use holystone_api::kubernetes::{Pod, StateDetail};
+use holystone_api::recycling::Erasure;
+use holystone_erase::{ErrorKind, Outcome};
+use serde_json::Value;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Evidence {
+    /// The eraser reported a finished erasure.
+    Erased { erasure: Erasure, notes: String },
+    /// `kind` is `None` where there is no report, and then data may have been destroyed.
+    Failed { kind: Option<ErrorKind>, message: String, destroyed: bool },
+    /// It was stopped because it was no longer wanted.
+    Cancelled(String),
+    /// The disk was given up with its data on it.
+    NotErased(String),
+}
+
+impl Evidence {
+    /// A failure that no eraser has reported.
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self::Failed { kind: None, message: message.into(), destroyed: true }
+    }
+
+    /// For a pod that has ended. Success takes both the pod's phase and the eraser's own report.
+    pub fn of_pod(pod: &Pod, container: &str) -> Self {
+        let ended = termination(pod, container);
+        let succeeded = pod.status.phase == "Succeeded";
+        match (ended.and_then(|ended| read_report(&ended.message)), ended) {
+            (Some(erased @ Outcome::Erased(_)), _) if succeeded => erased.into(),
+            (Some(failed @ Outcome::Failed(_)), _) => failed.into(),
+            _ if succeeded => Self::failed("it reported no erasure; does its image run Holystone?"),
+            (_, Some(StateDetail { exit_code, reason, message, .. }))
+                if pod.status.message.is_empty() =>
+            {
+                Self::failed(format!("exit code {exit_code} ({reason}): {}", message.trim()))
+            }
+            _ => Self::failed(format!("{}: {}", pod.status.reason, pod.status.message)),
+        }
+    }
+
+    /// The cause of a failure, or the notes on an erasure.
+    pub fn message(&self) -> &str {
+        let (Self::Erased { notes: message, .. }
+        | Self::Failed { message, .. }
+        | Self::Cancelled(message)
+        | Self::NotErased(message)) = self;
+        message
+    }
+}
+
+impl From<Outcome> for Evidence {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Erased(report) => {
+                let notes = [
+                    report.fallback.as_deref().unwrap_or_default(),
+                    if report.resumed { "resumed from a checkpoint" } else { "" },
+                    report.output.trim(),
+                ];
+                let notes: Vec<_> = notes.into_iter().filter(|note| !note.is_empty()).collect();
+                Self::Erased {
+                    notes: notes.join("; "),
+                    erasure: Erasure {
+                        identity: report.identity.id,
+                        method: report.action.to_string(),
+                        check: report.check.to_string(),
+                        data_may_remain: report.data_may_remain,
+                        bytes: report.bytes,
+                        files: report.files,
+                    },
+                }
+            }
+            Outcome::Failed(failure) => Self::Failed {
+                kind: Some(failure.kind),
+                destroyed: failure.destroyed,
+                message: match failure.output.trim() {
+                    "" => failure.message,
+                    output => format!("{}: {output}", failure.message),
+                },
+            },
+        }
+    }
+}
+
+/// How the container of that name ended. A webhook may have added others to the pod.
+pub fn termination<'a>(pod: &'a Pod, container: &str) -> Option<&'a StateDetail> {
+    let status = pod.status.container_statuses.iter().find(|status| status.name == container)?;
+    status.state.terminated.as_deref()
+}
+
+fn read_report(message: &str) -> Option<Outcome> {
+    let mut report: Value = serde_json::from_str(message).ok()?;
+    // Released controllers accept a report that does not say this.
+    if let Some(Value::Object(identity)) = report.get_mut("identity") {
+        identity.entry("strong").or_insert(false.into());
+    }
+    serde_json::from_value(report).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const ERASED: &str = r#"{"outcome":"erased","identity":{"id":"fs:1"},"action":{"shred":2},"fallback":"no discard","check":"full","dataMayRemain":false,"bytes":9,"files":0}"#;
+
+    fn of(phase: &str, container: &str, message: &str) -> Evidence {
+        let container =
+            json!({ "name": container, "state": { "terminated": { "message": message } } });
+        let pod = json!({ "status": { "phase": phase, "containerStatuses": [container] } });
+        Evidence::of_pod(&serde_json::from_value(pod).unwrap(), "erase")
+    }
+
+    #[test]
+    fn success_takes_the_phase_and_a_whole_report_from_the_erasers_container() {
+        let Evidence::Erased { erasure, notes, .. } = of("Succeeded", "erase", ERASED) else {
+            panic!("a report was not believed")
+        };
+        assert_eq!((&*erasure.method, erasure.bytes, &*notes), ("shred:2", 9, "no discard"));
+        for (phase, container, message) in [
+            ("Failed", "erase", ERASED),
+            ("Succeeded", "sidecar", ERASED),
+            ("Succeeded", "erase", ""),
+            ("Succeeded", "erase", &ERASED[..60]),
+            ("Succeeded", "erase", r#"{"outcome":"erased"}"#),
+            ("Succeeded", "erase", "[1]"),
+        ] {
+            let evidence = of(phase, container, message);
+            assert!(matches!(evidence, Evidence::Failed { destroyed: true, .. }), "{evidence:?}");
+        }
+    }
+}

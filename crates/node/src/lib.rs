@@ -1,0 +1,62 @@
+//! The one way in which a volume is erased, whether in the agent, a cleanup Job or a recycler pod.
+//!
+//! An [`Invocation`] says what to erase and which guards must pass first. What came of it is [`Evidence`], and
+//! [`record`] turns that into an `ErasureRecord`.
+#![doc(hidden)]
+
+mod evidence;
+mod guards;
+mod invocation;
+pub mod kubelet;
+mod node_folder;
+mod other_volumes;
+pub mod permit;
+mod record;
+mod storage;
+
+pub use evidence::{Evidence, termination};
+pub use guards::Guards;
+pub use invocation::{
+    Approved, DEVICE_VARIABLE, FOLDER_VARIABLE, Invocation, method_of, unexpanded,
+};
+pub use record::{Subject, record};
+pub use storage::Storage;
+
+use holystone_erase::{Error, ErrorKind, Failure};
+
+/// Why nothing was erased.
+#[derive(Debug)]
+pub struct Refusal {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Refusal {
+    fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    fn cannot(action: &str, cause: std::io::Error) -> Self {
+        Self::new(ErrorKind::Io, format!("cannot {action}: {cause}"))
+    }
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::new(error.kind(), error.to_string())
+    }
+}
+
+impl From<Refusal> for holystone_erase::Outcome {
+    fn from(Refusal { kind, message }: Refusal) -> Self {
+        Self::Failed(Failure { kind, message, destroyed: false, output: String::new() })
+    }
+}

@@ -1,0 +1,118 @@
+//! Which disk or folder a PV's path leads to, so that a later erasure can insist on it.
+
+use std::path::Path;
+
+use holystone_erase::mountinfo;
+use holystone_erase::{Control, Entry, Error, ErrorKind, Kind, RootAttributes};
+use rustix::fs::IFlags;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::Refusal;
+use crate::node_folder::NodeFolder;
+
+/// Leaves room for the rest in a termination message of 4096 bytes.
+const LONGEST_ATTRIBUTES: usize = 3000;
+/// From this version on, the kernel tells any process the UUID of an ext4 filesystem.
+const KERNEL_WITH_UUID_IOCTL: [u32; 2] = [6, 9];
+
+/// What `holystone inspect` reports. It is stored on PVs.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Storage {
+    pub identity: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub device: bool,
+    /// The node's boot ID, for a folder whose identity may change at a reboot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot: Option<String>,
+    /// It was empty and nothing was mounted there, so it may be the mount point of a disk that was away.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bare: bool,
+    /// Only a privileged container can read this identity.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub privileged: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root_attributes: Option<RootAttributes>,
+}
+
+impl Storage {
+    /// Changes and locks nothing. `path` is where the volume is mounted in this container.
+    pub fn inspect(path: &Path, node_proc: &Path) -> Result<Self, Refusal> {
+        let Entry::Disk(disk) = holystone_erase::inspect(path)? else {
+            let reason = "is neither a folder nor a block device";
+            return Err(Error::Unsuitable { path: path.to_owned(), reason }.into());
+        };
+        let identity = disk.identity;
+        if disk.kind == Kind::Device {
+            return Ok(Self { identity: identity.id, device: true, ..Self::default() });
+        }
+        let attributes = RootAttributes::capture(path)?;
+        let fits = json!(attributes).to_string().len() <= LONGEST_ATTRIBUTES;
+        let bare = !NodeFolder::at(path, node_proc)?.is_mount_point()
+            && holystone_erase::is_clean(path, None, &Control::default())?;
+        let mounts =
+            mountinfo::read().map_err(|cause| Refusal::cannot("read the mounts", cause))?;
+        let mount = mounts.iter().rfind(|mount| mount.mount_point == path);
+        let filesystem = mount.and_then(|mount| mount.filesystem_type.to_str()).unwrap_or_default();
+        Ok(Self {
+            device: false,
+            boot: (!identity.strong).then(boot_id).transpose()?,
+            bare,
+            privileged: identity.strong
+                && uuid_needs_device(filesystem, &kernel_setting("osrelease")?),
+            root_attributes: fits.then_some(attributes),
+            identity: identity.id,
+        })
+    }
+}
+
+fn uuid_needs_device(filesystem: &str, kernel: &str) -> bool {
+    let version: Vec<u32> = kernel.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+    filesystem.starts_with("ext") && version[..] < KERNEL_WITH_UUID_IOCTL[..]
+}
+
+pub(crate) fn boot_id() -> Result<String, Refusal> {
+    kernel_setting("random/boot_id")
+}
+
+fn kernel_setting(name: &str) -> Result<String, Refusal> {
+    let path = format!("/proc/sys/kernel/{name}");
+    let text = std::fs::read_to_string(&path);
+    Ok(text.map_err(|cause| Refusal::cannot(&format!("read {path}"), cause))?.trim().to_owned())
+}
+
+/// The folder's attributes without the ACLs, extended attributes and locking flags that a tenant can leave.
+pub(crate) fn plain_attributes(folder: &Path) -> Result<RootAttributes, Refusal> {
+    // The system keeps these on every file, and refuses to remove them.
+    let is_the_systems = |name: &str| {
+        ["security.selinux", "security.SMACK", "system."].iter().any(|it| name.starts_with(it))
+            && !name.starts_with("system.posix_acl_")
+    };
+    let mut attributes = json!(RootAttributes::capture(folder)?);
+    if let Some(Value::Object(xattrs)) = attributes.get_mut("xattrs") {
+        xattrs.retain(|name, _| is_the_systems(name));
+    }
+    let locking = u64::from((IFlags::IMMUTABLE | IFlags::APPEND).bits());
+    attributes["flags"] = (attributes["flags"].as_u64().unwrap_or(0) & !locking).into();
+    serde_json::from_value(attributes)
+        .map_err(|error| Refusal::new(ErrorKind::Io, error.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_ext_on_an_older_kernel_needs_its_device() {
+        for (filesystem, kernel, expected) in [
+            ("ext4", "5.15.0-91-generic", true),
+            ("ext3", "6.8.12", true),
+            ("ext4", "6.9-rc1", false),
+            ("ext4", "6.12.3", false),
+            ("xfs", "5.15.0", false),
+        ] {
+            assert_eq!(uuid_needs_device(filesystem, kernel), expected, "{filesystem} {kernel}");
+        }
+    }
+}
