@@ -29,6 +29,9 @@ pub const DISK_IDENTITY: &str = "holystone.dev/disk-identity";
 pub const RELEASE: &str = "holystone.dev/release";
 /// Annotation on a PV: its class's opt-in was seen before its release, so it applies.
 pub const ENROLLED: &str = "holystone.dev/enrolled";
+/// Annotation on a PV: the undo period and the Retain that its claim was promised, as JSON. They outlast the
+/// annotations that set them.
+pub const PROMISE: &str = "holystone.dev/promise";
 /// Annotation on a PV and its LocalDisk: recovery gave the claim up, for the reason given. No owner erases these.
 pub const ABANDONED: &str = "holystone.dev/abandoned";
 /// Annotation on the LocalDisk CRD: all destruction is stopped, for the reason given.

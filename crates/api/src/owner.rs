@@ -1,14 +1,11 @@
-//! Gives each volume exactly one reclaimer.
-
-use std::borrow::Cow;
+//! An earlier form of [`crate::fate`], kept for programs that were written against it.
 
 use jiff::Timestamp;
 
+use crate::fate::{self, After, Executor, Facts};
 use crate::kubernetes::{Class, Volume};
-use crate::names;
-use crate::policy::{InvalidPolicy, Policy, Reclaim, UndoPeriod};
+use crate::policy::{InvalidPolicy, Policy};
 use crate::release::{Hold, ReleaseState};
-use crate::saved::SuspendedPolicy;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
@@ -29,12 +26,12 @@ pub enum Owner {
 pub struct Ownership {
     pub owner: Owner,
     pub policy: Result<Policy, InvalidPolicy>,
-    /// Whether its claim needs [`names::UNDO_FINALIZER`].
+    /// Whether its claim needs [`crate::names::UNDO_FINALIZER`].
     pub guards_claim: bool,
 }
 
 impl Ownership {
-    /// How long a release is held. An invalid policy holds it until it is mended.
+    /// How long a release is held. An invalid policy holds it until it is fixed.
     pub fn hold(&self, state: &ReleaseState, now: Timestamp) -> Hold {
         match &self.policy {
             Err(_) => Hold::Forever,
@@ -50,116 +47,20 @@ impl Ownership {
 }
 
 pub fn owner(volume: &Volume, class: Option<&Class>) -> Ownership {
-    let meta = &volume.metadata;
-    if meta.label(names::NODE).is_some() {
-        let policy = Policy::of(volume, class);
-        let guards_claim = policy.as_ref().map_or(true, |policy| policy.undo_period.is_some());
-        return Ownership { owner: Owner::Agent, policy, guards_claim };
-    }
-    if volume.is_out_of_reach() {
-        return Ownership {
-            owner: Owner::Nobody,
-            policy: Ok(Policy::default()),
-            guards_claim: false,
-        };
-    }
-    let native = as_native(volume);
-    let policy = Policy::of(&native, class).map(|policy| implied(policy, volume, class));
-    let abandoned = meta.annotation(names::ABANDONED).is_some();
-    let owner = match policy.as_ref().map(|policy| policy.opt_in) {
-        Err(_) | Ok(Some(Reclaim::Retain)) => Owner::Keeper,
-        Ok(_) if abandoned => Owner::Keeper,
-        Ok(None) => Owner::Nobody,
-        // A deleted PV is never offered again, and to drop it would leak its storage.
-        Ok(Some(Reclaim::Recycle))
-            if meta.is_terminating()
-                && volume.has_provisioner()
-                && native.spec.reclaim_policy == Reclaim::Delete =>
-        {
-            Owner::Provisioner
-        }
-        Ok(Some(Reclaim::Recycle)) => Owner::Recycler,
-        Ok(Some(Reclaim::Delete)) if volume.has_provisioner() => Owner::Provisioner,
-        Ok(Some(Reclaim::Delete)) => Owner::Remover,
+    let facts = Facts::new(volume, class);
+    let is_agents = facts.is_agents();
+    let is_out_of_reach = !is_agents && volume.is_out_of_reach();
+    let policy = if is_out_of_reach { Ok(Policy::default()) } else { facts.policy() };
+    let disposal = policy.as_ref().ok().and_then(|policy| fate::disposal(&facts, policy).ok());
+    let owner = match disposal.map(|disposal| (disposal.by, disposal.after)) {
+        _ if is_agents => Owner::Agent,
+        _ if !facts.is_managed() => Owner::Nobody,
+        None => Owner::Keeper,
+        Some((Executor::Provisioner, _)) => Owner::Provisioner,
+        Some((_, After::OfferAgain)) => Owner::Recycler,
+        Some(_) => Owner::Remover,
     };
-    // A volume that the stock recycler would take is converted long before its release, and needs no guard for that.
-    let switches = owner != Owner::Nobody
-        && native.spec.reclaim_policy != Reclaim::Retain
-        && !volume.has_stock_recycler();
-    let guards_claim =
-        switches || policy.as_ref().map_or(true, |policy| policy.undo_period.is_some());
-    Ownership { owner, policy, guards_claim }
-}
-
-/// The volume with the policy that its admin gave it.
-fn as_native(volume: &Volume) -> Cow<'_, Volume> {
-    let mut native = Cow::Borrowed(volume);
-    if let Some(suspended) = SuspendedPolicy::stored(volume) {
-        native.to_mut().spec.reclaim_policy = suspended.policy;
-    }
-    native
-}
-
-/// Fills in the opt-in that a native policy implies.
-fn implied(policy: Policy, volume: &Volume, class: Option<&Class>) -> Policy {
-    let held = policy.undo_period.is_some();
-    let class_recycles =
-        Policy::of_class(class).is_ok_and(|class| class.opt_in == Some(Reclaim::Recycle));
-    let with = |opt_in| Policy { opt_in: Some(opt_in), ..policy };
-    match volume.native_policy() {
-        _ if policy.opt_in.is_some() => policy,
-        // No class can have the native policy Recycle, so such a PV was not changed against its class.
-        Reclaim::Recycle if class_recycles || (held && volume.has_stock_recycler()) => {
-            with(Reclaim::Recycle)
-        }
-        Reclaim::Delete if held && volume.has_provisioner() => with(Reclaim::Delete),
-        // Its class or annotation went while it was held. That may be an accident, so a person must end the hold.
-        Reclaim::Delete
-            if volume.has_provisioner()
-                && volume.release().is_some()
-                && volume.spec.reclaim_policy == Reclaim::Retain =>
-        {
-            Policy { undo_period: Some(UndoPeriod::Forever), ..with(Reclaim::Delete) }
-        }
-        _ => policy,
-    }
-}
-
-impl Volume {
-    /// Whether the policy Delete has a provisioner destroy the storage. A static CSI volume is matched by its driver.
-    pub fn has_provisioner(&self) -> bool {
-        let named = self.metadata.annotation(names::PROVISIONED_BY);
-        named.is_some_and(|name| !name.is_empty() && name != names::NO_PROVISIONER)
-            || (self.spec.csi.is_some() && self.native_policy() == Reclaim::Delete)
-    }
-
-    /// Whether the binder itself would scrub it, under its native policy.
-    pub fn has_stock_recycler(&self) -> bool {
-        self.native_policy() == Reclaim::Recycle
-            && (self.spec.host_path.is_some() || self.spec.nfs.is_some())
-    }
-
-    /// Whether, under the policy that it has now, a provisioner or the binder destroys the data on release.
-    pub fn is_destroyed_by_others(&self) -> bool {
-        self.metadata.label(names::NODE).is_none()
-            && match self.spec.reclaim_policy {
-                Reclaim::Retain => false,
-                Reclaim::Recycle => self.has_stock_recycler(),
-                Reclaim::Delete => self.has_provisioner(),
-            }
-    }
-
-    /// A running static provisioner's volume, one that has been handed back, or the stand-in for one.
-    pub fn is_out_of_reach(&self) -> bool {
-        let meta = &self.metadata;
-        let provisioner = meta.annotation(names::PROVISIONED_BY).unwrap_or_default();
-        (provisioner.starts_with(names::STATIC_PROVISIONER_PREFIX)
-            && meta.label(names::NODE).is_none())
-            || meta.annotation(names::STANDS_IN_FOR).is_some()
-            || self
-                .claim()
-                .is_some_and(|claim| meta.annotation(names::HANDED_BACK) == Some(&claim.uid))
-    }
+    Ownership { owner, policy, guards_claim: facts.guards_claim() }
 }
 
 #[cfg(test)]
@@ -167,7 +68,8 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::names::{ABANDONED, PROVISIONED_BY, RECLAIM, SUSPENDED_POLICY, UNDO_PERIOD};
+    use crate::names::{self, ABANDONED, PROVISIONED_BY, RECLAIM, SUSPENDED_POLICY, UNDO_PERIOD};
+    use crate::policy::UndoPeriod;
 
     fn volume(source: &str, native: &str, annotations: Value) -> Volume {
         serde_json::from_value(json!({

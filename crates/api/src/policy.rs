@@ -1,9 +1,9 @@
-//! What is to happen to a volume after its release, and who does it.
+//! The annotations that set a volume's policy. [`crate::fate`] decides what follows from them.
 
 use std::fmt;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::kubernetes::{Class, Volume};
@@ -17,13 +17,32 @@ pub enum Reclaim {
     Delete,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Ordered by length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum UndoPeriod {
     For(Duration),
     Forever,
 }
 
+impl fmt::Display for UndoPeriod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::For(period) => {
+                write!(f, "{:#}", SignedDuration::try_from(period).unwrap_or(SignedDuration::MAX))
+            }
+            Self::Forever => f.write_str("forever"),
+        }
+    }
+}
+
 impl UndoPeriod {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        match text.to_ascii_lowercase().as_str() {
+            "forever" => Some(Self::Forever),
+            _ => duration::parse(text).ok().map(Self::For),
+        }
+    }
+
     /// When a hold that began at `released_at` ends; `None` if it never does.
     pub fn end(self, released_at: Timestamp) -> Option<Timestamp> {
         match self {
@@ -39,6 +58,13 @@ pub enum EraseMethod {
     Discard,
     Shred,
     Signatures,
+}
+
+impl EraseMethod {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let methods = [Self::Zero, Self::Discard, Self::Shred, Self::Signatures];
+        methods.into_iter().find(|method| method.to_string().eq_ignore_ascii_case(text))
+    }
 }
 
 impl fmt::Display for EraseMethod {
@@ -62,6 +88,14 @@ pub struct InvalidPolicy {
     expected: &'static str,
 }
 
+impl InvalidPolicy {
+    /// For an annotation of Holystone's own that sets policy.
+    pub(crate) fn damaged(volume: &Volume, annotation: &'static str, value: &str) -> Self {
+        let expected = "as Holystone wrote it; remove it to go by the other annotations";
+        Self { on: Box::new(volume.reference()), annotation, value: value.to_owned(), expected }
+    }
+}
+
 /// The annotations in force for one volume.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Policy {
@@ -72,8 +106,12 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// A PV's annotation beats its class's. A claim has no say: tenants write those.
     pub fn of(volume: &Volume, class: Option<&Class>) -> Result<Self, InvalidPolicy> {
+        Self::stated(volume, class)
+    }
+
+    /// What the annotations say today. A PV's beats its class's. A claim has no say: tenants write those.
+    pub(crate) fn stated(volume: &Volume, class: Option<&Class>) -> Result<Self, InvalidPolicy> {
         let inherited_opt_in = || {
             let opt_in = read(class, &RECLAIM)?;
             Ok(opt_in
@@ -99,7 +137,7 @@ impl Policy {
 
 /// A class's opt-in skips a PV whose policy an admin changed, and one that was to be kept when it was released.
 fn class_opt_in_applies(volume: &Volume, class: Option<&Class>) -> bool {
-    let native = volume.spec.reclaim_policy;
+    let native = volume.native_policy();
     class.is_some_and(|class| class.reclaim_policy == native)
         && (native == Reclaim::Delete || volume.metadata.annotation(names::ENROLLED).is_some())
 }
@@ -138,20 +176,13 @@ const RECLAIM: Setting<Reclaim> = Setting {
 const UNDO_PERIOD: Setting<UndoPeriod> = Setting {
     annotation: names::UNDO_PERIOD,
     expected: "a duration such as 30m or 168h, or forever",
-    parse: |text| match text.to_ascii_lowercase().as_str() {
-        "forever" => Some(UndoPeriod::Forever),
-        _ => duration::parse(text).ok().map(UndoPeriod::For),
-    },
+    parse: UndoPeriod::parse,
 };
 
 const ERASE_METHOD: Setting<EraseMethod> = Setting {
     annotation: names::ERASE_METHOD,
     expected: "zero, discard, shred or signatures",
-    parse: |text| {
-        let methods =
-            [EraseMethod::Zero, EraseMethod::Discard, EraseMethod::Shred, EraseMethod::Signatures];
-        methods.into_iter().find(|method| method.to_string().eq_ignore_ascii_case(text))
-    },
+    parse: EraseMethod::parse,
 };
 
 fn own_or_inherited<T>(
@@ -195,16 +226,18 @@ mod tests {
     }
 
     fn opt_in(volume: &Volume, class: &Class) -> Option<Reclaim> {
-        Policy::of(volume, Some(class)).unwrap().opt_in
+        Policy::stated(volume, Some(class)).unwrap().opt_in
     }
 
     #[test]
     fn a_volume_beats_its_class_setting_by_setting() {
         let class =
             class("Delete", json!({ names::UNDO_PERIOD: "1h", names::ERASE_METHOD: "shred" }));
-        let policy =
-            Policy::of(&volume("Delete", json!({ names::UNDO_PERIOD: " Forever" })), Some(&class))
-                .unwrap();
+        let policy = Policy::stated(
+            &volume("Delete", json!({ names::UNDO_PERIOD: " Forever" })),
+            Some(&class),
+        )
+        .unwrap();
         assert_eq!(
             (policy.undo_period, policy.erase_method),
             (Some(UndoPeriod::Forever), Some(EraseMethod::Shred))
@@ -215,7 +248,7 @@ mod tests {
     fn a_bad_value_never_falls_back() {
         let class = class("Delete", json!({ names::UNDO_PERIOD: "1h" }));
         let error =
-            Policy::of(&volume("Delete", json!({ names::UNDO_PERIOD: "7d" })), Some(&class))
+            Policy::stated(&volume("Delete", json!({ names::UNDO_PERIOD: "7d" })), Some(&class))
                 .unwrap_err();
         assert!(
             error

@@ -62,13 +62,20 @@ impl Volume {
 impl ReleaseState {
     /// The state written for the claim that the volume refers to now. One left by an earlier release is ignored.
     pub fn stored(volume: &Volume) -> Result<Option<Self>, InvalidReleaseState> {
+        Self::stored_for(volume, volume.claim().map_or("", |claim| &claim.uid))
+    }
+
+    pub(crate) fn stored_for(
+        volume: &Volume,
+        claim_uid: &str,
+    ) -> Result<Option<Self>, InvalidReleaseState> {
         let Some(text) = volume.metadata.annotation(names::RELEASE) else { return Ok(None) };
         let state: Self = serde_json::from_str(text).map_err(|error| InvalidReleaseState {
             volume: volume.metadata.name.clone(),
             cause: error.to_string(),
         })?;
-        let current = state.release.volume_uid == volume.metadata.uid
-            && volume.claim().is_some_and(|claim| claim.uid == state.release.claim_uid);
+        let current =
+            state.release.volume_uid == volume.metadata.uid && state.release.claim_uid == claim_uid;
         Ok(current.then_some(state))
     }
 

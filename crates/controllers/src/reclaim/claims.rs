@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use holystone_api::fate::{After, Executor, Facts, Fate, fate};
 use holystone_api::kubernetes::{Claim, Class, Phase, Volume};
-use holystone_api::owner::{Owner, owner};
+use holystone_api::reason::Reason;
 use holystone_api::recycling::Recycling;
-use holystone_api::release::{Hold, ReleaseState};
 use holystone_api::saved::SavedClaim;
-use holystone_api::{Event, Object, Plan, VolumeEdit, Wait, Write, names};
+use holystone_api::{Event, Object, Plan, VolumeEdit, Write, names};
 use jiff::Timestamp;
 
 #[derive(Clone, Debug, Default)]
@@ -27,10 +27,10 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
     let claim = &*view.claim;
     let bound = view.volume.as_deref().filter(|volume| has(claim, volume));
     let guarded = bound.and_then(|volume| {
-        let ownership = owner(volume, view.class.as_deref());
+        let facts = Facts::new(volume, view.class.as_deref());
         // A temporary claim holds nothing to bring back. The PV tells, as a tenant could dress a claim up as one.
         let is_temporary = matches!(Recycling::stored(volume), Ok(Some(_)));
-        (ownership.guards_claim && !is_temporary).then_some((volume, ownership.owner))
+        (facts.guards_claim() && !is_temporary).then_some((volume, facts))
     });
     let release = || Write::remove_finalizer(claim, names::UNDO_FINALIZER);
     match (guarded, claim.metadata.has_finalizer(names::UNDO_FINALIZER), &view.description) {
@@ -42,13 +42,10 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
         (Some(_), false, _) if !claim.metadata.is_terminating() => {
             Plan::write(Write::add_finalizer(claim, names::UNDO_FINALIZER))
         }
-        (Some((volume, owner)), true, Some(description)) if is_ready_to_go(claim) => {
+        (Some((volume, facts)), true, Some(description)) if is_ready_to_go(claim) => {
             let saved = VolumeEdit::of(volume).store(names::SAVED_CLAIM, description);
-            let safe = if matches!(owner, Owner::Agent | Owner::Nobody) {
-                saved
-            } else {
-                saved.suspend_policy()
-            };
+            let safe =
+                if facts.is_suspended_on_release(now) { saved.suspend_policy() } else { saved };
             Plan {
                 writes: safe.write().into_iter().chain([release()]).collect(),
                 ..Plan::default()
@@ -91,15 +88,15 @@ fn explain_pending(view: &View, now: Timestamp) -> Option<Plan> {
     if fitting().any(is_open) {
         return None;
     }
-    let ends = fitting().filter_map(|volume| {
-        let ownership = owner(volume, class);
-        let release = ReleaseState::stored(volume).ok()??;
-        match ownership.hold(&release, now) {
-            _ if !matches!(ownership.owner, Owner::Agent | Owner::Recycler) => None,
-            Hold::Over => None,
-            Hold::Until(end) => Some((end, volume.name())),
-            Hold::Forever => Some((Timestamp::MAX, volume.name())),
+    let released = fitting().filter(|volume| volume.release().is_some());
+    let ends = released.filter_map(|volume| match fate(&Facts::new(volume, class), now) {
+        // An agent offers its disk again under a new PV.
+        Fate::Hold { until, then }
+            if then.by == Executor::Agent || then.after == After::OfferAgain =>
+        {
+            Some((until.unwrap_or(Timestamp::MAX), volume.name()))
         }
+        _ => None,
     });
     let (end, first) = ends.min()?;
     let how_long =
@@ -108,7 +105,7 @@ fn explain_pending(view: &View, now: Timestamp) -> Option<Plan> {
         "every free volume that fits is held for its undo period, {first} {how_long}; \
          an admin can end that hold with: holystone reclaim {first}"
     );
-    Some(Plan::wait(Wait::new("VolumesHeld", &message)).with_event(Event::warning(
+    Some(Plan::wait(Reason::VolumesHeld.wait(&message)).with_event(Event::warning(
         claim,
         "VolumesHeld",
         message,

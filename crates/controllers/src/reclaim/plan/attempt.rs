@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use holystone_api::fate::{Executor, Fate};
 use holystone_api::kubernetes::{Claim, ClaimRef, Pod};
-use holystone_api::owner::Owner;
+use holystone_api::reason::Reason;
 use holystone_api::recycling::{Attempt, Recycling, Verdict};
-use holystone_api::{Event, Object, Plan, VolumeEdit, Wait, Write, duration, names};
+use holystone_api::{Event, Object, Plan, VolumeEdit, Write, duration, names};
 use jiff::Timestamp;
 
 use super::{Case, apply, cleanup, pod_result};
@@ -26,7 +27,7 @@ pub(super) fn plan(case: &Case, state: &Recycling, attempt: &Attempt) -> Plan {
         return conclude(case, state, attempt, verdict);
     }
     let plan = match own_pod {
-        Some(pod) => Plan::wait(Wait::new("Erasing", format!("pod {} is erasing it", pod.key()))),
+        Some(pod) => Plan::wait(Reason::Erasing.wait(format!("pod {} is erasing it", pod.key()))),
         None => launch(case, state, attempt),
     };
     let deadline = deadline(attempt, own_pod);
@@ -100,10 +101,10 @@ fn verdict(case: &Case, attempt: &Attempt, pod: Option<&Pod>) -> Option<Verdict>
 }
 
 fn interruption(case: &Case) -> Option<String> {
-    match (&case.ownership.policy, &case.view.pause) {
-        (Err(invalid), _) => Some(invalid.to_string()),
-        (_, Some(pause)) => Some(pause.message.clone()),
-        _ if matches!(case.ownership.owner, Owner::Recycler | Owner::Remover) => None,
+    match (&case.fate, &case.view.pause) {
+        (Fate::Unclear(wait), _) | (_, Some(wait)) => Some(wait.message.clone()),
+        (Fate::Destroy(disposal), _) if disposal.by == Executor::Recycler => None,
+        (Fate::Hold { .. }, _) => Some("its undo period was extended".into()),
         _ => Some("the volume's policy no longer asks for it".into()),
     }
 }
@@ -151,7 +152,7 @@ fn launch(case: &Case, state: &Recycling, attempt: &Attempt) -> Plan {
             None => Plan::write(recycler::create_claim(view, volume, attempt)),
             Some(other) if other.spec.volume_name == volume.name() => cleanup::remove_claim(other),
             Some(other) => case.warn(
-                "NameTaken",
+                Reason::NameTaken,
                 format!("claim {} is not Holystone's, and is in the way", other.key()),
             ),
         };
@@ -166,7 +167,7 @@ fn launch(case: &Case, state: &Recycling, attempt: &Attempt) -> Plan {
     if claim.status.phase != "Bound" {
         return nudge(claim, attempt, now);
     }
-    let method = case.ownership.policy.as_ref().ok().and_then(|policy| policy.erase_method);
+    let method = case.fate.disposal().and_then(|disposal| disposal.how);
     Plan::write(recycler::create_pod(view, volume, attempt, claim, method))
 }
 
@@ -179,7 +180,7 @@ fn nudge(claim: &Claim, attempt: &Attempt, now: Timestamp) -> Plan {
     });
     match due.filter(|due| now < *due) {
         Some(due) => {
-            Plan::wait(Wait::new("Binding", format!("claim {} is being bound", claim.key())))
+            Plan::wait(Reason::Binding.wait(format!("claim {} is being bound", claim.key())))
                 .until(due)
         }
         None => Plan::write(

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use holystone_api::kubernetes::{Claim, Phase, Pod};
+use holystone_api::reason::Reason;
 use holystone_api::recycling::{Attempt, Recycling, Verdict};
 use holystone_api::release::ReleaseState;
 use holystone_api::{Meta, Object, Operation, Plan, Wait, Write, duration, names};
@@ -30,7 +31,7 @@ pub(super) fn plan(case: &Case, state: &Recycling, current: &Attempt, verdict: &
             Some(pod) if !pod.metadata.is_terminating() => {
                 return Plan::write(Write::delete(pod).at_any_version());
             }
-            Some(pod) => return case.tell("RecyclerStopping", stopping(pod).message),
+            Some(pod) => return case.tell(Reason::RecyclerStopping, stopping(pod).message),
             None if *verdict != vanished => {
                 return attempt::conclude(case, state, current, vanished);
             }
@@ -46,10 +47,10 @@ pub(super) fn plan(case: &Case, state: &Recycling, current: &Attempt, verdict: &
     }
     if case.is_in_phase(Phase::Bound) {
         // A binder that still knows the claim would bind it again.
-        return Plan::wait(Wait::new(
-            "CleaningUp",
-            "the binder has yet to notice that the temporary claim is gone",
-        ));
+        return Plan::wait(
+            Reason::CleaningUp
+                .wait("the binder has yet to notice that the temporary claim is gone"),
+        );
     }
     close(case, state, current, verdict)
 }
@@ -58,7 +59,7 @@ fn speak_up_if_slow(case: &Case, leaving: &Meta, plan: Plan) -> Plan {
     let overdue_at = leaving.deletion_timestamp.map(|deleted| duration::after(deleted, PATIENCE));
     match (overdue_at, &plan.waiting) {
         (Some(overdue_at), _) if case.now < overdue_at => plan.until(overdue_at),
-        (Some(_), Some(wait)) if plan.writes.is_empty() => case.warn(&wait.reason, &wait.message),
+        (Some(_), Some(wait)) if plan.writes.is_empty() => case.report(wait.clone(), true),
         _ => plan,
     }
 }
@@ -88,10 +89,12 @@ pub(super) fn remove_claim(claim: &Claim) -> Plan {
         return Plan::write(Write::delete(claim).at_any_version());
     }
     let finalizers = claim.metadata.finalizers.join(", ");
-    Plan::wait(Wait::new(
-        "CleaningUp",
-        format!("claim {} is deleted, but has the finalizers [{finalizers}]", claim.key()),
-    ))
+    Plan::wait(
+        Reason::CleaningUp.wait(format!(
+            "claim {} is deleted, but has the finalizers [{finalizers}]",
+            claim.key()
+        )),
+    )
 }
 
 fn stopping(pod: &Pod) -> Wait {
@@ -99,7 +102,7 @@ fn stopping(pod: &Pod) -> Wait {
         "pod {} must stop and go first; if its node is gone for good, remove the pod's finalizers",
         pod.key()
     );
-    Wait::new("RecyclerStopping", message)
+    Reason::RecyclerStopping.wait(message)
 }
 
 /// Points the volume at its old claim again, which makes it the release that it was.

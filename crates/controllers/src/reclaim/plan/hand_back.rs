@@ -5,6 +5,7 @@
 
 use holystone_api::kubernetes::{Phase, Volume};
 use holystone_api::policy::Reclaim;
+use holystone_api::reason::Reason;
 use holystone_api::release::ReleaseState;
 use holystone_api::saved::SuspendedPolicy;
 use holystone_api::{Event, Object, Plan, Write, names};
@@ -80,9 +81,9 @@ pub(super) fn replace_stand_in(case: &Case, original: &str) -> Plan {
         (Some(twin), ..) if twin.spec.reclaim_policy == Reclaim::Delete => Plan::write(remove),
         (Some(twin), ..) => {
             let finalizers = twin.metadata.finalizers.join(", ");
-            case.tell("HandingBack", format!("PersistentVolume {original} must go first, and has the finalizers [{finalizers}]"))
+            case.tell(Reason::HandingBack, format!("PersistentVolume {original} must go first, and has the finalizers [{finalizers}]"))
         }
-        (None, _, Some(pause)) => case.tell(&pause.reason, &pause.message),
+        (None, _, Some(pause)) => case.report(pause.clone(), false),
         (None, Some(manifest), None) => {
             let mut anew = copy(stand_in, manifest, original);
             anew["spec"]["persistentVolumeReclaimPolicy"] = json!(Reclaim::Delete);
@@ -131,7 +132,7 @@ fn told(volume: &Volume) -> Event {
 
 fn name_taken(case: &Case, other: &Volume) -> Plan {
     case.warn(
-        "NameTaken",
+        Reason::NameTaken,
         format!(
             "it cannot go to its provisioner while another PersistentVolume is named {}",
             other.name()

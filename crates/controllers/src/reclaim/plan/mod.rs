@@ -14,18 +14,16 @@ mod retries;
 #[cfg(test)]
 mod tests;
 
+use holystone_api::fate::{Facts, Fate, fate};
 use holystone_api::kubernetes::{Claim, Phase, Volume};
-use holystone_api::owner::{Owner, Ownership, owner};
-use holystone_api::policy::update_enrolment;
+use holystone_api::reason::Reason;
 use holystone_api::recycling::{Recycling, Verdict};
 use holystone_api::{Event, Object, Operation, Plan, VolumeEdit, Wait, Write, names};
 use jiff::Timestamp;
 
 use super::View;
 
-/// The reason of the wait for a free recycler.
-pub(super) const QUEUED: &str = "Queued";
-/// The reason of the event with which an attempt takes one.
+/// The reason of the event with which an attempt starts.
 pub(super) const STARTING: &str = "Erasing";
 
 pub fn plan(view: &View, now: Timestamp) -> Plan {
@@ -36,7 +34,7 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
     let state = match Recycling::stored(volume) {
         Ok(state) => state,
         Err(error) if volume.release().is_some() || view.temporary_claim.is_some() => {
-            return case.warn("InvalidState", error.to_string());
+            return case.warn(Reason::InvalidState, error.to_string());
         }
         Err(_) => None,
     };
@@ -52,15 +50,13 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
         return hand_back::replace_stand_in(&case, original);
     }
     if hand_back::is_anew(volume) && view.twin.is_some() {
-        return Plan::wait(Wait::new("HandingBack", "its stand-in is being removed"));
+        return Plan::wait(Reason::HandingBack.wait("its stand-in is being removed"));
     }
-    if case.ownership.owner == Owner::Agent {
+    if let Some(plan) = case.facts.update_notes() {
+        return plan;
+    }
+    if case.facts.is_agents() {
         return apply(case.edit().finalizer(names::RECLAIM_FINALIZER, false));
-    }
-    if let Some(write) =
-        update_enrolment(volume, view.class.as_deref()).filter(|_| !volume.is_out_of_reach())
-    {
-        return Plan::write(write);
     }
     if volume.claim().is_none() || case.bound_claim().is_some() {
         prepare::plan(&case)
@@ -72,7 +68,7 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
     }
 }
 
-/// What to do when the API server has answered `plan`'s writes with `error`, and a fresh view will not mend that.
+/// What to do when the API server has answered `plan`'s writes with `error`, and a fresh view will not fix that.
 pub(super) fn after_error(view: &View, failed: &[Write], error: &str, now: Timestamp) -> Plan {
     let Some(volume) = view.volume.as_deref() else { return Plan::default() };
     let case = Case::new(view, volume, now);
@@ -82,11 +78,15 @@ pub(super) fn after_error(view: &View, failed: &[Write], error: &str, now: Times
         Some((current, None)) if creates => {
             attempt::conclude(&case, &state, current, Verdict::Refused(error.to_owned()))
         }
-        Some((_, Some(Verdict::Failed { message, .. }))) => case
-            .warn("RecycleFailed", format!("{message}; cleaning up after that fails too: {error}")),
-        Some((_, Some(_))) => case
-            .warn("CleanupFailed", format!("the volume is not offered while this fails: {error}")),
-        _ => case.warn("ReclaimBlocked", error),
+        Some((_, Some(Verdict::Failed { message, .. }))) => case.warn(
+            Reason::RecycleFailed,
+            format!("{message}; cleaning up after that fails too: {error}"),
+        ),
+        Some((_, Some(_))) => case.warn(
+            Reason::CleanupFailed,
+            format!("the volume is not offered while this fails: {error}"),
+        ),
+        _ => case.warn(Reason::ReclaimBlocked, error),
     }
 }
 
@@ -94,13 +94,15 @@ pub(super) fn after_error(view: &View, failed: &[Write], error: &str, now: Times
 struct Case<'a> {
     view: &'a View,
     volume: &'a Volume,
-    ownership: Ownership,
+    facts: Facts<'a>,
+    fate: Fate,
     now: Timestamp,
 }
 
 impl<'a> Case<'a> {
     fn new(view: &'a View, volume: &'a Volume, now: Timestamp) -> Self {
-        Self { view, volume, ownership: owner(volume, view.class.as_deref()), now }
+        let facts = Facts::new(volume, view.class.as_deref());
+        Self { view, volume, facts, fate: fate(&facts, now), now }
     }
 
     /// The claim that has the volume, whatever the phase says.
@@ -116,21 +118,22 @@ impl<'a> Case<'a> {
         VolumeEdit::of(self.volume)
     }
 
-    fn tell(&self, reason: &str, message: impl Into<String>) -> Plan {
-        let wait = Wait::new(reason, message);
-        let event = Event::normal(self.volume, reason, &wait.message);
-        Plan::wait(wait).with_event(event)
+    fn tell(&self, reason: Reason, message: impl Into<String>) -> Plan {
+        self.report(reason.wait(message), false)
     }
 
-    fn warn(&self, reason: &str, message: impl Into<String>) -> Plan {
-        let mut plan = self.tell(reason, message);
-        plan.events.iter_mut().for_each(|event| event.warning = true);
-        plan
+    fn warn(&self, reason: Reason, message: impl Into<String>) -> Plan {
+        self.report(reason.wait(message), true)
+    }
+
+    fn report(&self, wait: Wait, warning: bool) -> Plan {
+        let event = Event { warning, ..Event::normal(self.volume, &wait.reason, &wait.message) };
+        Plan::wait(wait).with_event(event)
     }
 
     /// Marks the volume Failed. The binder leaves that phase and its message alone.
     fn fail(&self, message: &str) -> Plan {
-        let mut plan = self.warn("ReclaimFailed", message);
+        let mut plan = self.warn(Reason::ReclaimFailed, message);
         if !self.is_in_phase(Phase::Failed) || self.volume.status.message != message {
             let status = serde_json::json!({ "phase": Phase::Failed, "message": message });
             plan.writes.push(Write::patch_status(self.volume, status));

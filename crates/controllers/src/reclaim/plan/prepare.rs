@@ -1,39 +1,37 @@
 //! Makes a free or bound volume ready for its next release.
 
+use holystone_api::fate::{Executor, Fate};
 use holystone_api::kubernetes::Phase;
-use holystone_api::owner::Owner;
 use holystone_api::saved::SavedClaim;
 use holystone_api::{Plan, VolumeEdit, names};
 
-use super::{Case, apply};
+use super::{Case, apply, released};
 
 pub(super) fn plan(case: &Case) -> Plan {
-    let Case { volume, ownership, .. } = case;
-    let is_unused_and_deleted = volume.claim().is_none() && volume.metadata.is_terminating();
+    let volume = case.volume;
     let mut edit = case.edit();
-    if is_unused_and_deleted || ownership.policy.is_ok() {
-        edit = edit.finalizer(
-            names::RECLAIM_FINALIZER,
-            ownership.is_reclaimed() && !is_unused_and_deleted,
-        );
+    let needs_finalizer = match &case.fate {
+        _ if volume.claim().is_none() && volume.metadata.is_terminating() => Some(false),
+        // The second is a restored volume whose phase still says Released.
+        Fate::Unclear(_) | Fate::LeftToOthers { opted_in: true, .. } => None,
+        fate => Some(fate.disposal().is_some()),
+    };
+    if let Some(needed) = needs_finalizer {
+        edit = edit.finalizer(names::RECLAIM_FINALIZER, needed);
     }
     if !volume.is_out_of_reach() {
-        edit = [settle_policy, forget_last_release, note_grace_period]
-            .iter()
-            .fold(edit, |edit, step| step(case, edit));
+        edit = settle_policy(case, edit);
+        edit = forget_last_release(case, edit);
+        edit = note_grace_period(case, edit);
     }
-    match &ownership.policy {
-        Ok(_) => apply(edit),
-        Err(invalid) => {
-            let warning =
-                case.warn("InvalidPolicy", format!("{invalid}; until then its data is kept"));
-            Plan { writes: apply(edit).writes, ..warning }
-        }
+    match &case.fate {
+        Fate::Unclear(wait) => Plan { writes: apply(edit).writes, ..released::unclear(case, wait) },
+        _ => apply(edit),
     }
 }
 
 fn settle_policy<'a>(case: &Case, edit: VolumeEdit<'a>) -> VolumeEdit<'a> {
-    if case.volume.has_stock_recycler() && case.ownership.owner != Owner::Nobody {
+    if case.facts.is_suspended_while_bound() {
         // Now, not at the claim's deletion: a claim can come and go unseen, and the binder would race us.
         edit.suspend_policy()
     } else if is_safe_under_native_policy(case) {
@@ -49,7 +47,7 @@ fn is_safe_under_native_policy(case: &Case) -> bool {
     let is_leaving = claim.metadata.is_terminating()
         || SavedClaim::stored(case.volume, &claim.metadata.uid).is_some();
     let is_guarded =
-        !case.ownership.guards_claim || claim.metadata.has_finalizer(names::UNDO_FINALIZER);
+        !case.facts.guards_claim() || claim.metadata.has_finalizer(names::UNDO_FINALIZER);
     case.is_in_phase(Phase::Bound) && is_guarded && !is_leaving
 }
 
@@ -66,9 +64,7 @@ fn forget_last_release<'a>(case: &Case, edit: VolumeEdit<'a>) -> VolumeEdit<'a> 
 
 /// A force-deleted pod leaves no object to ask afterwards.
 fn note_grace_period<'a>(case: &Case, edit: VolumeEdit<'a>) -> VolumeEdit<'a> {
-    if case.volume.path().is_some()
-        || !matches!(case.ownership.owner, Owner::Recycler | Owner::Remover)
-    {
+    if case.volume.path().is_some() || case.fate.executor() != Some(Executor::Recycler) {
         return edit;
     }
     let periods = case.view.users.iter().flat_map(|pod| {

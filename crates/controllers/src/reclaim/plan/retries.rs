@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use holystone_api::fate::After;
 use holystone_api::kubernetes::true_condition;
-use holystone_api::owner::Owner;
+use holystone_api::reason::Reason;
 use holystone_api::recycling::{Attempt, Recycling, Setbacks};
 use holystone_api::release::ReleaseState;
 use holystone_api::{Event, Object, Plan, Write, duration, names};
 
-use super::{Case, QUEUED, STARTING, apply, fitness};
+use super::{Case, STARTING, apply, fitness};
 
 pub(super) fn plan(case: &Case, mut release: ReleaseState, state: Option<Recycling>) -> Plan {
     let mut state = state.unwrap_or_else(|| Recycling {
@@ -61,26 +62,27 @@ fn hindrance(case: &Case, release: &ReleaseState, setbacks: &Setbacks) -> Option
     }
     if let Some(retry_at) = setbacks.retry_at.filter(|retry_at| now < *retry_at) {
         let message = format!("it is tried again at {retry_at:.0}, after: {}", setbacks.last_error);
-        return Some(case.tell("BackOff", message).until(retry_at));
+        return Some(case.tell(Reason::BackOff, message).until(retry_at));
     }
     if let Some(node) =
         site.nodes.iter().find(|node| true_condition(&node.status.conditions, "Ready").is_none())
     {
-        return Some(
-            case.warn("NodeNotReady", format!("it is erased when node {} is Ready", node.name())),
-        );
+        return Some(case.warn(
+            Reason::NodeNotReady,
+            format!("it is erased when node {} is Ready", node.name()),
+        ));
     }
     let quiet_at = duration::after(release.released_at, network_wait(case));
     if volume.path().is_none() && now < quiet_at {
         let message = format!(
             "it is erased at {quiet_at:.0}, when even a force-deleted pod should have stopped writing"
         );
-        return Some(case.tell("GracePeriod", message).until(quiet_at));
+        return Some(case.tell(Reason::GracePeriod, message).until(quiet_at));
     }
     let limit = view.settings.flags.max_recyclers;
     (view.running >= usize::from(limit)).then(|| {
         case.tell(
-            QUEUED,
+            Reason::Queued,
             format!("{limit} volumes are being erased, the most that --max-recyclers allows"),
         )
     })
@@ -99,13 +101,14 @@ fn finish(case: &Case) -> Plan {
         let event = Event::normal(volume, "VolumeDeleted", "it was erased, and its PV is removed");
         return apply(case.edit().finalizer(names::RECLAIM_FINALIZER, false)).with_event(event);
     }
-    if case.ownership.owner == Owner::Remover {
+    if case.fate.disposal().is_some_and(|disposal| disposal.after == After::RemovePv) {
         return Plan::write(Write::delete(volume));
     }
     let of_this_release = [
         names::RELEASE,
         names::RECYCLING,
         names::SAVED_CLAIM,
+        names::PROMISE,
         names::RESTORED_TO,
         names::LONGEST_GRACE,
         names::BOUND_BY_CONTROLLER,

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use holystone_api::fate::{Executor, Facts, Fate, fate};
 use holystone_api::kubernetes::{Class, Volume};
-use holystone_api::owner::{Owner, owner};
 use holystone_api::recycling::Recycling;
-use holystone_api::release::{Hold, ReleaseState};
+use holystone_api::release::ReleaseState;
 use holystone_api::{Object, key, names};
 use holystone_runtime::{Error, Reader};
 use jiff::Timestamp;
@@ -97,14 +97,14 @@ impl Reclaimer {
         }
         let twin = match (
             volume.metadata.annotation(names::STANDS_IN_FOR),
-            due_owner(&view, &volume, now),
+            due_executor(&view, &volume, now),
         ) {
             (Some(original), _) => Some(original.to_owned()),
             _ if is_anew(&volume) => Some(stand_in_name(volume.name())),
-            (_, Some(Owner::Provisioner)) if volume.metadata.is_terminating() => {
+            (_, Some(Executor::Provisioner)) if volume.metadata.is_terminating() => {
                 Some(stand_in_name(volume.name()))
             }
-            (_, Some(Owner::Recycler | Owner::Remover)) => {
+            (_, Some(Executor::Recycler)) => {
                 view.site = Some(self.site(&volume).await?);
                 view.running = self.volumes_by.find(wake::RUNNING)?.len();
                 None
@@ -129,15 +129,17 @@ impl Reclaimer {
     }
 }
 
-/// The owner of a release whose hold is over and whose next attempt has not begun.
-fn due_owner(view: &View, volume: &Volume, now: Timestamp) -> Option<Owner> {
-    let release = ReleaseState::stored(volume).ok()??;
-    let ownership = owner(volume, view.class.as_deref());
+/// Who is to destroy the data, if the hold is over and the next attempt has not begun.
+fn due_executor(view: &View, volume: &Volume, now: Timestamp) -> Option<Executor> {
+    ReleaseState::stored(volume).ok()??;
+    let Fate::Destroy(disposal) = fate(&Facts::new(volume, view.class.as_deref()), now) else {
+        return None;
+    };
     // A volume that was emptied needs no further attempt, but its provisioner still has the storage to delete.
     let is_idle = Recycling::stored(volume).ok()?.is_none_or(|state| {
-        state.attempt.is_none() && (!state.erased || ownership.owner == Owner::Provisioner)
+        state.attempt.is_none() && (!state.erased || disposal.by == Executor::Provisioner)
     });
-    (is_idle && ownership.hold(&release, now) == Hold::Over).then_some(ownership.owner)
+    is_idle.then_some(disposal.by)
 }
 
 #[cfg(test)]
@@ -152,17 +154,17 @@ mod tests {
         let release =
             json!({ "volumeUID": "v1", "claimUID": "c1", "releasedAt": "2026-01-01T00:00:00Z" });
         let recycling = json!({ "volumeUID": "v1", "claim": { "uid": "c1" }, "erased": true });
-        let annotations = json!({ names::RELEASE: release.to_string(), names::RECYCLING: recycling.to_string(), names::PROVISIONED_BY: "cloud" });
+        let annotations = json!({ names::RELEASE: release.to_string(), names::RECYCLING: recycling.to_string(), names::PROVISIONED_BY: "cloud", names::SUSPENDED_POLICY: r#"{"policy":"Delete"}"# });
         let mut world = World::released(json!({
             "metadata": { "annotations": annotations },
-            "spec": { "local": null, "persistentVolumeReclaimPolicy": "Delete" },
+            "spec": { "local": null, "persistentVolumeReclaimPolicy": "Retain" },
         }));
         let due = |world: &World| {
             let view = world.view();
-            due_owner(&view, view.volume.as_ref().unwrap(), world.now)
+            due_executor(&view, view.volume.as_ref().unwrap(), world.now)
         };
         assert_eq!(due(&world), None);
         world.volume["metadata"]["deletionTimestamp"] = json!(world.now);
-        assert_eq!(due(&world), Some(Owner::Provisioner));
+        assert_eq!(due(&world), Some(Executor::Provisioner));
     }
 }

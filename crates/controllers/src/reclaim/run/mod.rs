@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
+use holystone_api::reason::Reason;
 use holystone_api::recycling::Recycling;
 use holystone_api::{Operation, Plan, names};
 use holystone_runtime::{Cache, Context, Error, Index, Next, Pause, Query, Queue};
@@ -20,7 +21,7 @@ use parking_lot::Mutex;
 
 use self::metrics::Metrics;
 use self::relay::PodEvent;
-use super::plan::{QUEUED, STARTING, after_error};
+use super::plan::{STARTING, after_error};
 use super::{Flags, Settings, View, plan};
 
 /// A worker never waits for a pod, only for the API server.
@@ -122,7 +123,7 @@ impl Reclaimer {
             view.running = self.volumes_by.find(wake::RUNNING)?.len();
             next = plan(&view, now);
         }
-        let is_queued = next.waiting.as_ref().is_some_and(|wait| wait.reason == QUEUED);
+        let is_queued = next.waiting.as_ref().is_some_and(|wait| wait.kind() == Reason::Queued);
         self.keep_place(&name, is_queued);
         self.metrics.note_wait(&name, next.waiting.as_ref());
         let due = self.carry_out(&view, next).await?;
@@ -183,7 +184,7 @@ impl Reclaimer {
 /// Whether a stale cache could do harm here. The PV's version guards only what is known of the PV.
 fn is_delicate(view: &View) -> bool {
     let Some(volume) = &view.volume else { return true };
-    let marks = [names::RECYCLING, names::SUSPENDED_POLICY, names::STANDS_IN_FOR];
+    let marks = [names::RECYCLING, names::SUSPENDED_POLICY, names::STANDS_IN_FOR, names::PROMISE];
     volume.release().is_some()
         || view.recycler.is_some()
         || view.temporary_claim.is_some()

@@ -66,11 +66,15 @@ fn the_volume_is_made_safe_before_the_claim_goes_and_not_while_pods_keep_it() {
 }
 
 #[test]
-fn an_agents_volume_gets_the_description_and_keeps_its_policy() {
+fn an_agents_volume_gets_the_description_and_says_retain_only_if_it_is_to_be_held() {
     let mut world = World::bound(cloud_disk());
     world.volume["metadata"]["labels"] = json!({ names::NODE: "n1" });
-    world.apply(&plan_for(&world, deleted(&[names::UNDO_FINALIZER])).writes[0]);
-    assert_eq!(policy(&world), "Delete");
+    world.settle();
+    for (period, expected) in [("0s", "Delete"), ("1h", "Retain")] {
+        world.annotate(UNDO_PERIOD, Some(period));
+        world.apply(&plan_for(&world, deleted(&[names::UNDO_FINALIZER])).writes[0]);
+        assert_eq!(policy(&world), expected);
+    }
     assert!(SavedClaim::stored(&typed(&world.volume).unwrap(), "c1").is_some());
 }
 

@@ -70,6 +70,38 @@ fn a_hold_runs_from_the_stored_release() {
 }
 
 #[test]
+fn a_hold_outlasts_its_class_for_recycled_and_provisioned_volumes() {
+    let class = json!({ "metadata": { "annotations": { UNDO_PERIOD: "1h" } } });
+    let mut provisioned = suspended_cloud_disk();
+    provisioned.annotate(UNDO_PERIOD, None);
+    provisioned.annotate(RECLAIM, Some("Delete"));
+    for mut world in [World::released(json!({})), provisioned] {
+        world.class = class.clone();
+        world.settle();
+        world.class = Value::Null;
+        let events = crate::reclaim::plan(&world.view(), world.now).events;
+        assert_eq!(events[0].reason, "UndoPeriodKept");
+        world.pass(3599);
+        assert_waits(&mut world, "Held: held until 2026-01-01T01:00:00Z");
+        world.pass(1);
+        assert!(!world.wait().contains("Held"));
+    }
+}
+
+#[test]
+fn a_longer_undo_period_stops_a_running_recycler_pod() {
+    let mut world = World::released(json!({}));
+    assert_waits(&mut world, "Erasing");
+    world.start_pod();
+    world.annotate(UNDO_PERIOD, Some("1h"));
+    world.settle();
+    assert!(world.pod["metadata"]["deletionTimestamp"].is_string());
+    world.end_pod("Failed", "");
+    assert_waits(&mut world, "but erasing had begun");
+    assert_eq!(world.records[0]["outcome"], "Abandoned");
+}
+
+#[test]
 fn each_reason_not_to_start_is_named() {
     let cases: [(Change, &str); 12] = [
         (|world| world.annotate(UNDO_PERIOD, Some("soon")), "InvalidPolicy"),
@@ -226,7 +258,7 @@ fn a_provisioner_that_may_have_begun_is_not_raced() {
 #[test]
 fn delete_is_put_back_only_under_a_bound_and_guarded_claim() {
     let mut world = suspended_cloud_disk();
-    world.volume["metadata"]["finalizers"] = json!([names::RECLAIM_FINALIZER]);
+    world.settle();
     world.claim = World::bound(json!({})).claim;
     let steps = [
         ("Released", json!({ "finalizers": [names::UNDO_FINALIZER] }), "Retain"),

@@ -1,0 +1,151 @@
+//! What a claim was promised, noted on its PV so that deleting a class or removing an annotation does not take it away.
+
+use serde::{Deserialize, Serialize};
+
+use super::Facts;
+use crate::policy::{EraseMethod, InvalidPolicy, Policy, Reclaim, UndoPeriod, update_enrolment};
+use crate::{Event, Object, Plan, VolumeEdit, names};
+
+/// The value of [`names::PROMISE`].
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Promise {
+    #[serde(rename = "claimUID")]
+    claim_uid: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    undo_period: Option<String>,
+    /// The PV has had its own undo period, so a shorter one on the class does not apply to it.
+    #[serde(default, skip_serializing_if = "is_false")]
+    set_on_volume: bool,
+    /// It was annotated `reclaim: Retain`.
+    #[serde(default, skip_serializing_if = "is_false")]
+    retain: bool,
+    /// For when the class is gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    erase_method: Option<String>,
+    /// The annotations no longer say as much, and an event has reported that.
+    #[serde(default, skip_serializing_if = "is_false")]
+    outlasts_annotations: bool,
+}
+
+fn is_false(flag: &bool) -> bool {
+    !flag
+}
+
+impl Promise {
+    /// The promise to the claim whose data the volume holds. `restore` passes it on to the claim that it makes.
+    pub(super) fn stored(facts: &Facts) -> Result<Option<Self>, InvalidPolicy> {
+        let meta = &facts.volume.metadata;
+        let Some((text, tenant)) = meta.annotation(names::PROMISE).zip(facts.tenant()) else {
+            return Ok(None);
+        };
+        let promise: Self = serde_json::from_str(text).map_err(|_| damaged(facts))?;
+        let is_restored = meta.annotation(names::RESTORED_TO) == Some(&tenant.uid);
+        Ok((is_restored || promise.claim_uid == tenant.uid).then_some(promise))
+    }
+
+    /// Adds to today's annotations what was promised and has only been removed since.
+    pub(super) fn uphold(facts: &Facts, stated: Policy) -> Result<Policy, InvalidPolicy> {
+        let Some(promise) = Self::stored(facts)? else { return Ok(stated) };
+        let mut policy = stated;
+        let is_written_out =
+            has_own_period(facts) || (policy.undo_period.is_some() && !promise.set_on_volume);
+        if !is_written_out && let Some(text) = &promise.undo_period {
+            let promised = UndoPeriod::parse(text).ok_or_else(|| damaged(facts))?;
+            policy.undo_period = policy.undo_period.max(Some(promised));
+        }
+        if promise.outlasts_retain(facts, &policy) {
+            policy.undo_period = Some(UndoPeriod::Forever);
+        }
+        if facts.class.is_none()
+            && policy.erase_method.is_none()
+            && let Some(text) = &promise.erase_method
+        {
+            policy.erase_method = Some(EraseMethod::parse(text).ok_or_else(|| damaged(facts))?);
+        }
+        Ok(policy)
+    }
+
+    /// Taking Retain off a bound volume is an ordinary change of mind. After the release, or together with the class,
+    /// it would destroy data that nobody has looked at.
+    fn outlasts_retain(&self, facts: &Facts, stated: &Policy) -> bool {
+        self.retain && stated.opt_in.is_none() && (facts.is_released() || facts.class.is_none())
+    }
+
+    /// What is to be noted now. `None` if the claim is promised nothing.
+    fn due(facts: &Facts) -> Result<Option<Self>, InvalidPolicy> {
+        let Some(tenant) = facts.tenant() else { return Ok(None) };
+        let earlier = Self::stored(facts)?.unwrap_or_default();
+        let stated = Policy::stated(facts.volume, facts.class)?;
+        let upheld = Self::uphold(facts, stated.clone())?;
+        let outlasts_retain = earlier.outlasts_retain(facts, &stated);
+        let promise = Self {
+            claim_uid: tenant.uid,
+            undo_period: match upheld.undo_period {
+                // The endless hold stands for the Retain, and ends with it.
+                _ if outlasts_retain => earlier.undo_period,
+                period => period.map(|period| period.to_string()),
+            },
+            set_on_volume: has_own_period(facts) || earlier.set_on_volume,
+            retain: outlasts_retain || stated.opt_in == Some(Reclaim::Retain),
+            erase_method: upheld.erase_method.map(|method| method.to_string()),
+            outlasts_annotations: upheld.undo_period != stated.undo_period,
+        };
+        Ok((promise.undo_period.is_some() || promise.retain).then_some(promise))
+    }
+
+    fn announcement(&self, facts: &Facts) -> Event {
+        let name = facts.volume.name();
+        let message = match self.undo_period.as_deref().filter(|_| !self.retain) {
+            Some(period) => format!(
+                "its undo period ({period}) was removed, or its StorageClass deleted, but stands for this claim's \
+                 data; to shorten it, run: kubectl annotate --overwrite pv {name} {}=0s",
+                names::UNDO_PERIOD
+            ),
+            None => format!(
+                "its {0}=Retain was removed, or its StorageClass deleted, so this claim's data is held with no \
+                 end; to change that, run: kubectl annotate pv {name} {0}=Delete",
+                names::RECLAIM
+            ),
+        };
+        Event::warning(facts.volume, "UndoPeriodKept", message)
+    }
+}
+
+impl Facts<'_> {
+    /// Brings up to date what the PV remembers of its annotations and its class's. `None` if nothing has changed.
+    ///
+    /// A note that is there already must be changed only on a live read of the class.
+    pub fn update_notes(&self) -> Option<Plan> {
+        let volume = self.volume;
+        if volume.is_out_of_reach() {
+            return None;
+        }
+        if let Some(write) = update_enrolment(volume, self.class) {
+            return Some(Plan::write(write));
+        }
+        // The undo period that `restore` sets during a rescue is not an admin's.
+        if volume.metadata.annotation(names::RESCUE).is_some() {
+            return None;
+        }
+        let edit = VolumeEdit::of(volume);
+        let Some(promise) = Promise::due(self).ok()? else {
+            return edit.forget(&[names::PROMISE]).write().map(Plan::write);
+        };
+        let plan = Plan::write(edit.store(names::PROMISE, &promise).write()?);
+        let was_told = Promise::stored(self).ok()?.is_some_and(|old| old.outlasts_annotations);
+        if promise.outlasts_annotations && !was_told {
+            return Some(plan.with_event(promise.announcement(self)));
+        }
+        Some(plan)
+    }
+}
+
+fn has_own_period(facts: &Facts) -> bool {
+    facts.volume.metadata.annotation(names::UNDO_PERIOD).is_some()
+}
+
+fn damaged(facts: &Facts) -> InvalidPolicy {
+    let text = facts.volume.metadata.annotation(names::PROMISE).unwrap_or_default();
+    InvalidPolicy::damaged(facts.volume, names::PROMISE, text)
+}
