@@ -4,13 +4,14 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use holystone_api::disk::{DecidedAction, DiskKind, DiskStatus, Erasure, Failure, Progress, State};
+use holystone_api::fate::{Fate, Keeping};
 use holystone_api::kubernetes::Volume;
-use holystone_api::policy::{EraseMethod, Policy};
+use holystone_api::policy::EraseMethod;
 use holystone_api::release::ReleaseState;
-use holystone_api::{Object, Wait, Write};
+use holystone_api::{Object, VolumeEdit, Wait, Write, names};
 use holystone_erase::{Method, Request};
 
-use super::claimed::{Verdict, claim_exists};
+use super::claimed::claim_exists;
 use super::draft::{Draft, PATIENCE, Slot, TaskOrder};
 use super::view::is_for;
 use crate::job::{Job, NewJob};
@@ -88,20 +89,22 @@ impl<'a> Draft<'a> {
                 None => Standing::Undone("its PV was removed".into()),
             };
         };
-        match self.verdict(volume, erasure.ordered) {
-            Verdict::Erase { .. } => Standing::Wanted,
-            Verdict::Unclear(_) => Standing::Suspended,
-            Verdict::Hold { .. } => Standing::Undone("its undo period was extended".into()),
-            Verdict::Keep(state, _) => Standing::Undone(format!("the volume is now {state:?}")),
+        match self.fate(volume, erasure.ordered) {
+            _ if volume.release().is_none() => Standing::Undone("the volume is now Bound".into()),
+            Fate::Destroy(_) => Standing::Wanted,
+            Fate::Unclear(_) => Standing::Suspended,
+            Fate::Hold { .. } => Standing::Undone("its undo period was extended".into()),
+            Fate::Keep(Keeping::Abandoned) => {
+                Standing::Undone("the volume is now Quarantined".into())
+            }
+            _ => Standing::Undone("the volume is now Retained".into()),
         }
     }
 
     fn resume(&mut self, erasure: &Erasure) -> ControlFlow<()> {
         match self.view.volume().filter(|volume| is_for(erasure, volume)) {
-            Some(volume) => match self.verdict(volume, erasure.ordered) {
-                Verdict::Erase { policy, release } => {
-                    self.start_erasure(&policy, Some((volume, release)))
-                }
+            Some(volume) => match self.fate(volume, erasure.ordered) {
+                Fate::Destroy(disposal) => self.start_erasure(disposal.how, Some(volume)),
                 _ => return ControlFlow::Continue(()),
             },
             None => self.erase_without_release(),
@@ -163,7 +166,8 @@ impl<'a> Draft<'a> {
         let Some(job) = self.view.job.as_deref() else { return ControlFlow::Continue(()) };
         let due = |volume: &Volume| {
             job.is_static_provisioners_for(volume)
-                && matches!(self.verdict(volume, false), Verdict::Erase { .. })
+                && volume.release().is_some()
+                && self.fate(volume, false).is_due()
         };
         if job.is_active()
             && !job.metadata.is_terminating()
@@ -218,22 +222,21 @@ impl<'a> Draft<'a> {
     }
 
     /// Writes the intent to the PV, then to the disk, and only then starts a task or a Job.
-    pub(super) fn start_erasure(
-        &mut self,
-        policy: &Policy,
-        released: Option<(&Volume, ReleaseState)>,
-    ) {
+    pub(super) fn start_erasure(&mut self, how: Option<EraseMethod>, volume: Option<&Volume>) {
         let view = self.view;
+        let released = match volume.map(|volume| (volume, ReleaseState::of(volume, self.now))) {
+            Some((volume, Ok(Some(release)))) => Some((volume, release)),
+            Some(_) => return,
+            None => None,
+        };
         let idle = if released.is_some() { State::Released } else { State::Found };
         let in_job = view.config.use_job_for_cleaning && released.is_some();
         if !self.may_start(idle, in_job) {
             return;
         }
-        let request = self.request(policy);
+        let request = self.request(how);
         // A mere retry of what the policy asks for can still be stopped by the policy.
-        let due = released.as_ref().is_some_and(|(volume, _)| {
-            matches!(self.verdict(volume, false), Verdict::Erase { .. })
-        });
+        let due = released.as_ref().is_some_and(|(volume, _)| self.fate(volume, false).is_due());
         let ordered = self.is_decided(DecidedAction::Erase) && !due;
         self.decision = None;
         let method = if view.disk.spec.identity.kind == DiskKind::Device {
@@ -266,10 +269,12 @@ impl<'a> Draft<'a> {
             Some(Erasure { method, ordered: ordered || earlier.ordered, failure, ..earlier });
         (self.status.state, self.step.slot) = (State::Erasing, Slot::Held);
         if let Some((volume, mut release)) = released {
-            if release.erase_started_at.is_none() {
-                release.erase_started_at = Some(self.now);
-                self.before.push(release.store(volume));
-            }
+            release.erase_started_at.get_or_insert(self.now);
+            // With its own policy back, patching the PV to Retain stops the erasure.
+            let intent = VolumeEdit::of(volume)
+                .annotate(names::RELEASE, Some(&release.to_annotation()))
+                .resume_policy();
+            self.before.extend(intent.write());
             if let Some(live) = view.live.as_ref().filter(|_| in_job) {
                 let (settings, config, disk, placement) =
                     (view.settings, view.config, view.disk, &live.placement);
@@ -338,12 +343,10 @@ impl<'a> Draft<'a> {
         false
     }
 
-    fn request(&self, policy: &Policy) -> Request {
+    fn request(&self, how: Option<EraseMethod>) -> Request {
         let class = self.view.config.classes.get(&self.view.disk.spec.storage_class);
-        let cleaner = class
-            .and_then(|class| class.cleaner.as_ref())
-            .filter(|_| policy.erase_method.is_none());
-        let method = match policy.erase_method {
+        let cleaner = class.and_then(|class| class.cleaner.as_ref()).filter(|_| how.is_none());
+        let method = match how {
             None => cleaner.map(|cleaner| cleaner.method.clone()).unwrap_or_default(),
             Some(EraseMethod::Zero) => Method::Zero,
             Some(EraseMethod::Discard) => Method::Discard,

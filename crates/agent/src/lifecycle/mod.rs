@@ -17,7 +17,8 @@ use draft::Draft;
 pub use draft::{Ended, Slot, Step, TaskOrder};
 use holystone_api::disk::{Contents, DecidedAction, State};
 use holystone_api::kubernetes::{Phase, Volume};
-use holystone_api::{Object, Wait, Write, names, policy, quantity};
+use holystone_api::saved::SavedClaim;
+use holystone_api::{Object, VolumeEdit, Wait, Write, names, quantity};
 use jiff::Timestamp;
 pub use outcome::describe_failure;
 pub use view::{Live, View};
@@ -42,7 +43,7 @@ pub fn plan(view: &View, now: Timestamp) -> Step {
     }
     draft.screen_decision();
     draft.advance();
-    draft.update_enrolment();
+    draft.update_volume();
     draft.finish()
 }
 
@@ -64,12 +65,31 @@ impl Draft<'_> {
     }
 
     /// In any state, but in a step that has nothing else to write to the PV or to start.
-    fn update_enrolment(&mut self) {
+    fn update_volume(&mut self) {
+        let view = self.view;
         let is_idle = self.before.is_empty()
             && self.after.is_empty()
+            && view.task.is_none()
             && !matches!(self.task, TaskOrder::Start(_));
-        if let Some(volume) = self.view.volume().filter(|_| is_idle) {
-            self.after.extend(policy::update_enrolment(volume, self.view.class.as_deref()));
+        let Some(volume) = view.volume() else { return };
+        if !is_idle {
+            return;
+        }
+        let facts = view.facts(volume);
+        if let Some(notes) = facts.update_notes() {
+            self.step.needs_live_view |=
+                view.live.is_none() && volume.metadata.annotation(names::PROMISE).is_some();
+            self.after.extend(notes.writes);
+            self.step.plan.events.extend(notes.events);
+            return;
+        }
+        // The reclaim controller describes a claim and switches its PV to Retain just before it lets the claim go.
+        let is_leaving =
+            volume.claim().is_some_and(|claim| SavedClaim::stored(volume, &claim.uid).is_some());
+        if volume.release().is_some() && facts.is_suspended_on_release(self.now) {
+            self.after.extend(VolumeEdit::of(volume).suspend_policy().write());
+        } else if matches!(volume.status.phase, Phase::Bound | Phase::Available) && !is_leaving {
+            self.after.extend(VolumeEdit::of(volume).resume_policy().write());
         }
     }
 

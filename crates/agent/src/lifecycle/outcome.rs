@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use holystone_api::disk::{Contents, Failure, State};
-use holystone_api::policy::{Policy, Reclaim};
+use holystone_api::fate::After;
 use holystone_api::record::{self, RecordSpec};
 use holystone_api::release::ReleaseState;
 use holystone_api::{Object, Wait, duration};
@@ -204,11 +204,11 @@ impl Draft<'_> {
         };
         let contents = match self.view.volume() {
             Some(volume) if is_for(&erasure, volume) => {
-                let recycled = Policy::of(volume, self.view.class.as_deref())
-                    .is_ok_and(|policy| policy.opt_in == Some(Reclaim::Recycle));
+                let disposal = self.fate(volume, true).disposal();
+                let recycled = disposal.is_some_and(|it| it.after == After::OfferAgain);
                 if volume.metadata.is_terminating() {
                     self.mark_erased(Contents::Clean);
-                } else if recycled && !self.is_abandoned() {
+                } else if recycled {
                     self.after.push(volume::reserve(volume));
                     return ControlFlow::Break(());
                 }

@@ -28,7 +28,10 @@ fn identity() -> Value {
 fn volume(phase: &str, claim_ref: Value) -> Value {
     let annotations = json!({ names::DISK_IDENTITY: identity().to_string() });
     json!({
-        "metadata": { "name": "pv", "uid": "v1", "annotations": annotations, "finalizers": [names::ERASE_FINALIZER] },
+        "metadata": {
+            "name": "pv", "uid": "v1", "labels": { names::NODE: "n1" }, "annotations": annotations,
+            "finalizers": [names::ERASE_FINALIZER],
+        },
         "spec": { "capacity": { "storage": "1Gi" }, "persistentVolumeReclaimPolicy": "Delete", "claimRef": claim_ref },
         "status": { "phase": phase },
     })
@@ -155,9 +158,37 @@ fn a_hold_begins_only_once_the_claim_is_known_to_be_gone() {
             view.live = live.map(|claim_exists| Live { claim_exists, ..Live::default() })
         });
         assert_eq!(step.needs_live_view, live.is_none());
-        step.plan.writes.iter().any(|write| write.target.kind == Volume::KIND)
+        step.plan.writes.iter().any(|write| write.body().contains("releasedAt"))
     };
     assert_eq!([None, Some(true), Some(false)].map(begins), [false, false, true]);
+}
+
+#[test]
+fn a_volume_says_retain_while_its_data_is_kept_and_has_its_own_policy_otherwise() {
+    let policy_written = |phase: &str, spec_policy: &str, annotations: Value| {
+        let mut volume = volume(phase, json!({ "uid": "c1" }));
+        volume["spec"]["persistentVolumeReclaimPolicy"] = spec_policy.into();
+        volume["metadata"]["annotations"] = annotations;
+        let writes = step(json!({}), Some(volume), |_| {}).plan.writes;
+        let patch = writes.iter().find(|write| write.target.kind == Volume::KIND)?.body();
+        let patch: Value = serde_json::from_str(&patch).unwrap();
+        patch["spec"]["persistentVolumeReclaimPolicy"].as_str().map(str::to_owned)
+    };
+    let release = json!({ "volumeUID": "v1", "claimUID": "c1", "releasedAt": NOW }).to_string();
+    let promise = r#"{"claimUID":"c1","undoPeriod":"1h","outlastsAnnotations":true}"#;
+    for kept in [
+        json!({ names::RELEASE: release, names::PROMISE: promise }),
+        json!({ names::ABANDONED: "lost" }),
+        json!({ names::UNDO_PERIOD: "soon" }),
+    ] {
+        assert_eq!(policy_written("Released", "Delete", kept).as_deref(), Some("Retain"));
+    }
+    let mut suspended = json!({ names::SUSPENDED_POLICY: r#"{"policy":"Delete"}"# });
+    for phase in ["Released", "Bound"] {
+        assert_eq!(policy_written(phase, "Retain", suspended.clone()).as_deref(), Some("Delete"));
+    }
+    suspended[names::SAVED_CLAIM] = r#"{"uid":"c1"}"#.into();
+    assert_eq!(policy_written("Bound", "Retain", suspended), None);
 }
 
 #[test]

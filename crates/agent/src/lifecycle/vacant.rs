@@ -128,12 +128,12 @@ impl Draft<'_> {
 
     pub(super) fn erase_without_release(&mut self) {
         let class = self.view.class.as_deref();
-        match self
-            .view
-            .volume()
-            .map_or_else(|| Policy::of_class(class), |volume| Policy::of(volume, class))
-        {
-            Ok(policy) => self.start_erasure(&policy, None),
+        let how = match self.view.volume() {
+            Some(volume) => self.view.facts(volume).erase_method(),
+            None => Policy::of_class(class).map(|policy| policy.erase_method),
+        };
+        match how {
+            Ok(how) => self.start_erasure(how, None),
             Err(invalid) => {
                 self.stuck(State::Found, Wait::new("InvalidPolicy", invalid.to_string()))
             }

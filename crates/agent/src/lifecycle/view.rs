@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use holystone_api::disk::{Erasure, LocalDisk};
+use holystone_api::fate::Facts;
 use holystone_api::kubernetes::{Class, Node, Volume};
 use holystone_api::{Object, Wait};
 
@@ -56,6 +57,10 @@ pub struct Live {
 impl View<'_> {
     pub fn volume(&self) -> Option<&Volume> {
         self.volumes.first().map(|volume| &**volume)
+    }
+
+    pub fn facts<'a>(&'a self, volume: &'a Volume) -> Facts<'a> {
+        Facts::new(volume, self.class.as_deref()).with_disk(Some(self.disk))
     }
 
     /// A PV of this disk that lacks the node's label: the static provisioner's, or one that lost it.

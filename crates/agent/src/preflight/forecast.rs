@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use holystone_api::fate::{Facts, Fate, Keeping, fate};
 use holystone_api::kubernetes::{Class, Volume};
-use holystone_api::policy::{Policy, Reclaim};
-use holystone_api::release::{Hold, ReleaseState};
+use holystone_api::reason::Reason;
 use holystone_api::{Object, names};
 use jiff::Timestamp;
 
@@ -43,7 +43,7 @@ pub(super) fn list(view: &View, now: Timestamp, check: Check) -> Vec<Forecast> {
                     && other.footprint.overlaps(&entry.footprint)
             })
         });
-        let fate = match (coverage(view, volume, node, path), rival) {
+        let outcome = match (coverage(view, volume, node, path), rival) {
             (Err(why), _) => (Outcome::Ignored, why),
             _ if volume.metadata.label(names::NODE).is_some() => {
                 (Outcome::Adopted, "already".into())
@@ -57,14 +57,14 @@ pub(super) fn list(view: &View, now: Timestamp, check: Check) -> Vec<Forecast> {
             (Ok(class), None) if volume.spec.claim_ref.is_none() => unclaimed(class, entry, check),
             (Ok(_), None) => claimed(view, volume, now),
         };
-        forecasts.push(forecast(node, path, Some(volume), fate));
+        forecasts.push(forecast(node, path, Some(volume), outcome));
     }
 
     let mut placed: Vec<&Entry> =
         entries.clone().filter(|entry| by_path.contains_key(&*entry.host_path)).collect();
     for entry in entries.filter(|entry| !by_path.contains_key(&*entry.host_path)) {
         let Some(class) = view.config.classes.get(&entry.class) else { continue };
-        let fate = match placed.iter().find(|other| other.footprint.overlaps(&entry.footprint)) {
+        let outcome = match placed.iter().find(|other| other.footprint.overlaps(&entry.footprint)) {
             Some(other) => {
                 (Outcome::Ignored, format!("it shares storage with {}", other.host_path))
             }
@@ -77,7 +77,7 @@ pub(super) fn list(view: &View, now: Timestamp, check: Check) -> Vec<Forecast> {
             view.only_node.as_deref().unwrap_or_default(),
             &entry.host_path,
             None,
-            fate,
+            outcome,
         ));
     }
     forecasts.sort();
@@ -141,35 +141,34 @@ fn claimed(view: &View, volume: &Volume, now: Timestamp) -> (Outcome, String) {
     let claim = volume.spec.claim_ref.as_ref().map(|claim| claim.key()).unwrap_or_default();
     let class: Option<&Class> =
         view.classes.iter().find(|class| class.name() == volume.spec.storage_class_name);
-    let (policy, release) = match (Policy::of(volume, class), ReleaseState::of(volume, now)) {
-        (Err(invalid), _) => return (Outcome::Blocked, invalid.to_string()),
-        (_, Err(invalid)) => return (Outcome::Blocked, invalid.to_string()),
-        (Ok(policy), Ok(Some(release))) => (policy, release),
-        _ if volume.claim().is_some() => {
-            return (Outcome::Adopted, format!("stays bound to {claim}"));
+    // As it will be once an agent has taken it over.
+    let mut volume = volume.clone();
+    volume.metadata.labels.insert(names::NODE.into(), String::new());
+    match fate(&Facts::new(&volume, class), now) {
+        Fate::Unclear(wait) if wait.kind() != Reason::NoStorageClass => {
+            (Outcome::Blocked, wait.message)
         }
         _ if volume.is_reserved() => {
-            return (Outcome::Checked, "it is reserved by an earlier Holystone".into());
+            (Outcome::Checked, "it is reserved by an earlier Holystone".into())
         }
-        _ => return (Outcome::Adopted, format!("stays reserved for {claim}")),
-    };
-    let job = view.jobs.iter().find(|job| job.is_static_provisioners_for(volume));
-    match (policy.opt_in, volume.spec.reclaim_policy) {
-        (Some(Reclaim::Retain), _) | (None, Reclaim::Retain) => {
-            (Outcome::Adopted, format!("the data of {claim} stays retained"))
-        }
-        (None, Reclaim::Recycle) => (Outcome::Blocked, "its policy Recycle needs an opt-in".into()),
-        _ if class.is_none() && policy.undo_period.is_none() => {
+        _ if volume.claim().is_none() => (Outcome::Adopted, format!("stays reserved for {claim}")),
+        _ if volume.release().is_none() => (Outcome::Adopted, format!("stays bound to {claim}")),
+        Fate::Unclear(_) => {
             (Outcome::Blocked, "it is released, and its StorageClass is gone".into())
         }
-        _ if release.hold(policy.undo_period, now) != Hold::Over => {
+        Fate::Keep(Keeping::Unserved(_)) => {
+            (Outcome::Blocked, "its policy Recycle needs an opt-in".into())
+        }
+        Fate::Hold { .. } => {
             (Outcome::Adopted, format!("the data of {claim} is held for its undo period"))
         }
-        _ => {
+        Fate::Destroy(_) => {
+            let job = view.jobs.iter().find(|job| job.is_static_provisioners_for(&volume));
             let after = job
                 .filter(|job| job.is_active())
                 .map(|job| format!(", once Job {} has ended", job.key()));
             (Outcome::Erased, format!("it was released by {claim}{}", after.unwrap_or_default()))
         }
+        _ => (Outcome::Adopted, format!("the data of {claim} stays retained")),
     }
 }
