@@ -75,6 +75,13 @@ impl Job {
     }
 }
 
+pub fn describe_failure(failure: &holystone_erase::Failure) -> String {
+    match failure.output.trim() {
+        "" => failure.message.clone(),
+        output => format!("{}: {output}", failure.message),
+    }
+}
+
 /// What a Job's pods have to say.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JobNews {
@@ -132,9 +139,7 @@ impl JobNews {
             .filter(|waiting| !waiting.message.is_empty());
         let trouble = match (stuck, &outcome, ended) {
             (Some(waiting), ..) => Some(waiting.message.clone()),
-            (_, Some(Outcome::Failed(failure)), _) => {
-                Some(crate::lifecycle::describe_failure(failure))
-            }
+            (_, Some(Outcome::Failed(failure)), _) => Some(describe_failure(failure)),
             (_, None, Some(ended)) => {
                 Some(format!("exit code {}: {}", ended.exit_code, ended.message.trim()))
             }

@@ -1,37 +1,40 @@
 //! Holystone's node agent: finds disks, publishes them and erases released ones.
 //!
-//! Two plain functions decide everything. `survey::plan` turns the entries of the disk folders into `LocalDisk`
-//! objects, and `lifecycle::plan` takes one disk a step further through its life. The other modules gather their
-//! views and carry their steps out.
+//! Two plain functions decide everything. `discovery::plan` turns the entries of the disk folders into `LocalDisk`
+//! objects, and `disks::plan` takes one disk a step further through its life. A module imports only from those above it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `config` | The configuration |
+//! | `volume` | The names and fields of the agent's PVs |
+//! | `host` | The machine: probes, checks and erasures |
+//! | `job` | A cleanup Job's spec and result |
+//! | `step` | What a step for one disk is decided on, and what it consists of |
+//! | `release` | Holds, erases and records a released volume |
+//! | `disks` | Checks, quarantines and offers a disk |
+//! | `discovery` | Which disk each entry and each PV is |
+//! | `run` | Watches, gathers views and carries steps out |
+//! | `preflight` | What a switch-over from the static provisioner would do |
 
-mod agent;
 mod config;
 mod discovery;
-mod folder_locks;
-mod gather;
+mod disks;
 mod host;
-mod inventory;
 mod job;
-mod lifecycle;
-mod metrics;
 pub mod preflight;
-mod probe;
-mod reconcile;
-mod reload;
+mod release;
+mod run;
 #[doc(hidden)]
 pub mod simulation;
-mod survey;
-mod tasks;
+mod step;
 mod volume;
-mod wakeups;
-mod worker;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use agent::run;
 pub use config::{Config, ConfigError, Files};
 pub use job::Job;
+pub use run::run;
 pub use volume::{candidate_names, without_node_uid};
 
 /// What the environment and the flags say.

@@ -1,5 +1,7 @@
 //! The agent's PVs, named and shaped as the static provisioner's are.
 
+use std::sync::Arc;
+
 use holystone_api::disk::{DiskSpec, Identity};
 use holystone_api::kubernetes::{Class, Node, Volume};
 use holystone_api::{Labels, Object, Write, names, quantity};
@@ -48,8 +50,19 @@ pub fn without_node_uid(owner: &str) -> Option<&str> {
     owner.get(..owner.len().checked_sub(UID_LENGTH)?)?.strip_suffix('-')
 }
 
+/// A disk's own PVs, the one that matters most first. There are several only where the static provisioner made them.
+pub fn ranked(mut own: Vec<Arc<Volume>>, disk: &DiskSpec) -> Vec<Arc<Volume>> {
+    own.sort_by_cached_key(|volume| {
+        let released = volume.release().is_some();
+        let unbound =
+            (volume.claim().is_none(), released, released && volume.metadata.is_terminating());
+        (unbound, volume.path() != Some(&disk.path), volume.metadata.name.clone())
+    });
+    own
+}
+
 /// Makes a PV the agent's. An unbound one is reserved in the same write, until its disk is seen to be clean.
-pub fn adopt(volume: &Volume, node: &str, found: &Identity) -> Write {
+pub fn take_over(volume: &Volume, node: &str, found: &Identity) -> Write {
     let mut finalizers = volume.metadata.finalizers.clone();
     // The API server refuses a new finalizer on a terminating object.
     if !volume.metadata.is_terminating() && !volume.metadata.has_finalizer(names::ERASE_FINALIZER) {

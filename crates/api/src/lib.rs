@@ -3,6 +3,7 @@
 //! Objects are read as slim views ([`kubernetes`], [`disk`], [`record`]) and changed only through a [`Write`], so a
 //! field that this build does not know is never lost, and a plan is a value that a test can compare.
 
+pub mod contents;
 pub mod crd;
 pub mod disk;
 pub mod duration;

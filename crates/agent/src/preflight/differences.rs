@@ -7,7 +7,7 @@ use holystone_erase::{Cleaner, Method};
 
 use super::View;
 use crate::config::{ClassConfig, NewDisks};
-use crate::survey;
+use crate::discovery;
 
 pub(super) fn list(view: &View) -> BTreeSet<String> {
     let config = &view.config;
@@ -47,9 +47,15 @@ pub(super) fn list(view: &View) -> BTreeSet<String> {
     }));
     if let Some(inventory) = &view.inventory {
         let node = view.only_node.as_deref().unwrap_or_default();
-        let disks =
-            survey::View { node, config, inventory, disks: &[], volumes: &[], namesakes: &[] };
-        notes.extend(survey::plan(&disks).notes.into_iter().chain(inventory.errors.clone()));
+        let disks = discovery::View {
+            node,
+            config,
+            inventory,
+            disks: &[],
+            volumes: &[],
+            volumes_by_name: &[],
+        };
+        notes.extend(discovery::plan(&disks).notes.into_iter().chain(inventory.errors.clone()));
     }
     notes
 }

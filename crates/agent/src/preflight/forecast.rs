@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::{Forecast, Outcome, View};
 use crate::config::{ClassConfig, NewDisks};
-use crate::inventory::Entry;
+use crate::host::inventory::Entry;
 use crate::volume;
 
 /// Whether a disk is clean, or why that cannot be told. It may read a whole device.

@@ -16,9 +16,9 @@ use serde::Serialize;
 
 use crate::StartError;
 use crate::config::{Config, Files};
-use crate::inventory::{Entry, Inventory};
+use crate::host::inventory::{Entry, Inventory};
+use crate::host::probe::Prober;
 use crate::job::Job;
-use crate::probe::Prober;
 
 /// Where the static provisioner's configuration is.
 pub enum Source {

@@ -9,8 +9,8 @@ use holystone_api::{Write, names};
 use serde_json::json;
 
 use crate::config::Config;
-use crate::inventory::{Entry, Inventory};
-use crate::volume;
+use crate::host::inventory::{Entry, Inventory};
+use crate::volume::{self, ranked};
 
 pub struct View<'a> {
     pub node: &'a str,
@@ -20,7 +20,7 @@ pub struct View<'a> {
     /// The PVs with this node's label.
     pub volumes: &'a [Arc<Volume>],
     /// PVs without it that have the name that an entry's PV would have.
-    pub namesakes: &'a [Volume],
+    pub volumes_by_name: &'a [Volume],
 }
 
 /// The parts do not depend on each other, so one that fails holds up no other.
@@ -33,7 +33,7 @@ pub struct Survey {
 }
 
 pub fn plan(view: &View) -> Survey {
-    let (writes, adopting): (_, Vec<_>) = adoptions(view).unzip();
+    let (writes, taken_over): (_, Vec<_>) = takeovers(view).unzip();
     let mut survey = Survey { writes, notes: view.inventory.strays.clone(), ..Survey::default() };
     let identified: Vec<_> =
         view.volumes.iter().filter_map(|volume| Some((Identity::of(volume)?, volume))).collect();
@@ -69,7 +69,7 @@ pub fn plan(view: &View) -> Survey {
     }
     // Which entry stands for a disk is settled by its PV, so that comes first.
     let settled =
-        |entry: &&Entry| !adopting.iter().any(|other| other.footprint.overlaps(&entry.footprint));
+        |entry: &&Entry| !taken_over.iter().any(|other| other.footprint.overlaps(&entry.footprint));
     for entry in view.inventory.entries.iter().filter(settled) {
         match obstacle(view, &placed, entry) {
             Some(why) => survey.notes.extend([format!("{:?} is skipped: {why}", entry.host_path)]),
@@ -84,32 +84,21 @@ pub fn plan(view: &View) -> Survey {
     survey
 }
 
-fn adoptions<'a>(view: &'a View) -> impl Iterator<Item = (Write, &'a Entry)> {
+fn takeovers<'a>(view: &'a View) -> impl Iterator<Item = (Write, &'a Entry)> {
     let unidentified =
         view.volumes.iter().map(|volume| &**volume).filter(|volume| Identity::of(volume).is_none());
-    let adopt = |volume: &Volume| {
+    let take_over = |volume: &Volume| {
         let entry = view.inventory.at(volume.path()?).next()?;
         volume::was_published_for(volume, view.node, &entry.host_path)
-            .then(|| (volume::adopt(volume, view.node, &entry.identity), entry))
+            .then(|| (volume::take_over(volume, view.node, &entry.identity), entry))
     };
-    view.namesakes.iter().chain(unidentified).filter_map(adopt)
+    view.volumes_by_name.iter().chain(unidentified).filter_map(take_over)
 }
 
 fn is_let_go(volume: &Volume) -> bool {
     volume.metadata.is_terminating()
         && !volume.metadata.has_finalizer(names::ERASE_FINALIZER)
         && volume.status.phase != Phase::Bound
-}
-
-/// A disk's own PVs, the one that matters most first. There are several only where the static provisioner made them.
-pub fn ranked(mut own: Vec<Arc<Volume>>, disk: &DiskSpec) -> Vec<Arc<Volume>> {
-    own.sort_by_cached_key(|volume| {
-        let released = volume.release().is_some();
-        let unbound =
-            (volume.claim().is_none(), released, released && volume.metadata.is_terminating());
-        (unbound, volume.path() != Some(&disk.path), volume.metadata.name.clone())
-    });
-    own
 }
 
 /// A disk with a PV stays where that points. One without follows its entry.

@@ -7,7 +7,7 @@ use holystone_erase::Control;
 use holystone_node::Invocation;
 use jiff::Timestamp;
 
-use crate::tasks::{Ending, Reporter, STALLED_AFTER, Task, Work};
+use super::tasks::{Ending, Reporter, STALLED_AFTER, Task, Work};
 
 /// Each report is a write to the API server, so a long task reports less often.
 const FIRST_REPORT: Duration = Duration::from_secs(1);

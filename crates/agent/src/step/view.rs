@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use holystone_api::disk::{Erasure, LocalDisk};
-use holystone_api::fate::Facts;
+use holystone_api::disk::{Erasure, Identity, LocalDisk};
+use holystone_api::fate::{Facts, Fate, fate};
 use holystone_api::kubernetes::{Class, Node, Volume};
-use holystone_api::{Object, Wait};
+use holystone_api::reason::Reason;
+use holystone_api::release::ReleaseState;
+use holystone_api::{Object, Wait, names};
+use jiff::Timestamp;
 
 use crate::config::{ClassConfig, Config};
+use crate::host::tasks::Task;
 use crate::job::{Job, JobNews, Placement};
-use crate::tasks::Task;
 use crate::{Settings, volume};
 
 pub struct View<'a> {
@@ -17,7 +20,7 @@ pub struct View<'a> {
     pub config: &'a Config,
     pub disk: &'a LocalDisk,
     /// The disk's size, or why it is not at its path.
-    pub sighting: Result<u64, String>,
+    pub size: Result<u64, String>,
     /// Another path that leads to this disk.
     pub found_elsewhere: Option<String>,
     /// The path of another disk that shares storage with this one.
@@ -28,10 +31,10 @@ pub struct View<'a> {
     pub used_disk_is_absent: bool,
     /// Its root's attributes as they are now, read only while none are stored.
     pub root_attributes: Option<String>,
-    /// Its PVs, in the order of [`crate::survey::ranked`].
+    /// Its PVs, in the order of [`volume::ranked`].
     pub volumes: Vec<Arc<Volume>>,
     /// Where it has none: the PVs, read live, that have a name that it had or could have.
-    pub namesakes: Vec<Volume>,
+    pub volumes_by_name: Vec<Volume>,
     /// Another disk's PV whose path leads to this one.
     pub path_taken_by: Option<String>,
     /// What uses the disk on the node. Looked for only where no claim can be about to.
@@ -63,13 +66,31 @@ impl View<'_> {
         Facts::new(volume, self.class.as_deref()).with_disk(Some(self.disk))
     }
 
+    /// With or without an admin's order to erase the disk.
+    pub fn fate(&self, volume: &Volume, ordered: bool, now: Timestamp) -> Fate {
+        fate(&self.facts(volume).with_erase_order(ordered), now)
+    }
+
+    /// Whether recovery gave the disk's claim up.
+    pub fn is_abandoned(&self) -> bool {
+        let is_marked = |volume: &Volume| volume.metadata.annotation(names::ABANDONED).is_some();
+        self.disk.metadata.annotation(names::ABANDONED).is_some()
+            || self.volume().is_some_and(is_marked)
+    }
+
+    /// How often `holystone reclaim` was run for the current release.
+    pub fn reclaim_requests(&self) -> u32 {
+        let stored = self.volume().and_then(|volume| ReleaseState::stored(volume).ok()?);
+        stored.map_or(0, |release| release.reclaim_requests)
+    }
+
     /// A PV of this disk that lacks the node's label: the static provisioner's, or one that lost it.
     pub fn unlabelled_volume(&self) -> Option<&Volume> {
         let spec = &self.disk.spec;
-        self.namesakes.iter().find(|namesake| match holystone_api::disk::Identity::of(namesake) {
+        self.volumes_by_name.iter().find(|found| match Identity::of(found) {
             Some(identity) if identity.id != spec.identity.id => false,
-            None if self.sighting.is_err() => false,
-            _ => volume::was_published_for(namesake, &spec.node, &spec.path),
+            None if self.size.is_err() => false,
+            _ => volume::was_published_for(found, &spec.node, &spec.path),
         })
     }
 
@@ -91,17 +112,17 @@ impl View<'_> {
         if let Some(other) = &self.overlap {
             let message =
                 format!("it shares storage with {other:?}; take one of the two out of its folder");
-            return Some(Wait::new("SharedStorage", message));
+            return Some(Reason::SharedStorage.wait(message));
         }
-        if let Some(rival) = &self.path_taken_by {
-            return Some(path_taken_by(rival));
+        if let Some(other) = &self.path_taken_by {
+            return Some(path_taken_by(other));
         }
         let second = self.volumes.get(1)?;
         let message = format!(
             "{} is a second PV of this disk; delete the claim and PV of one of the two",
             second.name()
         );
-        Some(Wait::new("SecondVolume", message))
+        Some(Reason::SecondVolume.wait(message))
     }
 }
 
@@ -113,11 +134,8 @@ pub fn is_for(erasure: &Erasure, volume: &Volume) -> bool {
     })
 }
 
-pub fn path_taken_by(rival: &str) -> Wait {
-    Wait::new(
-        "PathTaken",
-        format!(
-            "the path of {rival} leads to this disk, which is not its own; mend the path, or delete that PV"
-        ),
-    )
+pub fn path_taken_by(other: &str) -> Wait {
+    Reason::PathTaken.wait(format!(
+        "PV {other} is for another disk, but its path points to this one; fix the path or delete that PV"
+    ))
 }

@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holystone_api::disk::{Contents, DiskSpec, LocalDisk, State};
-use holystone_api::{Operation, Wait, names};
+use holystone_api::kubernetes::Volume;
+use holystone_api::{Object, Operation, Wait, Write, names};
 use holystone_erase::{ErrorKind, Failure, Method, Outcome, Progress};
-use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::Settings;
 use crate::config::Config;
-use crate::tasks::{Ending, Task, Work};
+use crate::host::tasks::{Ending, Task, Work};
+use crate::step::{Live, PATIENCE, Slot};
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
@@ -77,14 +78,14 @@ fn step_with(
         settings: &settings,
         config: &config,
         disk: &disk,
-        sighting: Ok(1 << 30),
+        size: Ok(1 << 30),
         found_elsewhere: None,
         overlap: None,
         overlapping_entries: None,
         used_disk_is_absent: false,
         root_attributes: None,
         volumes: volume.map(from).into_iter().collect(),
-        namesakes: Vec::new(),
+        volumes_by_name: Vec::new(),
         path_taken_by: None,
         user: None,
         node: Some(from(
@@ -225,7 +226,7 @@ fn each_obstacle_stops_an_erasure_and_is_named() {
     type Obstacle = (&'static str, fn(&mut View));
     let obstacles: [Obstacle; 9] = [
         ("PathTaken", |view| view.path_taken_by = Some("other".into())),
-        ("DiskMissing", |view| view.sighting = Err("gone".into())),
+        ("DiskMissing", |view| view.size = Err("gone".into())),
         ("SharedStorage", |view| view.overlap = Some("/d/b".into())),
         ("SecondVolume", |view| {
             view.volumes.push(Arc::new(from(volume("Bound", json!({ "uid": "c9" })))))
@@ -309,8 +310,8 @@ fn a_wait_for_a_turn_is_written_down_once_it_has_lasted() {
         assert_eq!(step.slot, Slot::Awaited);
         step.plan.waiting.map(|wait| wait.reason).ok_or(step.plan.wake_at)
     };
-    assert_eq!(reason_after(Duration::ZERO), Err(Some(NOW + draft::PATIENCE)));
-    assert_eq!(reason_after(draft::PATIENCE), Ok("Queued".into()));
+    assert_eq!(reason_after(Duration::ZERO), Err(Some(NOW + PATIENCE)));
+    assert_eq!(reason_after(PATIENCE), Ok("Queued".into()));
 }
 
 #[test]
@@ -440,7 +441,7 @@ fn a_clean_disk_that_others_could_write_to_is_checked_again() {
     let uses: [fn(&mut View); 3] = [
         |view| view.user = Some(Wait::new("InUse", "")),
         |view| view.path_taken_by = Some("other".into()),
-        |view| view.sighting = Err("gone".into()),
+        |view| view.size = Err("gone".into()),
     ];
     for (contents, volume) in [("Clean", None), ("Offered", reserved())] {
         let status = json!({ "contents": contents });

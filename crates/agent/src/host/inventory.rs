@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use holystone_api::disk::{DiskKind, DiskSpec, Identity};
 use holystone_erase::{Footprint, Kind, RootAttributes};
 
+use super::probe::Prober;
 use crate::config::{ClassConfig, Config};
-use crate::probe::Prober;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Inventory {

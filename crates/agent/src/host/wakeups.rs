@@ -15,7 +15,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::Errno;
 
-use crate::discovery;
+use super::SCAN;
 
 /// Changes come in bursts, such as a folder being made and then mounted on.
 const DELAY: Duration = Duration::from_millis(20);
@@ -83,7 +83,7 @@ impl Watches {
                     .symmetric_difference(&known)
                     .any(|(mount_point, ..)| self.concerns(mount_point))
             {
-                queue.add_after(discovery::SCAN, DELAY);
+                queue.add_after(SCAN, DELAY);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! All that the agent asks of its machine, and how a Linux node answers.
+//! How a Linux node answers the agent.
 
 use std::path::{Path, PathBuf};
 
@@ -6,45 +6,18 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use holystone_api::Wait;
 use holystone_api::disk::DiskSpec;
+use holystone_api::reason::Reason;
 use holystone_runtime::{Error, Queue, kubelet};
 use parking_lot::Mutex;
 
+use super::folder_locks::FolderLocks;
+use super::inventory::{self, Inventory};
+use super::probe::Prober;
+use super::tasks::{Reporter, Work};
+use super::wakeups::Wakeups;
+use super::{Host, Sighting, worker};
+use crate::Settings;
 use crate::config::Config;
-use crate::folder_locks::FolderLocks;
-use crate::inventory::{self, Inventory};
-use crate::probe::Prober;
-use crate::tasks::{Reporter, Work};
-use crate::wakeups::Wakeups;
-use crate::{Settings, worker};
-
-pub trait Host: Send + Sync {
-    /// Keeps other agents off the disk folders. The error is a folder that another one has.
-    fn lock_folders(&self, config: &Config) -> Result<(), PathBuf>;
-
-    fn scan<'a>(&'a self, config: &'a Config) -> BoxFuture<'a, Inventory>;
-
-    fn sight<'a>(
-        &'a self,
-        disk: &'a DiskSpec,
-        with_attributes: bool,
-    ) -> BoxFuture<'a, Result<Sighting, Error>>;
-
-    /// What has the disk, or a PV of one of these names.
-    fn user<'a>(
-        &'a self,
-        disk: &'a DiskSpec,
-        volumes: Vec<String>,
-        must_know_pods: bool,
-    ) -> BoxFuture<'a, Result<Option<Wait>, Error>>;
-
-    fn start(&self, disk: &DiskSpec, work: Work, reporter: Reporter);
-}
-
-pub struct Sighting {
-    /// The disk's size, or why it is not at its path.
-    pub size: Result<u64, String>,
-    pub root_attributes: Option<String>,
-}
 
 pub struct Linux {
     settings: Settings,
@@ -54,13 +27,13 @@ pub struct Linux {
 }
 
 impl Linux {
-    /// A scan is added to `chores` whenever a disk folder changes.
-    pub fn new(settings: &Settings, chores: Queue) -> Self {
+    /// A scan is added to `node_queue` whenever a disk folder changes.
+    pub fn new(settings: &Settings, node_queue: Queue) -> Self {
         Self {
             settings: settings.clone(),
             prober: Prober::default(),
             folder_locks: Mutex::default(),
-            wakeups: Wakeups::start(chores),
+            wakeups: Wakeups::start(node_queue),
         }
     }
 }
@@ -115,7 +88,7 @@ fn find_user(
         match kubelet::pods_using(kubelet_dir, node_proc, volume).as_deref() {
             Ok([pod, ..]) => {
                 let message = format!("the pod with UID {pod} may still be writing to {volume}");
-                return Some(Wait::new("InUse", message));
+                return Some(Reason::InUse.wait(message));
             }
             Err(error) if must_know_pods => {
                 let remedy = "mount the kubelet's folder and the node's /proc into the agent, and name them \
@@ -125,17 +98,17 @@ fn find_user(
                     kubelet_dir.display(),
                     node_proc.display()
                 );
-                return Some(Wait::new("NoKubeletFolder", message));
+                return Some(Reason::NoKubeletFolder.wait(message));
             }
             _ => {}
         }
     }
     match holystone_erase::in_use(path) {
         Ok(usage) => {
-            usage.map(|usage| Wait::new("InUse", format!("the device is in use: {usage}")))
+            usage.map(|usage| Reason::InUse.wait(format!("the device is in use: {usage}")))
         }
         Err(error) => {
-            Some(Wait::new("InUse", format!("cannot tell whether the device is in use: {error}")))
+            Some(Reason::InUse.wait(format!("cannot tell whether the device is in use: {error}")))
         }
     }
 }

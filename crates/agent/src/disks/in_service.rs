@@ -1,0 +1,84 @@
+//! A disk whose PV a claim has, or could get.
+
+use holystone_api::contents::DiskEvent;
+use holystone_api::disk::{Contents, DecidedAction, State};
+use holystone_api::kubernetes::Volume;
+use holystone_api::reason::Reason;
+use holystone_api::{Object, Write, names, quantity};
+
+use super::{observe, vacant};
+use crate::step::{StepBuilder, View, waits, withdraw};
+use crate::volume;
+
+pub fn bound(view: &View, next: &mut StepBuilder, volume: &Volume) {
+    next.status.state = State::Bound;
+    let size = match &view.size {
+        Ok(size) => volume::capacity(*size),
+        Err(cause) => return waits::missing(view, next, cause),
+    };
+    let promised = volume.spec.capacity.bytes().unwrap_or(size);
+    if size < promised {
+        let (size, promised) = (quantity::format(size), quantity::format(promised));
+        let message =
+            format!("the disk has shrunk to {size}, but its claim was promised {promised}");
+        next.stuck(State::Bound, Reason::DiskShrunk.wait(message));
+    } else if let Some(conflict) = view.conflict() {
+        waits::conflict(next, State::Bound, conflict);
+    } else if let Err(invalid) = view.facts(volume).undo_period() {
+        next.stuck(State::Bound, Reason::InvalidPolicy.wait(invalid.to_string()));
+    }
+    next.after.extend(correction(volume, size.max(promised)));
+}
+
+pub fn unbound(view: &View, next: &mut StepBuilder, volume: &Volume) {
+    let kept_for = volume.spec.claim_ref.as_ref().filter(|_| !volume.is_reserved());
+    if next.status.contents == Contents::Clean && !volume.is_reserved() {
+        next.note(DiskEvent::Offered);
+    }
+    let is_unfit = view.size.is_err() || view.entry().is_none() || view.is_for_another_node(volume);
+    // An admin gives data back with a reservation by name, so that one stays through a passing fault.
+    let must_go = volume.metadata.is_terminating() || (is_unfit && kept_for.is_none());
+    if must_go {
+        next.status.state = State::Found;
+        withdraw::remove(next, volume);
+    }
+    let size = match &view.size {
+        Err(cause) => return waits::missing(view, next, cause),
+        Ok(_) if must_go => return,
+        Ok(size) => *size,
+    };
+    let is_offered = next.status.contents.is_offered();
+    let must_be_reserved = !is_offered
+        || next.is_decided(DecidedAction::Erase)
+        || next.status.reserved_for.is_some()
+        || view.disk.spec.cordoned
+        || view.conflict().is_some();
+    match kept_for {
+        None if volume.is_reserved() => vacant::plan(view, next),
+        Some(_) if next.decision.is_some() => next.after.push(volume::reserve(volume)),
+        Some(claim) if !is_offered => {
+            let message =
+                format!("{} is kept, with its data, for the claim {}", volume.name(), claim.key());
+            next.wait(State::Retained, Reason::Reserved.wait(message));
+        }
+        None if next.status.contents == Contents::Used => withdraw::reserve_dirty(next, volume),
+        None if must_be_reserved => next.after.push(volume::reserve(volume)),
+        _ => {
+            next.status.state = State::Available;
+            next.status.available_since = observe::available_since(volume);
+            next.after.extend(correction(volume, volume::capacity(size)));
+        }
+    }
+}
+
+/// The next write that brings the PV up to date.
+fn correction(volume: &Volume, capacity: u64) -> Option<Write> {
+    let meta = &volume.metadata;
+    if volume.spec.capacity.bytes() != Some(capacity) {
+        Some(volume::resize(volume, capacity))
+    } else if !meta.has_finalizer(names::ERASE_FINALIZER) && !meta.is_terminating() {
+        Some(Write::add_finalizer(volume, names::ERASE_FINALIZER))
+    } else {
+        None
+    }
+}

@@ -1,0 +1,68 @@
+//! A disk's life, one step at a time, with no I/O.
+//!
+//! | Its PV | Is planned by |
+//! |---|---|
+//! | Is bound | [`in_service::bound`] |
+//! | Is released | [`crate::release`] |
+//! | Refers to no claim by UID | [`in_service::unbound`] |
+//! | Is reserved, or does not exist | [`vacant`], which checks, quarantines or [`offer`]s the disk |
+
+mod in_service;
+mod observe;
+mod offer;
+#[cfg(test)]
+mod tests;
+mod vacant;
+
+use std::ops::ControlFlow;
+
+use jiff::Timestamp;
+
+use crate::step::{Step, StepBuilder, TaskOrder, View, withdraw};
+use crate::{release, volume};
+
+pub fn plan(view: &View, now: Timestamp) -> Step {
+    let mut next = StepBuilder::new(view.disk, view.volume(), now);
+    if let Some(unlabelled) = view.unlabelled_volume() {
+        let identity = &view.disk.spec.identity;
+        next.after.push(volume::take_over(unlabelled, &view.settings.node_name, identity));
+        // Nothing is known of the disk until its PV is in view again.
+        next.step.task = TaskOrder::Keep;
+        return next.finish();
+    }
+    observe::probe(view, &mut next.status);
+    if let Some(volume) = view.volume() {
+        observe::claims(&mut next, volume);
+    }
+    observe::decision(view, &mut next);
+    if finish_erasure(view, &mut next).is_continue() {
+        remove_second_volumes(view, &mut next);
+        match view.volume() {
+            Some(volume) if volume.release().is_some() => release::plan(view, &mut next, volume),
+            Some(volume) if volume.claim().is_some() => in_service::bound(view, &mut next, volume),
+            Some(volume) => in_service::unbound(view, &mut next, volume),
+            None => vacant::plan(view, &mut next),
+        }
+    }
+    if let Some(volume) = view.volume() {
+        release::notes::update(view, &mut next, volume);
+    }
+    next.finish()
+}
+
+/// Breaks while an erasure, a Job or an erased PV has yet to be dealt with.
+fn finish_erasure(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
+    release::follow::plan(view, next)?;
+    release::cleanup_job::remove_stray(view, next)?;
+    release::erased::plan(view, next)
+}
+
+/// The static provisioner gave a PV to each link to a disk.
+fn remove_second_volumes(view: &View, next: &mut StepBuilder) {
+    for second in view.volumes.iter().skip(1) {
+        let is_let_go = second.metadata.is_terminating() && second.release().is_some();
+        if second.claim().is_none() || is_let_go {
+            withdraw::remove(next, second);
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Brings a disk's status up to date with what is seen, before anything is decided.
+
+use holystone_api::contents::DiskEvent;
+use holystone_api::disk::{Contents, DecidedAction, DiskStatus};
+use holystone_api::kubernetes::{Phase, Volume};
+use holystone_api::{Object, names, quantity};
+use jiff::Timestamp;
+
+use crate::step::{StepBuilder, View, is_for};
+use crate::volume;
+
+pub fn probe(view: &View, status: &mut DiskStatus) {
+    let Ok(size) = view.size else { return };
+    if let Some(overlaps) = &view.overlapping_entries {
+        status.overlaps.clone_from(overlaps);
+    }
+    if status.root_attributes.is_none() {
+        status.root_attributes.clone_from(&view.root_attributes);
+    }
+    let capacity = Some(quantity::format(volume::capacity(size)));
+    // A filesystem's size can waver, which is not worth a write.
+    if status.capacity != capacity {
+        (status.capacity, status.size_bytes) = (capacity, Some(size));
+    }
+}
+
+/// Marks the disk dirty if a claim has, or has had, its PV.
+pub fn claims(next: &mut StepBuilder, volume: &Volume) {
+    let status = &mut next.status;
+    status.persistent_volume = Some(volume.name().to_owned());
+    let erasure = status.erasure.as_ref();
+    let is_erased = erasure.is_some_and(|it| it.finished_at.is_some() && is_for(it, volume));
+    let was_claimed_unseen =
+        status.available_since.zip(available_since(volume)).is_some_and(|(then, now)| then != now);
+    // That time is in whole seconds. The binder's mark stays until the agent reserves the PV.
+    let was_bound = status.contents == Contents::Offered
+        && volume.metadata.annotation(names::BOUND_BY_CONTROLLER).is_some();
+    if (volume.claim().is_some() && !is_erased) || was_claimed_unseen || was_bound {
+        status.claim = volume.claim().cloned();
+        (status.available_since, status.reserved_for) = (None, None);
+        next.note(DiskEvent::Claimed);
+    }
+}
+
+pub fn available_since(volume: &Volume) -> Option<Timestamp> {
+    volume.status.last_phase_transition_time.filter(|_| volume.status.phase == Phase::Available)
+}
+
+/// Drops an outdated erase or adopt request, so that it cannot apply to a later claim's data.
+pub fn decision(view: &View, next: &mut StepBuilder) {
+    let Some(decision) = next.decision else { return };
+    let volume = view.volume();
+    let last_claim = next.status.claim.as_ref().map_or("", |claim| &claim.uid);
+    let is_bound = volume.is_some_and(|it| it.claim().is_some() && it.release().is_none());
+    let is_on_offer =
+        volume.is_some_and(|it| it.spec.claim_ref.is_none()) && next.status.contents.is_offered();
+    let why = if view.size.is_err() {
+        "the disk is missing"
+    } else if is_bound {
+        "the disk is bound to a claim"
+    } else if decision.claim_uid != last_claim {
+        "another claim has had the disk since"
+    } else if decision.action == DecidedAction::Adopt && is_on_offer {
+        "the disk is on offer already"
+    } else {
+        return;
+    };
+    next.decision = None;
+    next.warn("DecisionRefused", format!("{:?} was not carried out: {why}", decision.action));
+}

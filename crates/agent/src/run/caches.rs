@@ -1,0 +1,124 @@
+//! The objects that the agent watches, and which change wakes what.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use holystone_api::disk::{Identity, LocalDisk};
+use holystone_api::kubernetes::{Class, Node, Volume};
+use holystone_api::{Object, names};
+use holystone_runtime::{Cache, Context, Index, Pause, Query, Queue};
+
+use super::discovery::SURVEY;
+use crate::Settings;
+use crate::job::{self, Job};
+
+pub struct Caches {
+    node_name: String,
+    nodes: Cache<Node>,
+    pub disks: Cache<LocalDisk>,
+    pub volumes: Cache<Volume>,
+    pub volumes_by_identity: Index<Volume>,
+    pub volumes_by_path: Index<Volume>,
+    pub classes: Cache<Class>,
+    pub jobs: Cache<Job>,
+    pub pause: Pause,
+}
+
+impl Caches {
+    pub fn new(context: &Context, settings: &Settings) -> Self {
+        let label = names::label_value(&settings.node_name);
+        let own = Query::default().with_label(names::NODE, &label);
+        let own_jobs = Query::namespace(&settings.namespace).with_label(names::HOSTNAME, &label);
+        let (disks, volumes) = (context.cache_of(own.clone()), context.cache_of::<Volume>(own));
+        Self {
+            node_name: settings.node_name.clone(),
+            volumes_by_identity: volumes
+                .index(|volume| Vec::from_iter(Identity::of(volume).map(|identity| identity.id))),
+            volumes_by_path: volumes
+                .index(|volume| Vec::from_iter(volume.path().map(str::to_owned))),
+            classes: context.cache(),
+            nodes: context.cache_of(Query::name(&settings.node_name)),
+            jobs: context.cache_of(own_jobs),
+            pause: context.pause(),
+            disks,
+            volumes,
+        }
+    }
+
+    pub async fn synced(&self) {
+        tokio::join!(
+            self.disks.synced(),
+            self.volumes.synced(),
+            self.classes.synced(),
+            self.nodes.synced(),
+            self.jobs.synced(),
+            self.pause.synced()
+        );
+    }
+
+    pub fn node(&self) -> Option<Arc<Node>> {
+        self.nodes.get(&self.node_name).ok().flatten()
+    }
+
+    pub fn wake_on_changes(&self, disk_queue: &Queue, node_queue: &Queue) {
+        let (disks, queue, surveys) = (self.disks.clone(), disk_queue.clone(), node_queue.clone());
+        let wake_all = move || {
+            wake_every_disk(&disks, &queue);
+            surveys.add(SURVEY);
+        };
+        self.pause.on_change(wake_all.clone());
+        let wake = wake_all.clone();
+        self.classes.on_change(move |_, _| wake());
+        self.nodes.on_change(move |old, new| {
+            let facts = |node: &Node| (node.metadata.uid.clone(), node.metadata.labels.clone());
+            if old.map(facts) != new.map(facts) {
+                wake_all();
+            }
+        });
+
+        let (queue, surveys) = (disk_queue.clone(), node_queue.clone());
+        self.disks.on_change(move |old, new| {
+            if let Some(disk) = old.or(new) {
+                queue.add(disk.name());
+            }
+            if old.is_none() || new.is_none() {
+                surveys.add(SURVEY);
+            }
+        });
+
+        let (queue, surveys, node) =
+            (disk_queue.clone(), node_queue.clone(), self.node_name.clone());
+        let disks_by_path = self.disks.index(|disk| vec![disk.spec.path.clone()]);
+        self.volumes.on_change(move |old, new| {
+            for volume in old.into_iter().chain(new) {
+                let at_path = disks_by_path.find(volume.path().unwrap_or_default());
+                let mut concerned: BTreeSet<String> =
+                    at_path.iter().flatten().map(|disk| disk.key()).collect();
+                concerned.extend(Identity::of(volume).map(|own| LocalDisk::name_for(&node, &own)));
+                for disk in concerned {
+                    queue.add(disk);
+                }
+            }
+            if old.is_none() || new.is_none() {
+                surveys.add(SURVEY);
+            }
+        });
+
+        let queue = disk_queue.clone();
+        let disks_by_job = self.disks.index(|disk| {
+            Vec::from_iter(disk.status.persistent_volume.as_deref().map(job::name_for))
+        });
+        self.jobs.on_change(move |old, new| {
+            let Some(job) = old.or(new) else { return };
+            for disk in disks_by_job.find(job.name()).unwrap_or_default() {
+                queue.add(disk.name());
+            }
+        });
+    }
+}
+
+pub fn wake_every_disk(disks: &Cache<LocalDisk>, queue: &Queue) {
+    for disk in disks.all().unwrap_or_default() {
+        queue.add(disk.name());
+    }
+}

@@ -1,0 +1,169 @@
+//! Puts together the view of one disk, from the caches or by live reads.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use futures::future::{OptionFuture, try_join_all};
+use holystone_api::Object;
+use holystone_api::disk::{Contents, DiskKind, LocalDisk};
+use holystone_api::kubernetes::{Claim, Class, Volume};
+use holystone_runtime::Error;
+
+use super::Agent;
+use crate::config::Config;
+use crate::host::Sighting;
+use crate::host::inventory::Inventory;
+use crate::host::tasks::Tasks;
+use crate::job::{self, Job, JobNews, Placement};
+use crate::step::{Live, View};
+use crate::{discovery, volume};
+
+pub(super) async fn view<'a>(
+    agent: &'a Agent,
+    disk: &'a LocalDisk,
+    config: &'a Config,
+    inventory: &Inventory,
+    tasks: &Tasks,
+) -> Result<View<'a>, Error> {
+    let spec = &disk.spec;
+    let lacks_attributes =
+        spec.identity.kind != DiskKind::Device && disk.status.root_attributes.is_none();
+    let Sighting { size, root_attributes } = agent.host.sight(spec, lacks_attributes).await?;
+    let volumes = volume::ranked(agent.caches.volumes_by_identity.find(&spec.identity.id)?, spec);
+    let mut at_its_paths = agent.caches.volumes_by_path.find(&spec.path)?;
+    for entry in inventory.paths_to(&spec.identity) {
+        at_its_paths.extend(agent.caches.volumes_by_path.find(&entry.host_path)?);
+    }
+    // The name of its last PV may have passed to the disk that replaced it, and then so has the Job.
+    let last = disk
+        .status
+        .persistent_volume
+        .as_deref()
+        .filter(|last| matches!(agent.caches.volumes.get(last), Ok(None)));
+    let volume_name = volumes.first().map(|volume| volume.name()).or(last);
+    let job_key =
+        volume_name.map(|name| holystone_api::key(&agent.settings.namespace, &job::name_for(name)));
+    let disks = agent.caches.disks.all()?;
+    let mut view = View {
+        settings: &agent.settings,
+        config,
+        disk,
+        size,
+        found_elsewhere: inventory
+            .paths_to(&spec.identity)
+            .map(|entry| entry.host_path.clone())
+            .find(|path| *path != spec.path),
+        overlap: discovery::overlapping(
+            inventory,
+            disks.iter().map(|disk| &disk.spec),
+            &spec.identity,
+        )
+        .map(|other| other.path.clone()),
+        overlapping_entries: inventory.overlapping(&spec.identity),
+        used_disk_is_absent: disks.iter().any(|other| {
+            matches!(other.status.contents, Contents::Used | Contents::Adopted)
+                && inventory.paths_to(&other.spec.identity).next().is_none()
+        }),
+        root_attributes,
+        path_taken_by: at_its_paths
+            .iter()
+            .find(|other| !volumes.contains(other))
+            .map(|other| other.key()),
+        volumes_by_name: Vec::new(),
+        user: None,
+        node: agent.caches.node(),
+        class: agent.caches.classes.get(&spec.storage_class)?,
+        paused: agent.caches.pause.cached()?,
+        job: job_key.map(|key| agent.caches.jobs.get(&key)).transpose()?.flatten(),
+        task: tasks.get(disk.name()),
+        slot_is_free: false,
+        live: None,
+        volumes,
+    };
+    look_at_unclaimed(agent, &mut view).await?;
+    Ok(view)
+}
+
+/// Reads again, live, all that destruction depends on.
+pub(super) async fn make_live(agent: &Agent, view: &mut View<'_>) -> Result<(), Error> {
+    let client = &agent.context.client;
+    let volume = view.volumes.first().cloned();
+    let claim_ref = volume.as_ref().and_then(|volume| volume.claim());
+    let job_name = volume.as_ref().map(|volume| job::name_for(volume.name()));
+    let (live_volume, claim, job, class, paused) = tokio::join!(
+        OptionFuture::from(volume.as_ref().map(|volume| client.get::<Volume>("", volume.name()))),
+        OptionFuture::from(
+            claim_ref.map(|claim| client.get::<Claim>(&claim.namespace, &claim.name))
+        ),
+        OptionFuture::from(
+            job_name.as_ref().map(|name| client.get::<Job>(&agent.settings.namespace, name))
+        ),
+        client.get::<Class>("", &view.disk.spec.storage_class),
+        agent.caches.pause.live(),
+    );
+    let live_volume = live_volume.transpose()?.flatten();
+    let same = |live: &Volume, cached: &Volume| live.metadata.uid == cached.metadata.uid;
+    match (live_volume, view.volumes.first_mut()) {
+        (Some(live), Some(cached)) if same(&live, cached) => *cached = Arc::new(live),
+        // Gone or replaced. The look-up by name below takes it from there.
+        _ => view.volumes.clear(),
+    }
+    let claim = claim
+        .transpose()?
+        .flatten()
+        .zip(claim_ref)
+        .filter(|(claim, wanted)| claim.metadata.uid == wanted.uid);
+    let claim_exists = view.volume().is_some_and(|volume| {
+        let bound_here = |(claim, _): (Claim, _)| {
+            claim.spec.volume_name.is_empty() || claim.spec.volume_name == volume.name()
+        };
+        // A claim that the cache had not heard of was not read, and so cannot be known to be gone.
+        volume.claim() != claim_ref || claim.is_some_and(bound_here)
+    });
+    (view.class, view.paused) = (class?.map(Arc::new), paused?);
+    if let Some(job) = job {
+        view.job = job?.map(Arc::new);
+    }
+    let job_news =
+        OptionFuture::from(view.job.as_deref().map(|job| JobNews::gather(client, job))).await;
+    let starts_job = view.config.use_job_for_cleaning && view.job.is_none();
+    let placement =
+        OptionFuture::from(starts_job.then(|| Placement::of_own_pod(client, &agent.settings)))
+            .await;
+    let (job_news, placement) =
+        (job_news.transpose()?.unwrap_or_default(), placement.transpose()?.unwrap_or_default());
+    view.live = Some(Live { claim_exists, job_news, placement });
+    look_at_unclaimed(agent, view).await
+}
+
+/// A disk that seems to have no PV is looked up by name, and one that no claim can be using is checked for users.
+async fn look_at_unclaimed(agent: &Agent, view: &mut View<'_>) -> Result<(), Error> {
+    let spec = &view.disk.spec;
+    let entry = Path::new(&spec.path).file_name().unwrap_or_default().to_string_lossy();
+    let mut names = volume::candidate_names(&entry, &spec.node, &spec.storage_class).to_vec();
+    let last =
+        view.volume().map(|volume| volume.key()).or(view.disk.status.persistent_volume.clone());
+    names.extend(last.clone().filter(|last| !names.contains(last)));
+    match view.volume() {
+        None => {
+            let found =
+                try_join_all(names.iter().map(|name| agent.context.client.get::<Volume>("", name)))
+                    .await?;
+            view.volumes_by_name = found.into_iter().flatten().collect();
+            names.retain(|name| view.volumes_by_name.iter().all(|taken| taken.name() != name));
+        }
+        Some(volume)
+            if volume.is_reserved() || (view.live.is_some() && volume.release().is_some()) =>
+        {
+            names = vec![volume.key()]
+        }
+        Some(_) => return Ok(()),
+    }
+    if view.size.is_ok() && view.task.is_none() && view.job.is_none() {
+        // No pod runs on a node that has never had a kubelet, and none needs ruling out on a disk with no past.
+        let has_kubelet =
+            view.node.as_ref().is_none_or(|node| !node.status.node_info.kubelet_version.is_empty());
+        view.user = agent.host.user(spec, names, has_kubelet && last.is_some()).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! What a disk can wait for in more than one state.
+
+use holystone_api::contents::DiskEvent;
+use holystone_api::disk::{Progress, State};
+use holystone_api::reason::Reason;
+use holystone_api::{Object, Wait};
+
+use super::{PATIENCE, Slot, StepBuilder, TaskOrder, View};
+use crate::host::tasks::{STALLED_AFTER, Task};
+
+pub fn missing(view: &View, next: &mut StepBuilder, cause: &str) {
+    let (name, path) = (view.disk.name(), &view.disk.spec.path);
+    let remedy = match &view.found_elsewhere {
+        Some(other) => format!("the same disk is at {other:?}, so make {path:?} lead to it again"),
+        None => {
+            format!("bring it back or, if it is gone for good, run: holystone disk forget {name}")
+        }
+    };
+    next.note(DiskEvent::Unwatched);
+    let message = format!("the disk is not at {path:?}: {cause}; {remedy}");
+    next.stuck(State::Missing, Reason::DiskMissing.wait(message));
+}
+
+pub fn conflict(next: &mut StepBuilder, state: State, conflict: Wait) {
+    next.note(DiskEvent::Unwatched);
+    next.stuck(state, conflict);
+    // No watch reports the end of every conflict.
+    next.poll();
+}
+
+pub fn quarantine(view: &View, next: &mut StepBuilder) {
+    let whose = match &next.status.claim {
+        Some(claim) => format!("the data of claim {}", claim.key()),
+        None => "data that no known claim wrote".to_owned(),
+    };
+    let (reason, note) = match (next.status.damaged, view.is_abandoned()) {
+        (true, _) => (Reason::DamagedData, ", partly erased"),
+        (_, true) => (Reason::Abandoned, ", which was replaced while the disk was away"),
+        _ => (Reason::UnexplainedData, ""),
+    };
+    let name = view.disk.name();
+    let message = format!(
+        "it may hold {whose}{note}; to destroy it, run: holystone disk erase {name}; to offer the disk with it: \
+         holystone disk adopt {name}"
+    );
+    next.stuck(State::Quarantined, reason.wait(message));
+}
+
+pub fn free_slot(view: &View, next: &mut StepBuilder, state: State) {
+    next.step.slot = Slot::Awaited;
+    let released = view.volume().filter(|volume| volume.release().is_some());
+    let released_at = released.and_then(|volume| volume.status.last_phase_transition_time);
+    if view.disk.status.state != State::Bound || next.has_lasted(released_at, PATIENCE) {
+        let message = "it waits for its turn; maxConcurrentErasures sets how many disks are worked on at once";
+        next.wait(state, Reason::Queued.wait(message));
+    }
+}
+
+pub fn running_task(next: &mut StepBuilder, state: State, task: &Task) {
+    (next.status.state, next.status.progress) = (state, progress(task));
+    (next.step.slot, next.step.task) = (Slot::Held, TaskOrder::Keep);
+    if task.stalled {
+        let message = format!(
+            "it has shown no progress for {STALLED_AFTER:?}; look at the disk or the cleaner command, or run: holystone pause"
+        );
+        next.stuck(state, Reason::Stalled.wait(message));
+    }
+}
+
+fn progress(task: &Task) -> Option<Progress> {
+    let holystone_erase::Progress { done, total, files, files_estimate, .. } = task.progress;
+    let (part, whole) =
+        if total > 0 { (done, total) } else { (files, files_estimate.unwrap_or(0)) };
+    let summary = match (part, whole) {
+        (0, _) => return None,
+        (_, 0) => format!("{files} files"),
+        _ => {
+            let percent = (u128::from(part) * 100 / u128::from(whole)).min(100);
+            let seconds_left = (whole.saturating_sub(part) as f64 / task.rate).ceil();
+            match jiff::SignedDuration::try_from_secs_f64(seconds_left) {
+                Ok(left) => format!("{percent}%, {left:#} left"),
+                Err(_) => format!("{percent}%"),
+            }
+        }
+    };
+    Some(Progress { summary, done_bytes: done, total_bytes: total, files })
+}

@@ -1,0 +1,74 @@
+//! How what is known of a disk's data changes. Nothing else sets [`Contents`] on an existing `LocalDisk`.
+
+use crate::disk::Contents;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DiskEvent {
+    /// A claim has, or has had, its PV.
+    Claimed,
+    /// Its PV is about to be opened to claims.
+    Offered,
+    /// An admin has it offered with its data.
+    Adopted,
+    /// It is missing, cordoned or in other use, so somebody may write to it.
+    Unwatched,
+    CheckFoundNothing,
+    CheckFoundData,
+    /// It was erased, and no claim can bind its PV.
+    Erased,
+    /// It was erased, but its PV then went unseen and may have been claimed first.
+    ErasedUnwatched,
+    ErasureCancelled,
+}
+
+impl Contents {
+    #[must_use]
+    pub fn after(self, event: DiskEvent) -> Self {
+        use DiskEvent as Event;
+        match (self, event) {
+            (_, Event::Claimed) => Self::Used,
+            (_, Event::Adopted) => Self::Adopted,
+            // Unknown only gets here with `newDisks: trust`.
+            (Self::Clean | Self::Unknown, Event::Offered) => Self::Offered,
+            (Self::Clean | Self::Offered, Event::Unwatched) => Self::Doubted,
+            (_, Event::Offered | Event::Unwatched) => self,
+            (_, Event::CheckFoundNothing | Event::Erased) => Self::Clean,
+            (_, Event::CheckFoundData) => Self::Unexplained,
+            (Self::Clean, Event::ErasedUnwatched) => Self::Clean,
+            (_, Event::ErasedUnwatched) => Self::Doubted,
+            (Self::Unexplained, Event::ErasureCancelled) => Self::Unexplained,
+            (_, Event::ErasureCancelled) => Self::Used,
+        }
+    }
+
+    /// Whether its PV may be open to claims.
+    pub fn is_offered(self) -> bool {
+        matches!(self, Self::Offered | Self::Adopted)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Contents::*;
+    use super::DiskEvent;
+
+    #[test]
+    fn only_a_check_an_erasure_or_an_admin_makes_a_dirty_disk_fit_for_claims() {
+        use DiskEvent::{CheckFoundData, Claimed, ErasedUnwatched, ErasureCancelled, Unwatched};
+        let events = [
+            Claimed,
+            DiskEvent::Offered,
+            Unwatched,
+            CheckFoundData,
+            ErasedUnwatched,
+            ErasureCancelled,
+        ];
+        for dirty in [Doubted, Used, Unexplained] {
+            for event in events {
+                let after = dirty.after(event);
+                assert!(matches!(after, Doubted | Used | Unexplained), "{dirty:?} {event:?}");
+            }
+        }
+    }
+}
