@@ -239,7 +239,10 @@ fn each_obstacle_stops_an_erasure_and_is_named() {
     ];
     for (reason, obstacle) in obstacles {
         let step = step(json!({}), Some(released("c1")), obstacle);
-        assert!(step.erases().is_none() && step.writes() == ["patch LocalDisk"], "{reason}");
+        let has_intent =
+            step.plan.writes.iter().any(|write| write.body().contains("eraseStartedAt"));
+        assert!(step.erases().is_none() && !has_intent, "{reason}");
+        assert_eq!(step.writes()[0], "patch LocalDisk");
         assert_eq!(step.plan.waiting.unwrap().reason, reason);
     }
 }

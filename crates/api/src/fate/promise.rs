@@ -132,8 +132,12 @@ impl Facts<'_> {
         let Some(promise) = Promise::due(self).ok()? else {
             return edit.forget(&[names::PROMISE]).write().map(Plan::write);
         };
+        let earlier = Promise::stored(self).ok()?;
+        if earlier.as_ref() == Some(&promise) {
+            return None;
+        }
         let plan = Plan::write(edit.store(names::PROMISE, &promise).write()?);
-        let was_told = Promise::stored(self).ok()?.is_some_and(|old| old.outlasts_annotations);
+        let was_told = earlier.is_some_and(|earlier| earlier.outlasts_annotations);
         if promise.outlasts_annotations && !was_told {
             return Some(plan.with_event(promise.announcement(self)));
         }
