@@ -87,6 +87,10 @@ impl<T: Object> Cache<T> {
         self.announce(change);
     }
 
+    pub(crate) fn expect_list(&self) {
+        self.0.store.write().expect_list();
+    }
+
     pub(crate) fn replace(&self, list: Vec<Seen<T>>, version: u64) {
         let changes = self.0.store.write().replace(list, version);
         self.0.synced.send_replace(true);

@@ -103,6 +103,8 @@ pub(crate) struct Store<T> {
     undecodable: BTreeSet<Arc<str>>,
     /// How far the watch has come.
     watched: u64,
+    /// The highest version that was known when the list that is being read was asked for.
+    known_before_list: u64,
 }
 
 impl<T> Store<T> {
@@ -112,6 +114,7 @@ impl<T> Store<T> {
             indexes: Vec::new(),
             undecodable: BTreeSet::new(),
             watched: 0,
+            known_before_list: 0,
         }
     }
 
@@ -161,17 +164,31 @@ impl<T> Store<T> {
         (entry.version > self.watched.max(known)).then(|| self.set(&seen.key, Some(entry)))
     }
 
-    /// Takes a whole list, and names what vanished since the last.
+    /// The next list is later than all that is known now, even if a restore of etcd has given it lower versions.
+    pub fn expect_list(&mut self) {
+        let known = self.entries.values().map(|entry| entry.version);
+        self.known_before_list = known.fold(self.watched, u64::max);
+    }
+
+    /// Takes a whole list, and names what vanished since the last. Only replies that came meanwhile can be ahead of it.
     pub fn replace(&mut self, list: Vec<Seen<T>>, version: u64) -> Vec<Change<T>> {
+        let superseded = std::mem::take(&mut self.known_before_list);
         let listed: std::collections::HashSet<&str> =
             list.iter().map(|seen| seen.key.as_str()).collect();
-        let vanished = self
-            .entries
-            .iter()
-            .filter(|(key, entry)| entry.version <= version && !listed.contains(&***key));
+        let vanished = self.entries.iter().filter(|(key, entry)| {
+            entry.version <= version.max(superseded) && !listed.contains(&***key)
+        });
         let vanished: Vec<Arc<str>> = vanished.map(|(key, _)| key.clone()).collect();
         let mut changes: Vec<_> = vanished.iter().map(|key| self.set(key, None)).collect();
-        changes.extend(list.into_iter().filter_map(|seen| self.observe(seen, false)));
+        for seen in list {
+            match self.entries.get(&*seen.key).map(|known| known.version) {
+                Some(known) if seen.version < known && known <= superseded => {
+                    let entry = Entry { version: seen.version, object: seen.object };
+                    changes.push(self.set(&seen.key, Some(entry)));
+                }
+                _ => changes.extend(self.observe(seen, false)),
+            }
+        }
         self.watched = version;
         changes
     }
@@ -252,6 +269,18 @@ mod tests {
     }
 
     #[test]
+    fn a_list_from_a_restored_etcd_replaces_higher_versions() {
+        let mut store = Store::new();
+        let find = by_phase(&mut store);
+        store.replace(vec![seen("a", 50, "Bound"), seen("b", 60, "Bound")], 60);
+        store.remember(seen("c", 61, "Bound"));
+        store.expect_list();
+        assert_eq!(store.replace(vec![seen("a", 5, "Released")], 9).len(), 3);
+        assert_eq!((find(&store, "Bound"), find(&store, "Released")), (vec![], vec!["a".into()]));
+        assert!(store.remember(seen("a", 10, "Bound")).is_some());
+    }
+
+    #[test]
     fn a_late_reply_does_not_bring_a_deleted_object_back() {
         let mut store = Store::new();
         store.observe(seen("a", 6, "Bound"), true);
@@ -260,7 +289,7 @@ mod tests {
     }
 
     #[test]
-    fn an_undecodable_object_is_unknown_until_it_is_mended() {
+    fn an_undecodable_object_is_unknown_until_it_is_fixed() {
         let mut store = Store::new();
         store.replace(vec![seen("a", 1, "Evaporated"), seen("b", 2, "Bound")], 2);
         assert!(matches!(store.get("a"), Some(Err(_))));

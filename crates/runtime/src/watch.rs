@@ -33,6 +33,11 @@ pub(crate) async fn follow<T: Object>(
             Ok(()) => {}
             // Gone: the version is too old. Timeout: it is too new, as after a restore of etcd.
             Err(error) if matches!(error.code(), Some(410 | 504)) => watcher.version = None,
+            // etcd may be restored while the server is away, and a watch from a later version would then stay silent.
+            Err(error @ (Error::Connection { .. } | Error::Timeout { .. })) => {
+                tracing::warn!("{error}");
+                watcher.version = None;
+            }
             Err(error)
                 if error.is_not_found()
                     && T::KIND.api_version == holystone_api::crd::API_VERSION =>
@@ -82,6 +87,7 @@ impl<T: Object> Watcher<T> {
 
     async fn list(&self) -> Result<String, Error> {
         let mut list = Vec::new();
+        self.cache.expect_list();
         let version =
             self.client.list_raw(T::KIND, &self.query, |raw| list.extend(decode(raw))).await?;
         let number =
