@@ -102,6 +102,7 @@ pub async fn capacity_follows_a_grown_disk(cluster: Cluster) -> Result<()> {
     let tenant = site.claim("a").await?;
     disk.grow(11 * GIB + MIB).await?;
     sized("11Gi").await?;
+    tenant.claim.until_event("DiskGrew", "from 2Gi").await?;
     site.host()?
         .sh(&format!(
             "truncate -s 1G {}; losetup -c {}",
@@ -111,6 +112,23 @@ pub async fn capacity_follows_a_grown_disk(cluster: Cluster) -> Result<()> {
         .await?;
     tenant.claim.until_event("DiskShrunk", "shrunk to 1Gi").await?;
     sized("11Gi").await.map(drop)
+}
+
+pub async fn a_free_device_that_grew_over_old_data_is_not_offered(cluster: Cluster) -> Result<()> {
+    let site = Site::new(&cluster, TRUSTED).await?;
+    let disk = site.add_device("a", 16 * MIB).await?;
+    let _agent = site.command().arg("-discovery-period=200ms").spawn("agent")?;
+    site.until_offered("a").await?;
+    let behind_its_end = std::fs::File::options().write(true).open(disk.backing_file())?;
+    std::os::unix::fs::FileExt::write_all_at(&behind_its_end, MARKER, 24 * MIB)?;
+    disk.grow(32 * MIB).await?;
+    site.until_state("a", "Quarantined").await?;
+    assert!(site.on_offer("a").await?.is_none());
+
+    site.decide("erase --yes", "a").await?;
+    assert_eq!(site.until_offered("a").await?["spec"]["capacity"]["storage"], "32Mi");
+    assert_eq!(disk.read_at(24 * MIB, MARKER.len())?, [0; MARKER.len()]);
+    Ok(())
 }
 
 pub async fn each_method_does_what_its_record_says(cluster: Cluster) -> Result<()> {

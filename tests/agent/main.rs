@@ -125,6 +125,7 @@ fn main() -> ExitCode {
         devices::a_renamed_link_gives_no_second_volume,
         devices::one_disk_gets_one_volume_however_it_is_reached,
         devices::capacity_follows_a_grown_disk,
+        devices::a_free_device_that_grew_over_old_data_is_not_offered,
         devices::each_method_does_what_its_record_says,
         devices::a_cleaner_command_runs_as_configured,
         devices::a_killed_agent_resumes_from_its_checkpoint,

@@ -13,6 +13,8 @@ pub enum DiskEvent {
     Adopted,
     /// It is missing, cordoned or in other use, so somebody may write to it.
     Unwatched,
+    /// The device is larger than when it was checked or erased.
+    Grew,
     CheckFoundNothing,
     CheckFoundData,
     /// It was erased, and no claim can bind its PV.
@@ -31,8 +33,10 @@ impl Contents {
             (_, Event::Adopted) => Self::Adopted,
             // Unknown only gets here with `newDisks: trust`.
             (Self::Clean | Self::Unknown, Event::Offered) => Self::Offered,
-            (Self::Clean | Self::Offered, Event::Unwatched) => Self::Doubted,
-            (_, Event::Offered | Event::Unwatched) => self,
+            (Self::Clean | Self::Offered, Event::Unwatched | Event::Grew) => Self::Doubted,
+            // The admin gave away what was on the smaller device.
+            (Self::Adopted, Event::Grew) => Self::Unexplained,
+            (_, Event::Offered | Event::Unwatched | Event::Grew) => self,
             (_, Event::CheckFoundNothing | Event::Erased) => Self::Clean,
             (_, Event::CheckFoundData) => Self::Unexplained,
             (Self::Clean, Event::ErasedUnwatched) => Self::Clean,
@@ -55,11 +59,14 @@ mod tests {
 
     #[test]
     fn only_a_check_an_erasure_or_an_admin_makes_a_dirty_disk_fit_for_claims() {
-        use DiskEvent::{CheckFoundData, Claimed, ErasedUnwatched, ErasureCancelled, Unwatched};
+        use DiskEvent::{
+            CheckFoundData, Claimed, ErasedUnwatched, ErasureCancelled, Grew, Unwatched,
+        };
         let events = [
             Claimed,
             DiskEvent::Offered,
             Unwatched,
+            Grew,
             CheckFoundData,
             ErasedUnwatched,
             ErasureCancelled,

@@ -35,7 +35,8 @@ pub fn plan(view: &View, now: Timestamp) -> Step {
         observe::claims(&mut next, volume);
     }
     observe::decision(view, &mut next);
-    if finish_erasure(view, &mut next).is_continue() {
+    if finish_erasure(view, &mut next).is_continue() && observe::size(view, &mut next).is_continue()
+    {
         remove_second_volumes(view, &mut next);
         match view.volume() {
             Some(volume) if volume.release().is_some() => release::plan(view, &mut next, volume),

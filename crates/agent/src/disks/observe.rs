@@ -1,7 +1,9 @@
 //! Brings a disk's status up to date with what is seen, before anything is decided.
 
+use std::ops::ControlFlow;
+
 use holystone_api::contents::DiskEvent;
-use holystone_api::disk::{Contents, DecidedAction, DiskStatus};
+use holystone_api::disk::{Contents, DecidedAction, DiskKind, DiskStatus};
 use holystone_api::kubernetes::{Phase, Volume};
 use holystone_api::{Object, names, quantity};
 use jiff::Timestamp;
@@ -10,18 +12,44 @@ use crate::step::{StepBuilder, View, is_for};
 use crate::volume;
 
 pub fn probe(view: &View, status: &mut DiskStatus) {
-    let Ok(size) = view.size else { return };
+    if view.size.is_err() {
+        return;
+    }
     if let Some(overlaps) = &view.overlapping_entries {
         status.overlaps.clone_from(overlaps);
     }
     if status.root_attributes.is_none() {
         status.root_attributes.clone_from(&view.root_attributes);
     }
+}
+
+/// Notes the disk's size, to which its `contents` refers. Breaks while a check of a smaller device is stopped.
+pub fn size(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
+    // An erasure may have measured the device before it grew, so that is dealt with afterwards.
+    let (Ok(size), None) = (view.size.clone(), &next.status.erasure) else {
+        return ControlFlow::Continue(());
+    };
+    let is_device = view.disk.spec.identity.kind == DiskKind::Device;
+    if let Some(before) = next.status.size_bytes.filter(|before| is_device && *before < size) {
+        if view.task.is_some() {
+            return ControlFlow::Break(());
+        }
+        next.note(DiskEvent::Grew);
+        // A free PV is withdrawn until the device has been checked, but a claim cannot be kept from its own.
+        if view.volume().is_some_and(|it| it.spec.claim_ref.is_some() && !it.is_reserved()) {
+            let (before, size) = (quantity::format(before), quantity::format(size));
+            let message = format!(
+                "the device grew from {before} to {size}; the added space was not checked, and may hold old data"
+            );
+            next.warn("DiskGrew", message);
+        }
+    }
     let capacity = Some(quantity::format(volume::capacity(size)));
     // A filesystem's size can waver, which is not worth a write.
-    if status.capacity != capacity {
-        (status.capacity, status.size_bytes) = (capacity, Some(size));
+    if is_device || next.status.capacity != capacity {
+        (next.status.capacity, next.status.size_bytes) = (capacity, Some(size));
     }
+    ControlFlow::Continue(())
 }
 
 /// Marks the disk dirty if a claim has, or has had, its PV.

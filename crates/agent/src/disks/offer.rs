@@ -51,7 +51,9 @@ pub fn offer(view: &View, next: &mut StepBuilder, event: DiskEvent) {
     let write = match view.volume() {
         Some(volume) => {
             let metadata = json!({ "annotations": { names::ABANDONED: null } });
-            Write::patch(volume, json!({ "metadata": metadata, "spec": { "claimRef": claim_ref } }))
+            let spec =
+                json!({ "claimRef": claim_ref, "capacity": { "storage": next.status.capacity } });
+            Write::patch(volume, json!({ "metadata": metadata, "spec": spec }))
         }
         None => match new_volume(view, claim_ref) {
             Ok(Some(write)) => write,

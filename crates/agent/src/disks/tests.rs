@@ -460,6 +460,31 @@ fn a_clean_disk_that_others_could_write_to_is_checked_again() {
 }
 
 #[test]
+fn a_free_device_that_grew_is_withdrawn_and_checked() {
+    let smaller = |contents| json!({ "contents": contents, "sizeBytes": (1 << 30) - 512 });
+    for (contents, after) in [("Offered", Contents::Doubted), ("Adopted", Contents::Unexplained)] {
+        let step = step(smaller(contents), Some(volume("Available", Value::Null)), |_| {});
+        assert_eq!(step.status().contents, after);
+        assert!(step.plan.writes[1].body().contains(names::RESERVED_NAME));
+    }
+    let mut erased = smaller("Used");
+    erased["erasure"] = erasing(json!({ "release": null, "finishedAt": NOW }))["erasure"].take();
+    for status in [smaller("Clean"), erased] {
+        assert!(matches!(step(status, None, |_| {}).task, TaskOrder::Start(Work::Check { .. })));
+    }
+}
+
+#[test]
+fn the_check_of_a_device_that_has_grown_since_is_ignored() {
+    let passed = task(Some(Ending::Checked(Ok(true)))).map(|task| Task { erases: false, ..task });
+    let status = json!({ "contents": "Doubted", "sizeBytes": 512 });
+    let step = step(status, None, |view| view.task = passed);
+    let status = step.status();
+    assert_eq!((status.contents, status.size_bytes), (Contents::Doubted, Some(512)));
+    assert_eq!(step.task, TaskOrder::End);
+}
+
+#[test]
 fn a_new_disk_is_not_erased_unread_while_a_used_one_is_absent() {
     let erases = |absent| {
         step_with(json!({ "storageClass": "fresh" }), json!({}), None, |view| {
