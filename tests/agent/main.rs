@@ -5,6 +5,7 @@ mod common;
 mod crashes;
 mod devices;
 mod jobs;
+mod known_disks;
 mod mounts;
 mod operating;
 mod pods;
@@ -77,6 +78,7 @@ fn main() -> ExitCode {
         publishing::a_name_that_another_disk_has_gives_a_longer_one,
         publishing::the_static_provisioners_volumes_are_adopted_in_place,
         publishing::a_recreated_node_keeps_its_disks,
+        known_disks::a_node_that_rejoins_under_a_new_name_keeps_its_data,
         publishing::unexplained_data_is_quarantined_until_a_person_decides,
         publishing::a_cordoned_disk_is_offered_to_nobody,
         publishing::a_refused_volume_is_reported_and_tried_again,
@@ -99,6 +101,16 @@ fn main() -> ExitCode {
     .test_alone(
         "operating::a_pause_stops_a_running_erasure",
         operating::a_pause_stops_a_running_erasure,
+    );
+
+    // These disturb the whole cluster, and so take turns.
+    let one_by_one = Group::with_setup("one_by_one", Options::control_plane(), async |cluster| {
+        common::install_crds(&cluster).await.map(|()| cluster)
+    });
+    let one_by_one = tests!(
+        one_by_one.concurrency(1),
+        known_disks::a_rejoined_node_is_also_recognised_under_an_earlier_crd,
+        known_disks::a_local_disk_that_cannot_be_read_is_not_taken_for_absent,
     );
 
     let machines =
@@ -133,5 +145,5 @@ fn main() -> ExitCode {
         devices::a_reload_does_not_disturb_an_erasure,
         devices::erasures_take_turns,
     );
-    Suite::new().overlapping().group(folders).group(machines).run()
+    Suite::new().overlapping().group(folders).group(machines).group(one_by_one).run()
 }

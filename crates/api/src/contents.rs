@@ -15,6 +15,8 @@ pub enum DiskEvent {
     Unwatched,
     /// The device is larger than when it was checked or erased.
     Grew,
+    /// It is new to this `LocalDisk`, but has a past.
+    KnownBefore,
     CheckFoundNothing,
     CheckFoundData,
     /// It was erased, and no claim can bind its PV.
@@ -36,7 +38,8 @@ impl Contents {
             (Self::Clean | Self::Offered, Event::Unwatched | Event::Grew) => Self::Doubted,
             // The admin gave away what was on the smaller device.
             (Self::Adopted, Event::Grew) => Self::Unexplained,
-            (_, Event::Offered | Event::Unwatched | Event::Grew) => self,
+            (Self::Unknown, Event::KnownBefore) => Self::Doubted,
+            (_, Event::Offered | Event::Unwatched | Event::Grew | Event::KnownBefore) => self,
             (_, Event::CheckFoundNothing | Event::Erased) => Self::Clean,
             (_, Event::CheckFoundData) => Self::Unexplained,
             (Self::Clean, Event::ErasedUnwatched) => Self::Clean,

@@ -61,10 +61,10 @@ pub fn definitions() -> [Value; 2] {
     ];
     let disk = json!({ "spec": schema::<DiskSpec>(), "status": schema::<DiskStatus>() });
     let record = json!({ "spec": schema::<RecordSpec>() });
-    [
-        definition(LocalDisk::KIND, disk, &disk_columns),
-        definition(ErasureRecord::KIND, record, &record_columns),
-    ]
+    let mut disks = definition(LocalDisk::KIND, disk, &disk_columns);
+    // By this an agent finds the LocalDisks that other nodes have for a disk.
+    disks["spec"]["versions"][0]["selectableFields"] = json!([{ "jsonPath": ".spec.identity.id" }]);
+    [disks, definition(ErasureRecord::KIND, record, &record_columns)]
 }
 
 fn definition(kind: &Kind, properties: Value, columns: &[Value]) -> Value {

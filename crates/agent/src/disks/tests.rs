@@ -83,6 +83,7 @@ fn step_with(
         overlap: None,
         overlapping_entries: None,
         used_disk_is_absent: false,
+        known_elsewhere: None,
         root_attributes: None,
         volumes: volume.map(from).into_iter().collect(),
         volumes_by_name: Vec::new(),

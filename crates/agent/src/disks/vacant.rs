@@ -29,9 +29,16 @@ pub fn plan(view: &View, next: &mut StepBuilder) {
     if next.is_decided(DecidedAction::Adopt) {
         return offer(view, next, DiskEvent::Adopted);
     }
-    // A missing disk may be back with a new identity, so ignore `newDisks`.
-    let new_disks =
-        view.entry().filter(|_| !view.used_disk_is_absent).map(|(class, _)| class.new_disks);
+    if let Some(other) = &view.known_elsewhere {
+        next.note(DiskEvent::KnownBefore);
+        let message = format!(
+            "LocalDisk {} of node {} has the same identity, so newDisks does not apply and the disk is checked",
+            other.name(),
+            other.spec.node
+        );
+        next.warn("DiskKnown", message);
+    }
+    let new_disks = view.new_disks();
     match next.status.contents {
         Contents::Clean => offer(view, next, DiskEvent::Offered),
         _ if view.is_abandoned() => waits::quarantine(view, next),
@@ -39,10 +46,8 @@ pub fn plan(view: &View, next: &mut StepBuilder) {
         Contents::Offered | Contents::Adopted if view.volume().is_some() => {
             offer(view, next, DiskEvent::Offered)
         }
-        Contents::Unknown if new_disks == Some(NewDisks::Trust) => {
-            offer(view, next, DiskEvent::Offered)
-        }
-        Contents::Unknown if new_disks == Some(NewDisks::Erase) && view.class.is_some() => {
+        Contents::Unknown if new_disks == NewDisks::Trust => offer(view, next, DiskEvent::Offered),
+        Contents::Unknown if new_disks == NewDisks::Erase && view.class.is_some() => {
             release::start::unclaimed(view, next)
         }
         // A PV that is gone may have been claimed unseen.

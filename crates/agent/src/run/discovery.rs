@@ -93,7 +93,7 @@ impl<'a> Discovery<'a> {
             self.agent.caches.volumes.all()?,
             &self.agent.settings.node_name,
         );
-        let survey = discovery::plan(&discovery::View {
+        let mut survey = discovery::plan(&discovery::View {
             node,
             config: &config,
             inventory: &inventory,
@@ -101,6 +101,14 @@ impl<'a> Discovery<'a> {
             volumes: &volumes,
             volumes_by_name: &volumes_by_name,
         });
+
+        // It may be the only trace of a disk that shares storage with a new entry.
+        if let Err(unreadable) = self.agent.caches.disks.require_complete("") {
+            survey.new_disks.clear();
+            survey
+                .notes
+                .insert(format!("{unreadable}; no new disk is taken until it is fixed or deleted"));
+        }
 
         let absent = config
             .classes

@@ -9,8 +9,8 @@ use holystone_api::disk::{Contents, DiskKind, LocalDisk};
 use holystone_api::kubernetes::{Claim, Class, Volume};
 use holystone_runtime::Error;
 
-use super::Agent;
-use crate::config::Config;
+use super::{Agent, other_nodes};
+use crate::config::{Config, NewDisks};
 use crate::host::Sighting;
 use crate::host::inventory::Inventory;
 use crate::host::tasks::Tasks;
@@ -44,6 +44,17 @@ pub(super) async fn view<'a>(
     let job_key =
         volume_name.map(|name| holystone_api::key(&agent.settings.namespace, &job::name_for(name)));
     let disks = agent.caches.disks.all()?;
+    let overlapping_entries = inventory.overlapping(&spec.identity);
+    // Fails if the `LocalDisk` of a disk that shares this one's storage cannot be decoded.
+    for entry in &inventory.entries {
+        if overlapping_entries.as_ref().is_some_and(|ids| ids.contains(&entry.identity.id)) {
+            agent.caches.disks.get(&LocalDisk::name_for(&spec.node, &entry.identity))?;
+        }
+    }
+    let is_absent_with_data = |other: &Arc<LocalDisk>| {
+        matches!(other.status.contents, Contents::Used | Contents::Adopted)
+            && inventory.paths_to(&other.spec.identity).next().is_none()
+    };
     let mut view = View {
         settings: &agent.settings,
         config,
@@ -59,11 +70,10 @@ pub(super) async fn view<'a>(
             &spec.identity,
         )
         .map(|other| other.path.clone()),
-        overlapping_entries: inventory.overlapping(&spec.identity),
-        used_disk_is_absent: disks.iter().any(|other| {
-            matches!(other.status.contents, Contents::Used | Contents::Adopted)
-                && inventory.paths_to(&other.spec.identity).next().is_none()
-        }),
+        overlapping_entries,
+        used_disk_is_absent: agent.caches.disks.require_complete("").is_err()
+            || disks.iter().any(is_absent_with_data),
+        known_elsewhere: None,
         root_attributes,
         path_taken_by: at_its_paths
             .iter()
@@ -80,6 +90,12 @@ pub(super) async fn view<'a>(
         live: None,
         volumes,
     };
+    if disk.status.contents == Contents::Unknown
+        && disk.status.erasure.is_none()
+        && view.new_disks() != NewDisks::Check
+    {
+        view.known_elsewhere = other_nodes::find(&agent.context.client, spec).await?;
+    }
     look_at_unclaimed(agent, &mut view).await?;
     Ok(view)
 }

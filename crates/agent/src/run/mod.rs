@@ -6,6 +6,7 @@ mod caches;
 mod discovery;
 mod gather;
 mod metrics;
+mod other_nodes;
 mod reconcile;
 mod reload;
 mod retries;

@@ -10,7 +10,7 @@ use holystone_api::release::ReleaseState;
 use holystone_api::{Object, Wait, names};
 use jiff::Timestamp;
 
-use crate::config::{ClassConfig, Config};
+use crate::config::{ClassConfig, Config, NewDisks};
 use crate::host::tasks::Task;
 use crate::job::{Job, JobNews, Placement};
 use crate::{Settings, volume};
@@ -27,8 +27,10 @@ pub struct View<'a> {
     pub overlap: Option<String>,
     /// The identities of all entries that do, if the last scan saw this disk.
     pub overlapping_entries: Option<Vec<String>>,
-    /// Another disk of this node that may hold data was not seen by the last scan.
+    /// Another disk of this node that may hold data was not seen by the last scan, or its `LocalDisk` cannot be read.
     pub used_disk_is_absent: bool,
+    /// Another node's `LocalDisk` for this disk. Looked for only where `newDisks` would spare it the check.
+    pub known_elsewhere: Option<LocalDisk>,
     /// Its root's attributes as they are now, read only while none are stored.
     pub root_attributes: Option<String>,
     /// Its PVs, in the order of [`volume::ranked`].
@@ -98,6 +100,13 @@ impl View<'_> {
     pub fn entry(&self) -> Option<(&ClassConfig, &str)> {
         let class = self.config.classes.get(&self.disk.spec.storage_class)?;
         Some((class, class.entry_name(&self.disk.spec.path)?))
+    }
+
+    /// What is done with the disk, if it has not been looked at yet.
+    pub fn new_disks(&self) -> NewDisks {
+        // A missing disk may be back with a new identity, so ignore the setting then.
+        let entry = self.entry().filter(|_| !self.used_disk_is_absent);
+        entry.map_or(NewDisks::Check, |(class, _)| class.new_disks)
     }
 
     pub fn is_for_another_node(&self, volume: &Volume) -> bool {
