@@ -11,6 +11,8 @@ fullnameOverride: ""
 logFormat: text
 # The kubelet's --root-dir. Nothing is erased until that folder shows that no pod has the volume.
 kubeletDir: /var/lib/kubelet
+# A folder on each node for a small file per disk, by which its agent notices a restore of etcd.
+stateDir: /var/lib/holystone
 
 # A folder of disks for each StorageClass. With none, the agent touches nothing.
 classes: []

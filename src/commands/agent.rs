@@ -41,6 +41,9 @@ pub struct Args {
     /// The node's /proc. It shows whether a pod that has lost its volumes still runs
     #[arg(long, value_name = "DIR", default_value = "/proc")]
     node_proc: PathBuf,
+    /// A folder on the node for what the agent last saw of each disk, by which it notices a restore of etcd
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/holystone")]
+    state_dir: PathBuf,
     /// Where metrics and probes are served; empty turns them off
     #[arg(long, value_name = "ADDR", default_value = ":8080")]
     listen_address: String,
@@ -88,5 +91,6 @@ pub async fn run(args: Args) -> Result<()> {
         discovery_period: args.discovery_period,
         config_sync_period: args.config_sync_period,
     };
-    Ok(holystone_agent::run(settings, client, health, stop).await?)
+    Ok(holystone_agent::run_with_state(settings, Some(&args.state_dir), client, health, stop)
+        .await?)
 }

@@ -1,5 +1,6 @@
 //! The agent on a real control plane, real loop devices and a real kubelet.
 
+mod backups;
 #[path = "../common/mod.rs"]
 mod common;
 mod crashes;
@@ -111,6 +112,7 @@ fn main() -> ExitCode {
         one_by_one.concurrency(1),
         known_disks::a_rejoined_node_is_also_recognised_under_an_earlier_crd,
         known_disks::a_local_disk_that_cannot_be_read_is_not_taken_for_absent,
+        backups::a_restore_is_noticed_by_a_running_agent_and_by_a_new_one,
     );
 
     let machines =

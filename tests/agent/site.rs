@@ -92,6 +92,8 @@ impl Site {
         command
             .args(flags)
             .arg(self.config.path())
+            .arg("--state-dir")
+            .arg(self.config.state_dir())
             .args(is_borrowed.then_some("--kubelet-dir=/var/lib/no-kubelet"))
             .env("MY_NODE_NAME", &self.node_name)
             .env("MY_NAMESPACE", &self.namespace)
@@ -228,6 +230,17 @@ impl Site {
             .await?
             .until(&format!("to be {state}"), |disk| disk["status"]["state"] == state)
             .await
+    }
+
+    pub async fn until_in_journal(&self, entry: &str) -> Result<()> {
+        let disk = self.disk(entry).await?;
+        eventually(&format!("{disk} to be noted on the node"), async || {
+            let noted: Value =
+                serde_json::from_slice(&std::fs::read(self.config.state_dir().join(&disk.name))?)?;
+            ensure!(noted["claim"] == disk.get().await?["status"]["claim"], "{noted}");
+            Ok(())
+        })
+        .await
     }
 
     /// Waits until the disk says that it waits for this reason, with these words.

@@ -34,6 +34,8 @@ pub fn agent_command(cluster: &Cluster, node: &str, config: &AgentConfig) -> Com
     command
         .args(["agent", "--listen-address=", "--config-dir"])
         .arg(config.path())
+        .arg("--state-dir")
+        .arg(config.state_dir())
         .env("MY_NODE_NAME", node)
 }
 
@@ -54,6 +56,11 @@ impl AgentConfig {
             &format!("{class}: {{hostDir: {folder}, mountDir: {folder}, {fields}}}"),
         )?;
         Ok(config)
+    }
+
+    /// For its agents to keep their state in, instead of the machine's `/var/lib`.
+    pub fn state_dir(&self) -> PathBuf {
+        self.0.with_extension("state")
     }
 
     pub fn path(&self) -> &Path {

@@ -1,7 +1,7 @@
 //! `holystone disk`: a person's decisions. The agent checks each again before it acts.
 
 use anyhow::{Result, bail, ensure};
-use holystone_api::disk::{DecidedAction, Decision, Identity, LocalDisk, State};
+use holystone_api::disk::{Contents, DecidedAction, Decision, Identity, LocalDisk, State};
 use holystone_api::kubernetes::{ClaimRef, Node, Phase, Volume};
 use holystone_api::{Object, Write, names};
 use holystone_node::{Evidence, Subject, record};
@@ -70,7 +70,11 @@ async fn decide(
 ) -> Result<()> {
     let disk = find(client, name).await?;
     let name = disk.name();
+    let is_bound = disk.status.state == State::Bound;
     match (disk.status.state, action) {
+        // After a restore of etcd its agent asks for this.
+        (State::Bound, DecidedAction::Adopt)
+            if disk.status.contents == Contents::Unexplained && reserve_for.is_none() => {}
         (State::Bound, _) => bail!("{name} is bound to a claim; delete that first"),
         (State::Missing, _) => {
             bail!("{name} is missing; bring it back, or run: holystone disk forget {name}")
@@ -83,6 +87,7 @@ async fn decide(
     }
     let what = match (action, &reserve_for) {
         (DecidedAction::Erase, _) => "Destroy all data on it".to_owned(),
+        _ if is_bound => "Confirm that the data on it is that claim's".to_owned(),
         (DecidedAction::Adopt, Some(claim)) => {
             format!("Give it, with its data, to the claim {}", claim.key())
         }
@@ -136,7 +141,7 @@ pub async fn forget(client: &Client, name: &str, person: &dyn Person) -> Result<
     remove_volume(client, &disk).await?;
     or_done_already(client.write(&record).await)?;
     client.write(&Write::delete(&disk).at_any_version()).await?;
-    person.tell(&format!("{name} forgotten. If it comes back, it counts as a new disk."))
+    person.tell(&format!("{name} forgotten. If it comes back, it is found like a new disk."))
 }
 
 async fn remove_volume(client: &Client, disk: &LocalDisk) -> Result<()> {

@@ -34,7 +34,7 @@ use std::time::Duration;
 
 pub use config::{Config, ConfigError, Files};
 pub use job::Job;
-pub use run::run;
+pub use run::{run, run_with_state};
 pub use volume::{candidate_names, without_node_uid};
 
 /// What the environment and the flags say.

@@ -17,6 +17,8 @@ pub enum DiskEvent {
     Grew,
     /// It is new to this `LocalDisk`, but has a past.
     KnownBefore,
+    /// The cluster was restored from a backup that is older than the disk's last change.
+    BackupRestored,
     CheckFoundNothing,
     CheckFoundData,
     /// It was erased, and no claim can bind its PV.
@@ -40,6 +42,10 @@ impl Contents {
             (Self::Adopted, Event::Grew) => Self::Unexplained,
             (Self::Unknown, Event::KnownBefore) => Self::Doubted,
             (_, Event::Offered | Event::Unwatched | Event::Grew | Event::KnownBefore) => self,
+            (Self::Adopted | Self::Used | Self::Unexplained, Event::BackupRestored) => {
+                Self::Unexplained
+            }
+            (_, Event::BackupRestored) => Self::Doubted,
             (_, Event::CheckFoundNothing | Event::Erased) => Self::Clean,
             (_, Event::CheckFoundData) => Self::Unexplained,
             (Self::Clean, Event::ErasedUnwatched) => Self::Clean,

@@ -34,6 +34,8 @@ pub const ENROLLED: &str = "holystone.dev/enrolled";
 pub const PROMISE: &str = "holystone.dev/promise";
 /// Annotation on a PV and its LocalDisk: recovery gave the claim up, for the reason given. No owner erases these.
 pub const ABANDONED: &str = "holystone.dev/abandoned";
+/// Annotation on a LocalDisk: a count of its changes. Its agent keeps a copy on the node, to notice a restore of etcd.
+pub const SEQUENCE: &str = "holystone.dev/sequence";
 /// Annotation on the LocalDisk CRD: all destruction is stopped, for the reason given.
 pub const PAUSED: &str = "holystone.dev/paused";
 /// Finalizer on a PV: its data is dealt with before the object goes.

@@ -72,6 +72,8 @@ spec:
             - name: node-proc
               mountPath: /node/proc
               readOnly: true
+            - name: state
+              mountPath: /var/lib/holystone
             {{- range $inside, $_ := $folders }}
             - name: {{ include "holystone.volumeName" (list $ $inside) }}
               mountPath: {{ quote $inside }}
@@ -90,6 +92,8 @@ spec:
           hostPath: {path: {{ quote $kubeletPods }}, type: Directory}
         - name: node-proc
           hostPath: {path: /proc, type: Directory}
+        - name: state
+          hostPath: {path: {{ .Values.stateDir | default "/var/lib/holystone" | quote }}, type: DirectoryOrCreate}
         {{- range $inside, $outside := $folders }}
         - name: {{ include "holystone.volumeName" (list $ $inside) }}
           hostPath: {path: {{ quote $outside }}, type: DirectoryOrCreate}

@@ -17,7 +17,14 @@ pub fn bound(view: &View, next: &mut StepBuilder, volume: &Volume) {
         Err(cause) => return waits::missing(view, next, cause),
     };
     let promised = volume.spec.capacity.bytes().unwrap_or(size);
-    if size < promised {
+    if next.status.contents == Contents::Unexplained {
+        let message = format!(
+            "the disk has changed since the backup from which the cluster was restored, so its claim may find other \
+             data or none; if the data is the claim's, run: holystone disk adopt {}",
+            view.disk.name()
+        );
+        next.stuck(State::Bound, Reason::UnexplainedData.wait(message));
+    } else if size < promised {
         let (size, promised) = (quantity::format(size), quantity::format(promised));
         let message =
             format!("the disk has shrunk to {size}, but its claim was promised {promised}");

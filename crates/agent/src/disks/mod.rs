@@ -10,6 +10,7 @@
 mod in_service;
 mod observe;
 mod offer;
+mod restored;
 #[cfg(test)]
 mod tests;
 mod vacant;
@@ -28,6 +29,10 @@ pub fn plan(view: &View, now: Timestamp) -> Step {
         next.after.push(volume::take_over(unlabelled, &view.settings.node_name, identity));
         // Nothing is known of the disk until its PV is in view again.
         next.step.task = TaskOrder::Keep;
+        return next.finish();
+    }
+    if let Some(seen) = &view.later_state {
+        restored::plan(view, &mut next, seen);
         return next.finish();
     }
     observe::probe(view, &mut next.status);

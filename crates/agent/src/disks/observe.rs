@@ -56,6 +56,13 @@ pub fn size(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
 pub fn claims(next: &mut StepBuilder, volume: &Volume) {
     let status = &mut next.status;
     status.persistent_volume = Some(volume.name().to_owned());
+    // After a restore from a backup the PV names a claim, but the data may not be that claim's.
+    if status.contents == Contents::Unexplained
+        && volume.claim().is_some()
+        && status.claim.as_ref() == volume.claim()
+    {
+        return;
+    }
     let erasure = status.erasure.as_ref();
     let is_erased = erasure.is_some_and(|it| it.finished_at.is_some() && is_for(it, volume));
     let was_claimed_unseen =
@@ -82,6 +89,13 @@ pub fn decision(view: &View, next: &mut StepBuilder) {
     let is_bound = volume.is_some_and(|it| it.claim().is_some() && it.release().is_none());
     let is_on_offer =
         volume.is_some_and(|it| it.spec.claim_ref.is_none()) && next.status.contents.is_offered();
+    let is_confirmation = decision.action == DecidedAction::Adopt
+        && next.status.contents == Contents::Unexplained
+        && decision.claim_uid == last_claim;
+    if is_bound && is_confirmation {
+        (next.decision, next.status.damaged) = (None, false);
+        return next.note(DiskEvent::Claimed);
+    }
     let why = if view.size.is_err() {
         "the disk is missing"
     } else if is_bound {

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::Settings;
 use crate::config::Config;
+use crate::host::last_seen::LastSeen;
 use crate::host::tasks::{Ending, Task, Work};
 use crate::step::{Live, PATIENCE, Slot};
 
@@ -78,6 +79,7 @@ fn step_with(
         settings: &settings,
         config: &config,
         disk: &disk,
+        later_state: None,
         size: Ok(1 << 30),
         found_elsewhere: None,
         overlap: None,
@@ -483,6 +485,65 @@ fn the_check_of_a_device_that_has_grown_since_is_ignored() {
     let status = step.status();
     assert_eq!((status.contents, status.size_bytes), (Contents::Doubted, Some(512)));
     assert_eq!(step.task, TaskOrder::End);
+}
+
+/// The step that notices a restore from a backup, where the agent had last seen `state` and this claim.
+fn after_restore(status: Value, volume: Value, state: State, claim: Value) -> Step {
+    let seen = LastSeen { sequence: 7, state, contents: Contents::Used, claim: from(claim) };
+    let step = step(status, Some(volume), |view| view.later_state = Some(seen));
+    let own = step.plan.writes.last().unwrap().body();
+    assert!(own.contains(&format!(r#""{}":"8""#, names::SEQUENCE)), "{own}");
+    step
+}
+
+#[test]
+fn a_disk_that_was_free_in_a_backup_is_withdrawn_before_that_is_noted() {
+    let (offered, free) = (json!({ "contents": "Offered" }), volume("Available", Value::Null));
+    let step = after_restore(offered, free, State::Bound, json!({ "uid": "c2" }));
+    assert_eq!(step.writes(), ["patch PersistentVolume", "patch LocalDisk"]);
+    assert_eq!(step.status().contents, Contents::Doubted);
+}
+
+#[test]
+fn a_release_from_a_backup_is_quarantined_and_can_be_restored_only_under_the_same_name() {
+    for (name, can_be_restored) in [("data", true), ("other", false)] {
+        let since = json!({ "namespace": "db", "name": name, "uid": "c2" });
+        let noticed = after_restore(erasing(json!({})), released("c1"), State::Bound, since);
+        assert_eq!(!noticed.plan.writes[0].body().contains("eraseStartedAt"), can_be_restored);
+        let next = step(json!(noticed.status()), Some(released("c1")), |_| {});
+        assert!(next.erases().is_none() && next.status().state == State::Quarantined);
+        let order = json!({ "decision": { "action": "Erase", "claimUID": "c1" } });
+        let ordered = step_with(order, json!(next.status()), Some(released("c1")), |_| {});
+        assert!(ordered.erases().is_some());
+    }
+}
+
+#[test]
+fn a_claim_from_a_backup_is_warned_unless_it_has_had_the_disk_all_along() {
+    let bound = volume("Bound", json!({ "uid": "c1" }));
+    for (since, is_warned) in [("c1", false), ("c2", true)] {
+        let noticed =
+            after_restore(json!({}), bound.clone(), State::Bound, json!({ "uid": since }));
+        let next = step(json!(noticed.status()), Some(bound.clone()), |_| {});
+        assert_eq!(next.plan.events.iter().any(|event| event.about.uid == "c1"), is_warned);
+        let adopt = json!({ "decision": { "action": "Adopt", "claimUID": "c1" } });
+        let confirmed = step_with(adopt, json!(next.status()), Some(bound.clone()), |_| {});
+        assert_eq!((confirmed.status().contents, confirmed.plan.waiting), (Contents::Used, None));
+    }
+}
+
+#[test]
+fn a_restore_is_dealt_with_on_a_live_view_and_with_no_task_running() {
+    let seen = LastSeen { sequence: 7, state: State::Bound, contents: Contents::Used, claim: None };
+    let status = json!({ "state": "Erasing", "since": NOW });
+    let plan = |task| {
+        step(status.clone(), Some(released("c1")), |view| {
+            (view.later_state, view.live, view.task) = (Some(seen.clone()), None, task)
+        })
+    };
+    let running = plan(task(None));
+    assert!(running.task == TaskOrder::End && running.plan.writes.is_empty());
+    assert!(plan(None).needs_live_view);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod folder_locks;
 pub mod inventory;
+pub mod last_seen;
 pub mod linux;
 pub mod probe;
 pub mod tasks;

@@ -29,7 +29,7 @@ pub fn plan(view: &View, next: &mut StepBuilder, volume: &Volume) {
         Fate::Hold { until, .. } => hold(view, next, volume, until),
         Fate::Unclear(wait) => next.stuck(State::Released, wait),
         _ if volume.metadata.is_terminating() => withdraw::remove(next, volume),
-        Fate::Keep(Keeping::Abandoned) => waits::quarantine(view, next),
+        Fate::Keep(Keeping::Abandoned | Keeping::Quarantined) => waits::quarantine(view, next),
         Fate::Keep(Keeping::Unserved(_)) => {
             let message = format!(
                 "reclaim policy Recycle needs an opt-in; run: kubectl annotate pv {} {}=Recycle",

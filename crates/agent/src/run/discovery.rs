@@ -12,8 +12,8 @@ use holystone_runtime::{Error, Next, Query};
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::Agent;
 use super::caches::wake_every_disk;
+use super::{Agent, backups};
 use crate::config::Config;
 use crate::host::SCAN;
 use crate::host::inventory::Inventory;
@@ -177,7 +177,7 @@ impl<'a> Discovery<'a> {
     }
 
     async fn create_disk(&self, spec: DiskSpec, status: DiskStatus) -> Result<(), Error> {
-        let create = LocalDisk::create(&spec, &status);
+        let create = backups::creation(self.agent, &spec, status).await?;
         match self.agent.context.write(&create).await {
             // It lost its label, or the watch lags.
             Err(error) if error.is_already_exists() => {

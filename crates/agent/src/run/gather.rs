@@ -59,6 +59,7 @@ pub(super) async fn view<'a>(
         settings: &agent.settings,
         config,
         disk,
+        later_state: None,
         size,
         found_elsewhere: inventory
             .paths_to(&spec.identity)

@@ -2,6 +2,7 @@
 //!
 //! Two loops share an [`Agent`]: [`Discovery`] looks after the node as a whole, and [`Reconciler`] after each disk.
 
+mod backups;
 mod caches;
 mod discovery;
 mod gather;
@@ -11,6 +12,7 @@ mod reconcile;
 mod reload;
 mod retries;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +26,7 @@ use self::discovery::Discovery;
 use self::reconcile::Reconciler;
 use crate::config::{Config, Files};
 use crate::host::inventory::Inventory;
+use crate::host::last_seen::Journal;
 use crate::host::linux::Linux;
 use crate::host::{Host, SCAN};
 use crate::{Settings, StartError, volume};
@@ -36,6 +39,7 @@ struct Agent {
     settings: Settings,
     context: Context,
     host: Box<dyn Host>,
+    journal: Journal,
     caches: Caches,
     /// The configuration for the next scan.
     config: Mutex<Arc<Config>>,
@@ -54,6 +58,17 @@ pub async fn run(
     health: Health,
     stop: impl Future<Output = ()>,
 ) -> Result<(), StartError> {
+    run_with_state(settings, None, client, health, stop).await
+}
+
+/// The same with a folder on the node, by which a restore of etcd is noticed even after the agent has restarted.
+pub async fn run_with_state(
+    settings: Settings,
+    state_dir: Option<&Path>,
+    client: Client,
+    health: Health,
+    stop: impl Future<Output = ()>,
+) -> Result<(), StartError> {
     health.report(discovery::DISCOVERY, Err("the disk folders have not been scanned yet".into()));
     let files = Files::read(&settings.config_dir)?;
     let (config, warnings) = Config::parse(&files)?;
@@ -63,9 +78,18 @@ pub async fn run(
         () = &mut stop => return Ok(()),
     };
     let context = Context::new(client, health, &volume::provisioner_name(&node, &config));
-    let agent = Agent::new(settings.clone(), context, config, |node_queue| {
+    let mut agent = Agent::new(settings.clone(), context, config, |node_queue| {
         Box::new(Linux::new(&settings, node_queue))
     });
+    match state_dir.filter(|_| !agent.context.client.is_dry_run()).map(Journal::open) {
+        Some(Ok(journal)) => agent.journal = journal,
+        Some(Err(error)) => agent.context.events.publish(Event::warning(
+            &node,
+            backups::NOT_KEPT,
+            backups::not_kept(&error),
+        )),
+        None => {}
+    }
     for warning in warnings {
         agent.context.events.publish(Event::warning(&node, "ConfigurationIgnored", warning));
     }
@@ -117,6 +141,7 @@ impl Agent {
         Self {
             caches: Caches::new(&context, &settings),
             host: host(node_queue.clone()),
+            journal: Journal::default(),
             config: Mutex::new(Arc::new(config)),
             scanned: Mutex::default(),
             settings,

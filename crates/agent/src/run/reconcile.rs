@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
+use super::backups::{self, Age};
 use super::metrics::AgentMetrics;
 use super::retries::Retries;
 use super::{Agent, discovery, gather};
@@ -95,7 +96,13 @@ impl<'a> Reconciler<'a> {
         let Some((config, inventory)) = self.agent.scanned.lock().clone() else {
             return Ok(Next::OnChange);
         };
+        let (disk, later_state) = match backups::compare(self.agent, &disk).await? {
+            Age::Current => (disk, None),
+            Age::Lagging => return Ok(Next::OnChange),
+            Age::Restored(live, seen) => (live, Some(seen)),
+        };
         let mut view = gather::view(self.agent, &disk, &config, &inventory, &self.tasks).await?;
+        view.later_state = later_state;
         let mut step = self.plan(&mut view);
         if step.needs_live_view {
             gather::make_live(self.agent, &mut view).await?;

@@ -7,9 +7,10 @@ use holystone_api::disk::{DecidedAction, Decision, DiskStatus, LocalDisk, State}
 use holystone_api::kubernetes::{Claim, Volume};
 use holystone_api::{Event, Object, Plan, Reference, Wait, Write, duration, names};
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Slot, Step, TaskOrder, is_for};
+use crate::host::last_seen::sequence;
 
 pub struct StepBuilder<'a> {
     disk: &'a LocalDisk,
@@ -19,6 +20,8 @@ pub struct StepBuilder<'a> {
     /// Set to `None` to consume it.
     pub decision: Option<&'a Decision>,
     pub clears_abandoned: bool,
+    /// The disk's next sequence number is to be above this.
+    pub sequence_to_pass: Option<u64>,
     /// Sent before the `LocalDisk` is written.
     pub before: Vec<Write>,
     /// Sent after it.
@@ -37,6 +40,7 @@ impl<'a> StepBuilder<'a> {
             status: DiskStatus { waiting: None, progress: None, ..disk.status.clone() },
             decision: disk.spec.decision.as_ref(),
             clears_abandoned: false,
+            sequence_to_pass: None,
             before: Vec::new(),
             after: Vec::new(),
             step: Step::default(),
@@ -86,6 +90,11 @@ impl<'a> StepBuilder<'a> {
 
     pub fn warn(&mut self, reason: &str, message: String) {
         self.tell(true, reason, &message);
+    }
+
+    /// A warning on the disk alone.
+    pub fn warn_admin(&mut self, reason: &str, message: String) {
+        self.step.plan.events.push(Event::warning(self.disk, reason, message));
     }
 
     /// An event on one object only, for a step that every release takes.
@@ -143,9 +152,17 @@ impl<'a> StepBuilder<'a> {
             patch["spec"] = json!({ "decision": null });
         }
         if self.clears_abandoned {
-            patch["metadata"] = json!({ "annotations": { names::ABANDONED: null } });
+            patch["metadata"]["annotations"][names::ABANDONED] = Value::Null;
         }
-        let has_changed = is_consumed || self.clears_abandoned || self.status != self.disk.status;
+        let (old, new) = (&self.disk.status, &self.status);
+        let has_moved_on =
+            (old.state, old.contents, &old.claim) != (new.state, new.contents, &new.claim);
+        let passed = self.sequence_to_pass.or(has_moved_on.then(|| sequence(self.disk)));
+        if let Some(passed) = passed {
+            patch["metadata"]["annotations"][names::SEQUENCE] =
+                passed.saturating_add(1).to_string().into();
+        }
+        let has_changed = is_consumed || self.clears_abandoned || passed.is_some() || old != new;
         has_changed.then(|| Write::patch(self.disk, patch))
     }
 }

@@ -11,6 +11,7 @@ use holystone_api::{Object, Wait, names};
 use jiff::Timestamp;
 
 use crate::config::{ClassConfig, Config, NewDisks};
+use crate::host::last_seen::LastSeen;
 use crate::host::tasks::Task;
 use crate::job::{Job, JobNews, Placement};
 use crate::{Settings, volume};
@@ -19,6 +20,8 @@ pub struct View<'a> {
     pub settings: &'a Settings,
     pub config: &'a Config,
     pub disk: &'a LocalDisk,
+    /// What the agent has seen of the disk, if that is later than `disk`.
+    pub later_state: Option<LastSeen>,
     /// The disk's size, or why it is not at its path.
     pub size: Result<u64, String>,
     /// Another path that leads to this disk.

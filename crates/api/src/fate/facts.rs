@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::promise::Promise;
 use super::{fate, with_implied_opt_in};
-use crate::disk::{DecidedAction, LocalDisk};
+use crate::disk::{Contents, DecidedAction, LocalDisk};
 use crate::kubernetes::{ClaimRef, Class, Volume};
 use crate::policy::{EraseMethod, InvalidPolicy, Policy, Reclaim, UndoPeriod};
 use crate::reason::Reason;
@@ -28,7 +28,7 @@ impl<'a> Facts<'a> {
         Self { volume, class, disk: None, erase_ordered: false, released_at: None }
     }
 
-    /// An agent's `LocalDisk` can be marked abandoned, and can carry an order of `holystone disk erase`.
+    /// An agent's `LocalDisk` can be abandoned or quarantined, and can carry an order of `holystone disk erase`.
     pub fn with_disk(self, disk: Option<&'a LocalDisk>) -> Self {
         let release = self.volume.release();
         let erase_ordered = disk.zip(release).is_some_and(|(disk, release)| {
@@ -109,6 +109,13 @@ impl<'a> Facts<'a> {
     pub(super) fn is_abandoned(&self) -> bool {
         self.volume.metadata.annotation(names::ABANDONED).is_some()
             || self.disk.is_some_and(|disk| disk.metadata.annotation(names::ABANDONED).is_some())
+    }
+
+    pub(super) fn is_quarantined(&self) -> bool {
+        self.disk.is_some_and(|disk| {
+            disk.status.contents == Contents::Unexplained
+                && disk.status.claim.as_ref() == self.volume.claim()
+        })
     }
 
     pub(super) fn has_promise(&self) -> bool {

@@ -7,7 +7,7 @@
 //! | Is a running static provisioner's, or its provisioner has been told to delete it | Left to that provisioner |
 //! | Has an annotation that does not parse | Unclear: nothing is destroyed |
 //! | Is an agent's, and an admin ran `holystone disk erase` | Destroyed now |
-//! | Is annotated `reclaim: Retain`, or recovery abandoned it | Kept |
+//! | Is annotated `reclaim: Retain`, recovery abandoned it, or its agent quarantined it | Kept |
 //! | Is an agent's, with the policy Delete or an opt-in | Erased by that agent |
 //! | Opted in, by `reclaim` or by an undo period | Erased by a recycler pod, or deleted by its provisioner |
 //! | Did not opt in | Kept or left to others, by its native policy |
@@ -62,6 +62,8 @@ pub enum Keeping {
     AnnotatedRetain,
     /// Recovery gave its claim up.
     Abandoned,
+    /// Its agent knows that the disk has been used since the backup from which the cluster was restored.
+    Quarantined,
     /// Nothing in the cluster carries out this native policy for it.
     Unserved(Reclaim),
 }
@@ -158,6 +160,7 @@ pub(crate) fn disposal(facts: &Facts, policy: &Policy) -> Result<Disposal, Fate>
         return match (policy.opt_in, native) {
             _ if facts.erase_ordered => by(Executor::Agent),
             _ if is_abandoned => Err(Fate::Keep(Keeping::Abandoned)),
+            _ if facts.is_quarantined() => Err(Fate::Keep(Keeping::Quarantined)),
             (Some(Reclaim::Retain), _) => Err(Fate::Keep(Keeping::AnnotatedRetain)),
             (None, Reclaim::Retain) => Err(Fate::Keep(Keeping::NativeRetain)),
             (None, Reclaim::Recycle) => Err(Fate::Keep(Keeping::Unserved(native))),

@@ -1,5 +1,6 @@
 //! A cluster: its start, its parts and its end.
 
+mod backup;
 mod control_plane;
 pub(crate) mod credentials;
 mod objects;

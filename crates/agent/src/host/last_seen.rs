@@ -1,0 +1,81 @@
+//! What the agent last saw of each `LocalDisk`, kept on the node. A restore of etcd does not reach it.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use holystone_api::disk::{Contents, LocalDisk, State};
+use holystone_api::kubernetes::ClaimRef;
+use holystone_api::{Object, names};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+/// Stored as JSON, in a file named after the `LocalDisk`.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct LastSeen {
+    pub sequence: u64,
+    pub state: State,
+    pub contents: Contents,
+    pub claim: Option<ClaimRef>,
+}
+
+pub fn sequence(disk: &LocalDisk) -> u64 {
+    disk.metadata.annotation(names::SEQUENCE).and_then(|text| text.parse().ok()).unwrap_or(0)
+}
+
+/// With no folder it lasts only as long as the process.
+#[derive(Default)]
+pub struct Journal {
+    folder: Option<PathBuf>,
+    known: Mutex<HashMap<String, LastSeen>>,
+}
+
+impl Journal {
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        std::fs::create_dir_all(folder)?;
+        rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)?;
+        Ok(Self { folder: Some(folder.to_owned()), ..Self::default() })
+    }
+
+    /// Read when first asked for, because an earlier agent may write until it lets go of the disk folders.
+    pub async fn get(&self, disk: &str) -> io::Result<Option<LastSeen>> {
+        let known = self.known.lock().get(disk).cloned();
+        let (None, Some(folder)) = (&known, &self.folder) else { return Ok(known) };
+        let seen: LastSeen = match tokio::fs::read(folder.join(disk)).await {
+            Ok(json) => serde_json::from_slice(&json)?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        Ok(Some(self.known.lock().entry(disk.to_owned()).or_insert(seen).clone()))
+    }
+
+    pub async fn note(&self, disk: &LocalDisk) -> io::Result<()> {
+        let status = &disk.status;
+        let seen = LastSeen {
+            sequence: sequence(disk),
+            state: status.state,
+            contents: status.contents,
+            claim: status.claim.clone(),
+        };
+        let json = serde_json::to_vec(&seen)?;
+        self.known.lock().insert(disk.name().to_owned(), seen);
+        let Some(folder) = self.folder.clone() else { return Ok(()) };
+        let name = disk.name().to_owned();
+        tokio::task::spawn_blocking(move || replace(&folder, &name, &json)).await?
+    }
+
+    pub fn path(&self, disk: &str) -> PathBuf {
+        self.folder.clone().unwrap_or_default().join(disk)
+    }
+}
+
+/// A power cut leaves the old content or the new.
+fn replace(folder: &Path, name: &str, content: &[u8]) -> io::Result<()> {
+    let new = folder.join(format!(".{name}"));
+    let mut file = File::create(&new)?;
+    file.write_all(content)?;
+    file.sync_data()?;
+    std::fs::rename(new, folder.join(name))?;
+    File::open(folder)?.sync_all()
+}

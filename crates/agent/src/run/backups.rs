@@ -1,0 +1,77 @@
+//! Notices that the cluster was restored from a backup, by comparing each `LocalDisk` with the node's journal.
+
+use std::sync::Arc;
+
+use holystone_api::contents::DiskEvent;
+use holystone_api::disk::{Contents, DiskSpec, DiskStatus, LocalDisk};
+use holystone_api::{Object, Operation, Write, names};
+use holystone_runtime::Error;
+
+use super::Agent;
+use crate::host::last_seen::{LastSeen, sequence};
+
+pub const NOT_KEPT: &str = "StateNotKept";
+
+pub enum Age {
+    Current,
+    /// Only the cache is behind.
+    Lagging,
+    /// The API server's own object, and the later state that the agent has seen.
+    Restored(Arc<LocalDisk>, LastSeen),
+}
+
+/// Notes the disk in the journal if it is later than what is there.
+pub(super) async fn compare(agent: &Agent, disk: &LocalDisk) -> Result<Age, Error> {
+    match last_seen(agent, disk.name()).await? {
+        Some(seen) if seen.sequence == sequence(disk) => Ok(Age::Current),
+        Some(seen) if seen.sequence > sequence(disk) => {
+            Ok(match agent.context.client.get::<LocalDisk>("", disk.name()).await? {
+                Some(live) if seen.sequence > sequence(&live) => Age::Restored(live.into(), seen),
+                _ => Age::Lagging,
+            })
+        }
+        _ => {
+            // A full system disk must not stop the agent.
+            if let Err(error) = agent.journal.note(disk).await {
+                agent.warn(NOT_KEPT, &not_kept(&error));
+            }
+            Ok(Age::Current)
+        }
+    }
+}
+
+/// A new `LocalDisk` carries on from any that the disk had before, which a restore may have removed.
+pub(super) async fn creation(
+    agent: &Agent,
+    spec: &DiskSpec,
+    mut status: DiskStatus,
+) -> Result<Write, Error> {
+    let name = LocalDisk::name_for(&spec.node, &spec.identity);
+    let Some(seen) = last_seen(agent, &name).await? else {
+        return Ok(LocalDisk::create(spec, &status));
+    };
+    if matches!(seen.contents, Contents::Used | Contents::Adopted | Contents::Unexplained) {
+        status.contents = status.contents.after(DiskEvent::KnownBefore);
+    }
+    let mut create = LocalDisk::create(spec, &status);
+    if let Operation::Create(body) = &mut create.operation {
+        body["metadata"]["annotations"][names::SEQUENCE] = seen.sequence.to_string().into();
+    }
+    Ok(create)
+}
+
+pub fn not_kept(error: &std::io::Error) -> String {
+    format!(
+        "cannot write to --state-dir ({error}), so a restore of etcd is noticed only while this agent runs"
+    )
+}
+
+async fn last_seen(agent: &Agent, disk: &str) -> Result<Option<LastSeen>, Error> {
+    agent.journal.get(disk).await.map_err(|error| Error::Unknown {
+        what: format!("what the agent last saw of {disk}"),
+        cause: format!(
+            "{error}; unless etcd was restored, remove {} on the node",
+            agent.journal.path(disk).display()
+        ),
+    })
+}
