@@ -71,7 +71,7 @@ pub async fn a_stale_cache_erases_nothing(cluster: Cluster) -> Result<()> {
     })
     .await?;
     let heir = site.bind(&tenant.volume.get().await?).await?;
-    site.annotate_class("undo-period", None).await?;
+    site.annotate_class("undo-period", Some("0s")).await?;
     let disk = site.disk("a").await?;
     disk.until("to know its new claim", |disk| disk["status"]["claim"]["uid"] == heir.claim_uid)
         .await?;

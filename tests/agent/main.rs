@@ -89,6 +89,7 @@ fn main() -> ExitCode {
         releasing::a_volume_deleted_before_its_claim_is_erased_first,
         releasing::a_cleared_claim_ref_does_not_offer_old_data,
         releasing::an_undo_period_holds_across_restarts,
+        releasing::a_hold_outlasts_its_annotation_and_its_class,
         releasing::a_policy_that_cannot_be_told_stops_destruction,
         releasing::recycling_keeps_the_volume,
         releasing::an_abandoned_volume_waits_for_a_person,

@@ -126,6 +126,26 @@ pub async fn an_undo_period_holds_across_restarts(cluster: Cluster) -> Result<()
     Ok(())
 }
 
+pub async fn a_hold_outlasts_its_annotation_and_its_class(cluster: Cluster) -> Result<()> {
+    let (site, _agent, tenant) = occupied(&cluster, "Delete").await?;
+    site.annotate_class("undo-period", Some("24h")).await?;
+    tenant.leave().await?;
+    let says_retain =
+        |it: &serde_json::Value| it["spec"]["persistentVolumeReclaimPolicy"] == "Retain";
+    tenant.volume.until("to say Retain", says_retain).await?;
+    let held = site.until_state("a", "Held").await?["status"]["waiting"].take();
+
+    site.annotate_class("undo-period", None).await?;
+    tenant.volume.until_event("UndoPeriodKept", "(24h)").await?;
+    cluster.object("StorageClass", "", &site.class).delete().await?;
+    site.disk("a").await?.patch(json!({ "status": { "waiting": null } })).await?;
+    assert_eq!(site.until_waiting("a", "Held", "until").await?["status"]["waiting"], held);
+    assert!(site.has_marker("a"));
+
+    tenant.volume.annotate("holystone.dev/undo-period", Some("0s")).await?;
+    site.record("a", "Erased").await.map(drop)
+}
+
 pub async fn a_policy_that_cannot_be_told_stops_destruction(cluster: Cluster) -> Result<()> {
     let (site, _agent, tenant) = occupied(&cluster, "Delete").await?;
     site.annotate_class("undo-period", Some("7d")).await?;

@@ -4,6 +4,7 @@
 mod common;
 mod faults;
 mod hand_back;
+mod promises;
 mod protection;
 mod provisioner;
 mod recycling;
@@ -50,6 +51,8 @@ fn main() -> std::process::ExitCode {
         hand_back::a_provisioned_volume_is_held_restored_and_then_deleted,
         hand_back::a_volume_that_was_deleted_first_is_not_leaked,
         hand_back::an_admins_retain_saves_a_volume,
+        promises::a_provisioned_volume_is_held_after_its_class_is_deleted,
+        promises::a_recycled_volume_is_held_after_its_annotation_is_removed,
         retries::a_strangers_pod_is_not_believed,
         retries::a_refused_pod_is_shown_and_retried,
         retries::the_volume_is_not_offered_while_cleanup_fails,

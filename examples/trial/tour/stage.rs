@@ -90,6 +90,7 @@ impl Stage {
         cluster.create(manifests::class(CLASS, "Delete")).await?;
         let agent = holystone.clone().args(["agent", "--listen-address=", "--node-name", NODE]);
         let agent = agent.arg("--config-dir").arg(config).arg("--kubelet-dir").arg(kubelet);
+        let agent = agent.arg("--state-dir").arg(cluster.temp_dir()?);
         let controller =
             holystone.args(["controller", "--listen-address=", "--leader-elect=false"]);
         let processes = vec![agent.spawn("agent")?, controller.spawn("controller")?];
