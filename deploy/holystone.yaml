@@ -755,6 +755,8 @@ spec:
             - name: node-proc
               mountPath: /node/proc
               readOnly: true
+            - name: state
+              mountPath: /var/lib/holystone
             - name: "provisioner-dev"
               mountPath: "/dev"
             - name: "holystone-disks"
@@ -768,6 +770,8 @@ spec:
           hostPath: {path: "/var/lib/kubelet/pods", type: Directory}
         - name: node-proc
           hostPath: {path: /proc, type: Directory}
+        - name: state
+          hostPath: {path: "/var/lib/holystone", type: DirectoryOrCreate}
         - name: "provisioner-dev"
           hostPath: {path: "/dev", type: DirectoryOrCreate}
         - name: "holystone-disks"

@@ -349,6 +349,8 @@ spec:
         required:
         - spec
         type: object
+    selectableFields:
+    - jsonPath: .spec.identity.id
     served: true
     storage: true
 ---
