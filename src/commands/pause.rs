@@ -4,7 +4,7 @@ use anyhow::Result;
 use holystone_admin::pause;
 
 use crate::cluster::ClusterArgs;
-use crate::terminal::say;
+use crate::terminal::Terminal;
 
 #[derive(clap::Args)]
 pub struct PauseArgs {
@@ -22,11 +22,9 @@ pub struct ResumeArgs {
 }
 
 pub async fn pause(args: PauseArgs) -> Result<()> {
-    pause::pause(&args.cluster.connect().await?, &args.reason).await?;
-    Ok(say("Paused: running erasures stop, and nothing is destroyed until `holystone resume`.")?)
+    pause::pause(&args.cluster.connect().await?, &args.reason, &Terminal { yes: false }).await
 }
 
 pub async fn resume(args: ResumeArgs) -> Result<()> {
-    pause::resume(&args.cluster.connect().await?).await?;
-    Ok(say("Resumed.")?)
+    pause::resume(&args.cluster.connect().await?, &Terminal { yes: false }).await
 }

@@ -6,6 +6,7 @@ mod common;
 mod end_to_end;
 mod handback;
 mod monitoring;
+mod pause;
 mod policies;
 mod predecessor;
 mod rendering;
@@ -26,8 +27,9 @@ fn main() -> ExitCode {
         let installed = switch_over::add_to(policies::add_to(installed))
             .test("each_controllers_role_covers_its_watches", roles::suffice_for_every_watch)
             .test("one_node_is_handed_back", handback::of_one_node)
-            // The last two change the whole cluster.
+            // The last three change the whole cluster.
             .concurrency(1)
+            .test("the_pause_outlasts_its_crd", pause::outlasts_its_crd)
             .test("the_cluster_is_handed_back_through_crashes", handback::of_the_cluster)
             .test("undecodable_objects_stop_nothing_else", undecodable::stop_nothing_else);
         let suite = monitoring::add_to(rendering::add_to(Suite::new().overlapping()));

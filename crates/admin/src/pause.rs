@@ -1,22 +1,61 @@
 //! `holystone pause` and `holystone resume`
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail, ensure};
 use holystone_api::crd::{Definition, LOCAL_DISKS};
 use holystone_api::{Write, names};
-use holystone_runtime::Client;
+use holystone_runtime::pause::Switch;
+use holystone_runtime::{Client, Error, Reader};
 
-use crate::errors::NoCrds;
+use crate::Person;
+use crate::errors::{NoCrds, is_forbidden};
 
-pub async fn pause(client: &Client, reason: &str) -> Result<()> {
-    set(client, Some(reason)).await
+/// A pause takes three more writes, and the controller may be making the same ones.
+const ATTEMPTS: usize = 20;
+
+pub async fn pause(client: &Client, reason: &str, person: &dyn Person) -> Result<()> {
+    annotate(client, Some(reason)).await?;
+    match settle(client, Some(reason)).await {
+        Err(error) if lacks_permission(&error) => person.warn(&format!(
+            "warning: replacing the CRD ends this pause, until the controller has copied it: {error}"
+        )),
+        result => result.context("it is paused, but replacing the CRD would end the pause")?,
+    }
+    person.tell("Paused: running erasures stop, and nothing is destroyed until `holystone resume`.")
 }
 
-pub async fn resume(client: &Client) -> Result<()> {
-    set(client, None).await
+pub async fn resume(client: &Client, person: &dyn Person) -> Result<()> {
+    let before = annotate(client, None).await?;
+    // The pause has ended if the CRD had it. If not, a copy may still be in force.
+    let has_ended = before.metadata.annotation(names::PAUSED).is_some();
+    match settle(client, None).await {
+        Err(error) if has_ended && lacks_permission(&error) => person.warn(&format!(
+            "warning: replacing the CRD brings the pause back, until the controller has deleted its copy: {error}"
+        )),
+        result => result?,
+    }
+    person.tell("Resumed.")
 }
 
-async fn set(client: &Client, reason: Option<&str>) -> Result<()> {
+/// Comes first, as it needs permissions on the CRD alone. Returns the CRD as it was.
+async fn annotate(client: &Client, reason: Option<&str>) -> Result<Definition> {
     let definition: Definition = client.get("", LOCAL_DISKS).await?.ok_or(NoCrds)?;
     client.write(&Write::annotate(&definition, names::PAUSED, reason).at_any_version()).await?;
-    Ok(())
+    Ok(definition)
+}
+
+async fn settle(client: &Client, reason: Option<&str>) -> Result<()> {
+    for _ in 0..ATTEMPTS {
+        let switch = Switch::read(Reader::live(client)).await?;
+        ensure!(switch.has_crds(), NoCrds);
+        let Some(write) = switch.step_to(reason) else { return Ok(()) };
+        match client.write(&write).await {
+            Err(error) if !error.is_stale() => return Err(error.into()),
+            _ => {}
+        }
+    }
+    bail!("the pause keeps changing; run this again")
+}
+
+fn lacks_permission(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Error>().is_some_and(is_forbidden)
 }

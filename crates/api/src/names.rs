@@ -36,8 +36,10 @@ pub const PROMISE: &str = "holystone.dev/promise";
 pub const ABANDONED: &str = "holystone.dev/abandoned";
 /// Annotation on a LocalDisk: a count of its changes. Its agent keeps a copy on the node, to notice a restore of etcd.
 pub const SEQUENCE: &str = "holystone.dev/sequence";
-/// Annotation on the LocalDisk CRD: all destruction is stopped, for the reason given.
+/// Annotation on the LocalDisk CRD, and on the StorageClass that copies it: all destruction is stopped, for this reason.
 pub const PAUSED: &str = "holystone.dev/paused";
+/// Annotation on the LocalDisk CRD: the UID of the StorageClass that copies [`PAUSED`], and that the CRD overrules.
+pub const PAUSE_COPY: &str = "holystone.dev/pause-copy";
 /// Finalizer on a PV: its data is dealt with before the object goes.
 pub const ERASE_FINALIZER: &str = "holystone.dev/erase";
 /// With [`RESERVED_NAME`], a `claimRef` that keeps a PV from every claim: no namespace can have a dot in its name.

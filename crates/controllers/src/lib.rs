@@ -12,8 +12,9 @@ pub mod unstick;
 
 use std::collections::BTreeSet;
 
-use futures::FutureExt;
-use holystone_runtime::Context;
+use futures::future::try_join;
+use futures::{FutureExt, TryFutureExt};
+use holystone_runtime::{Context, pause};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 enum Controller {
@@ -47,7 +48,10 @@ pub struct Options {
 pub async fn run(context: &Context, namespace: &str, options: &Options) -> anyhow::Result<()> {
     let chosen: BTreeSet<Controller> = options.controllers.iter().copied().collect();
     let running = chosen.into_iter().map(|controller| match controller {
-        Controller::Reclaim => reclaim::run(context, namespace, &options.reclaim).boxed_local(),
+        Controller::Reclaim => {
+            let reclaim = reclaim::run(context, namespace, &options.reclaim);
+            try_join(reclaim, pause::keep_in_step(context).map(Ok)).map_ok(drop).boxed_local()
+        }
         Controller::Recovery => recovery::run(context, &options.recovery).boxed_local(),
         Controller::Growth => growth::run(context).boxed_local(),
         Controller::Unstick => unstick::run(context).boxed_local(),

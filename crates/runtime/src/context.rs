@@ -72,6 +72,7 @@ impl Context {
         Pause {
             client: self.client.clone(),
             definitions: self.cache_of::<Definition>(Query::name(LOCAL_DISKS)),
+            classes: self.cache(),
         }
     }
 

@@ -13,7 +13,7 @@ mod health;
 pub mod kubelet;
 pub mod lease;
 mod metrics;
-mod pause;
+pub mod pause;
 mod queue;
 mod reader;
 pub mod server;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use holystone_api::{Meta, Object, Wait, key};
 
-use crate::{Client, Context, Error, Listing, Query, pause};
+use crate::pause::Switch;
+use crate::{Client, Context, Error, Listing, Query};
 
 /// An object that cannot be decoded, or a cache that has not synced, is an error and never `None`.
 ///
@@ -76,7 +77,7 @@ impl<'a> Reader<'a> {
     pub async fn pause(self) -> Result<Option<Wait>, Error> {
         match self.0 {
             Origin::Caches(context) => context.pause().cached(),
-            Origin::Server(client) => pause::read(client).await,
+            Origin::Server(_) => Ok(Switch::read(self).await?.wait()),
         }
     }
 }

@@ -14,7 +14,7 @@ cluster:
     verbs: [list, watch, patch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -31,7 +31,15 @@ cluster:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [localdisks.holystone.dev]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
+  # Its copy, which outlasts the CRD. RBAC cannot limit create by name.
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [create]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    resourceNames: [pause.holystone.dev]
+    verbs: [patch, delete]
 namespace:
   # Recycler pods and their temporary claims.
   - apiGroups: [""]

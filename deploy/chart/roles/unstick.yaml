@@ -9,7 +9,10 @@ cluster:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # The switch of `holystone pause`.
+  # The switch of `holystone pause`, and its copy.
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get, list, watch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [localdisks.holystone.dev]

@@ -9,6 +9,7 @@ use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
 use holystone_api::{Meta, Object, names, object};
 use holystone_controllers::reclaim::claims;
+use holystone_runtime::pause::Switch;
 use holystone_runtime::{Client, Query, Reader};
 use serde::Deserialize;
 
@@ -71,7 +72,7 @@ impl View {
             cleanup_jobs: reader.list(&labelled("pvuuid")).await?,
             sets: reader.list(&all).await?,
             claim_size_policy: reader.get("", CLAIM_SIZE_POLICY).await?,
-            paused: reader.pause().await?.is_some_and(|wait| wait.reason == "Paused"),
+            paused: Switch::read(reader).await?.reason().is_some(),
         };
         if let Some(node) = only_node {
             let has_disks = view.disks.iter().any(|disk| disk.spec.node == node);

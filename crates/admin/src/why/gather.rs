@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use holystone_api::crd::{Definition, LOCAL_DISKS};
-use holystone_api::{Object, names};
+use holystone_api::Object;
+use holystone_runtime::pause::Switch;
 use holystone_runtime::{Client, Error, Query, Reader};
 
 use super::world::{Objects, World};
@@ -23,19 +23,19 @@ impl<'a> Gatherer<'a> {
     pub async fn start(client: &'a Client, required: &'a [&'a str]) -> Result<Self> {
         let mut world = World { now: client.clock.now(), ..World::default() };
         let (lister, all) = (Lister { reader: Reader::live(client), required }, Query::default());
-        let (volumes, disks, nodes, classes, definition) = tokio::join!(
+        let (volumes, disks, nodes, classes, switch) = tokio::join!(
             lister.fill(&mut world.volumes, &all),
             lister.fill(&mut world.disks, &all),
             lister.fill(&mut world.nodes, &all),
             lister.fill(&mut world.classes, &all),
-            client.get::<Definition>("", LOCAL_DISKS),
+            Switch::read(lister.reader),
         );
         world.gaps.extend([volumes?, disks?, nodes?, classes?].into_iter().flatten());
-        match definition {
-            Ok(Some(definition)) => {
-                world.paused = definition.metadata.annotation(names::PAUSED).map(String::from);
+        match switch {
+            Ok(switch) => {
+                world.paused = switch.reason().map(String::from);
+                world.lacks_crds = !switch.has_crds();
             }
-            Ok(None) => world.lacks_crds = true,
             Err(error) if is_forbidden(&error) => {
                 world.gaps.insert("no permission to see whether destruction is paused".into());
             }
