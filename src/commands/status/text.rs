@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use holystone_admin::status::{Amount, Capacity, Entry, Report};
+use holystone_admin::status::{Amount, Capacity, Entry, Report, Unattended};
 use holystone_admin::text::{count, size, some_of};
 use holystone_api::duration;
 use holystone_api::kubernetes::ClaimRef;
@@ -40,6 +40,14 @@ pub fn render(report: &Report, style: Style, now: Timestamp) -> Result<String> {
             &format!("All destruction is paused ({reason}) until `holystone resume`."),
         )
     }));
+    if let Some(Unattended { volumes, released }) = report.unattended {
+        let warning = format!(
+            "No pod of Holystone runs, but it still guards {} ({released} released). \
+             Start it again or, after an uninstall, run: holystone handback",
+            count(volumes, "volume")
+        );
+        parts.push(line(Ink::Yellow, &warning));
+    }
     if report.volumes.is_empty() {
         parts.push("No volumes or disks found.\n".into());
         return Ok(parts.join("\n"));

@@ -37,6 +37,18 @@ struct Status {
     phase: String,
 }
 
+impl Workload {
+    fn has_ended(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    /// Whether it runs the agent or the controller, or is about to.
+    pub fn is_service(&self) -> bool {
+        let mut commands = self.spec.containers.iter().filter_map(Container::subcommand);
+        !self.has_ended() && commands.any(|command| matches!(command, "agent" | "controller"))
+    }
+}
+
 impl Container {
     /// The word after `holystone`, which is also the image's entry point.
     fn subcommand(&self) -> Option<&str> {
@@ -49,7 +61,7 @@ impl Container {
 
 pub fn running_pods(view: &View) -> Vec<String> {
     let workloads = view.workloads.iter().filter(|pod| {
-        !matches!(pod.status.phase.as_str(), "Succeeded" | "Failed")
+        !pod.has_ended()
             && pod.metadata.label(names::ATTEMPT).is_none()
             && view.covers(&pod.spec.node_name)
     });

@@ -4,6 +4,7 @@ mod inventory;
 mod report;
 #[cfg(test)]
 mod tests;
+mod unattended;
 
 use std::collections::BTreeSet;
 
@@ -16,6 +17,7 @@ use holystone_runtime::{Client, Query};
 pub use self::inventory::{Entry, Erasure, Use};
 use self::report::Filter;
 pub use self::report::{Amount, Capacity, Report};
+pub use self::unattended::Unattended;
 use crate::why::{Gatherer, World};
 
 /// What to report on. The default is everything.
@@ -39,7 +41,8 @@ pub async fn read(client: &Client, selection: &Selection) -> Result<Report> {
     gatherer.read_claims_and_sets(&BTreeSet::from([namespace.clone()])).await?;
     let filter = Filter { namespace, class: selection.class.clone(), nodes };
     gatherer.read_details(&filter.troubled_namespaces(&gatherer.world)).await?;
-    let report = report::compile(&gatherer.world, &filter);
+    let mut report = report::compile(&gatherer.world, &filter);
+    report.unattended = unattended::read(client, &gatherer.world).await;
     if report.volumes.is_empty() && report.needs_person.is_empty() {
         check_names(selection, &gatherer.world)?;
     }

@@ -6,6 +6,7 @@ use holystone_api::kubernetes::{Claim, Volume};
 use holystone_controllers::statefulset::StatefulSet;
 use serde::Serialize;
 
+use super::Unattended;
 use super::inventory::{self, Entry, Use};
 use crate::why::{Finding, Verdict, World, claim, pending, set};
 
@@ -17,6 +18,7 @@ pub struct Report {
     pub capacity: Vec<Capacity>,
     pub volumes: Vec<Entry>,
     pub warnings: BTreeSet<String>,
+    pub unattended: Option<Unattended>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -161,5 +163,5 @@ pub fn compile(world: &World, filter: &Filter) -> Report {
         }
     }
     let (paused, warnings) = (world.paused.clone(), world.gaps.clone());
-    Report { paused, needs_person, capacity, volumes, warnings }
+    Report { paused, needs_person, capacity, volumes, warnings, unattended: None }
 }
