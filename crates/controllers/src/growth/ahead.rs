@@ -1,4 +1,4 @@
-//! Claims for replicas that are yet to come.
+//! Creates claims for future replicas.
 //!
 //! A claim's size is fixed until it is bound, and it is bound to a disk that fits that size. So the only way for a
 //! later replica to get a disk of the new size is for its claim to be there before the set's controller makes one.
@@ -34,7 +34,7 @@ pub(super) fn create_missing(
     };
     let wanted = set.wanted();
     let missing = (wanted.start..wanted.end + ahead).filter(|ordinal| {
-        // A claim of that name would stand in the way of `holystone restore`.
+        // A claim of that name would block `holystone restore`.
         let restorable = !wanted.contains(ordinal) && view.released.contains(ordinal);
         !view.claims.contains_key(ordinal) && !restorable
     });

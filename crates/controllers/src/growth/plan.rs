@@ -13,7 +13,7 @@ use super::sizes::{self, Size};
 use crate::recovery::ask_for_person;
 use crate::statefulset::{Ordinal, StatefulSet};
 
-/// Events expire, and a refusal must stay in sight. The publisher sends it again only once it has.
+/// Events expire, so a refusal is published again. The publisher skips it until the last one has expired.
 const REMINDER: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Default)]
@@ -84,7 +84,7 @@ struct Draft<'a> {
     /// The causes, by reason.
     refusals: BTreeMap<&'static str, Vec<String>>,
     waiting: Option<Wait>,
-    /// By pod name: the pod, and its volumes that have grown unnoticed.
+    /// By pod name: the pod, and its volumes whose new size its kubelet has not seen.
     prompts: BTreeMap<&'a str, (&'a Pod, Vec<String>)>,
 }
 

@@ -69,12 +69,19 @@ impl Worker<'_> {
             move || sets.all().unwrap_or_default().iter().for_each(|set| wake.add(set.key()));
 
         let wake = queue.clone();
-        self.sets
-            .on_change(move |old, new| new.or(old).into_iter().for_each(|set| wake.add(set.key())));
+        self.sets.on_change(move |old, new| {
+            if let Some(set) = new.or(old) {
+                wake.add(set.key());
+            }
+        });
         let (wake, wake_set) = (queue.clone(), wake_set_of.clone());
         self.claims.on_change(move |old, new| {
-            new.or(old).map(Object::key).into_iter().for_each(&wake_set);
-            new.and_then(made_for).into_iter().for_each(|set| wake.add(set));
+            if let Some(claim) = new.or(old) {
+                wake_set(claim.key());
+            }
+            if let Some(set) = new.and_then(made_for) {
+                wake.add(set);
+            }
         });
         self.volumes.on_change(move |old, new| {
             old.into_iter()
@@ -130,9 +137,10 @@ impl Worker<'_> {
     ) -> Result<Next, Error> {
         let spare = made_ahead.iter().filter(|claim| ahead::is_spare(claim));
         let writes: Vec<_> = spare.map(|claim| Write::delete(&**claim)).collect();
-        let Some((namespace, name)) = set_key.split_once('/').filter(|_| !writes.is_empty()) else {
+        if writes.is_empty() {
             return Ok(Next::OnChange);
-        };
+        }
+        let Some((namespace, name)) = set_key.split_once('/') else { return Ok(Next::OnChange) };
         if self.context.pause().live().await?.is_some() {
             return Ok(Next::After(std::time::Duration::from_secs(60)));
         }

@@ -14,7 +14,7 @@ pub(super) struct Size<'a> {
     pub text: &'a str,
 }
 
-/// The wanted size per claim template. One bad entry refuses them all, as a size cannot be taken back.
+/// The wanted size per claim template. One bad entry refuses them all, as a claim cannot shrink again.
 pub(super) fn wanted(set: &StatefulSet) -> Result<BTreeMap<&str, Size<'_>>, Wait> {
     let refuse = |reason, cause: String| {
         Wait::new(reason, format!("{CLAIM_SIZE}: {cause}; no claim is changed"))

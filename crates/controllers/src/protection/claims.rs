@@ -11,8 +11,8 @@ use holystone_api::{Event, Object, Plan, Wait, Write, key};
 use holystone_runtime::{Context, Error, Index, Next, Query};
 
 /// Deletions come in bursts; this gathers one into a batch.
-const GATHERING: Duration = Duration::from_millis(50);
-/// A pod that only a live list has shown may come and go without the watch ever telling of it.
+const BATCH_DELAY: Duration = Duration::from_millis(50);
+/// A pod that only a live list has shown may come and go without the watch ever reporting it.
 const RECHECK: Duration = Duration::from_secs(5);
 const NAMESPACES_AT_ONCE: usize = 4;
 
@@ -77,7 +77,7 @@ pub async fn run(context: &Context) -> anyhow::Result<()> {
     let due = queue.clone();
     claims.on_change(move |_, claim| {
         if let Some(claim) = claim.filter(|claim| is_unsettled(claim)) {
-            due.add_after(&claim.metadata.namespace, GATHERING);
+            due.add_after(&claim.metadata.namespace, BATCH_DELAY);
         }
     });
     let due = queue.clone();
@@ -87,7 +87,7 @@ pub async fn run(context: &Context) -> anyhow::Result<()> {
         let waits =
             |key: &String| claims.get(key).ok().flatten().is_some_and(|claim| is_unsettled(&claim));
         if claim_keys(pod).iter().any(waits) {
-            due.add_after(&pod.metadata.namespace, GATHERING);
+            due.add_after(&pod.metadata.namespace, BATCH_DELAY);
         }
     });
     queue.run(NAMESPACES_AT_ONCE, |namespace| protection.reconcile(namespace)).await;
@@ -134,7 +134,9 @@ impl Protection<'_> {
         let pods: Vec<Pod> = self.context.client.list(&Query::namespace(namespace)).await?;
         let mut by_claim: HashMap<String, Vec<&Pod>> = HashMap::new();
         for pod in &pods {
-            claim_keys(pod).into_iter().for_each(|key| by_claim.entry(key).or_default().push(pod));
+            for key in claim_keys(pod) {
+                by_claim.entry(key).or_default().push(pod);
+            }
         }
         let pods_of = |claim: &Claim| by_claim.get(&claim.key()).into_iter().flatten().copied();
         Ok(claims.iter().map(|claim| plan(claim, pods_of(claim))).collect())

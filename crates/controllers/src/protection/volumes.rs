@@ -30,7 +30,7 @@ pub async fn run(context: &Context) -> anyhow::Result<()> {
     volumes.synced().await;
     let volumes = &volumes;
     let reconcile = |name: String| async move {
-        // Past the cache, which the watch will tell: decoding each reply as well would only cost time.
+        // Bypasses the cache. The watch updates it, so decoding each reply as well would only cost time.
         for write in volumes.get(&name)?.map(|volume| plan(&volume).writes).unwrap_or_default() {
             context.client.write(&write).await?;
         }

@@ -1,4 +1,4 @@
-//! The StatefulSet controller, which stands in for the stock one.
+//! The StatefulSet controller, which replaces the stock one.
 //!
 //! [`plan`] decides; [`run`] watches and writes. The view of a set and its names serve other controllers too.
 

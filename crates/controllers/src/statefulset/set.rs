@@ -125,7 +125,7 @@ pub enum PodManagement {
     #[default]
     OrderedReady,
     Parallel,
-    /// Of a later Kubernetes.
+    /// A value from a later Kubernetes version.
     #[serde(other)]
     Unknown,
 }
@@ -142,7 +142,7 @@ pub enum Strategy {
     #[default]
     RollingUpdate,
     OnDelete,
-    /// Of a later Kubernetes.
+    /// A value from a later Kubernetes version.
     #[serde(other)]
     Unknown,
 }
@@ -224,7 +224,7 @@ impl StatefulSet {
         format!("{}-{ordinal}", self.name())
     }
 
-    /// What the names of a template's claims have before their ordinal.
+    /// The prefix of a template's claim names, before the ordinal.
     pub fn claim_stem(&self, template: &ClaimTemplate) -> String {
         format!("{}-{}", template.name(), self.name())
     }
@@ -252,7 +252,7 @@ impl StatefulSet {
         Some((templates.find(|template| template.name() == template_name)?, ordinal))
     }
 
-    /// Whether this very set, and not an earlier one of its name, is the object's controller.
+    /// Whether this set, and not an earlier one of its name, is the object's controller.
     pub fn controls(&self, object: &impl Object) -> bool {
         object.meta().controller().is_some_and(|owner| owner.uid == self.metadata.uid)
     }

@@ -8,7 +8,7 @@ use holystone_api::{Event, Object, Plan, Wait, Write};
 use crate::recovery::{ask_for_person, report};
 use crate::statefulset::{Ordinal, StatefulSet, Strategy, revision_of};
 
-/// What a container waits with when time alone is unlikely to start it.
+/// A container's waiting reasons that are unlikely to end by themselves.
 const FAILURES: [&str; 8] = [
     "CrashLoopBackOff",
     "CreateContainerConfigError",
@@ -85,7 +85,7 @@ fn first_stuck<'a>(set: &StatefulSet, members: &Members<'a>) -> Option<(Ordinal,
     }
     let updatable = set.partition()..set.wanted().end;
     let stuck = |pod: &Pod| {
-        !pod.is_ready() && !pod.metadata.is_terminating() && is_abandoned(set, members, pod)
+        !pod.is_ready() && !pod.metadata.is_terminating() && is_superseded(set, members, pod)
     };
     members
         .iter()
@@ -93,7 +93,7 @@ fn first_stuck<'a>(set: &StatefulSet, members: &Members<'a>) -> Option<(Ordinal,
         .find(|(ordinal, pod)| updatable.contains(ordinal) && stuck(pod))
 }
 
-fn is_abandoned(set: &StatefulSet, members: &Members, pod: &Pod) -> bool {
+fn is_superseded(set: &StatefulSet, members: &Members, pod: &Pod) -> bool {
     let revision = revision_of(pod);
     if revision.is_empty() || revision == set.status.update_revision {
         return false;
@@ -102,7 +102,7 @@ fn is_abandoned(set: &StatefulSet, members: &Members, pod: &Pod) -> bool {
         return true;
     }
     // A set's first template is its current revision even if it never worked. The pod must be failing rather than
-    // slow, and nothing may speak for its revision or against the new one.
+    // slow, no pod of its revision may be Ready, and no updated pod unready.
     let any = |revision: &str, ready: bool| {
         members.values().any(|other| revision_of(other) == revision && other.is_ready() == ready)
     };

@@ -19,10 +19,16 @@ pub async fn run(context: &Context) -> anyhow::Result<()> {
 
     let queue = context.queue("unstick");
     let wake = queue.clone();
-    sets.on_change(move |_, set| set.into_iter().for_each(|set| wake.add(set.key())));
+    sets.on_change(move |_, set| {
+        if let Some(set) = set {
+            wake.add(set.key());
+        }
+    });
     let wake = queue.clone();
     pods.on_change(move |old, new| {
-        new.or(old).and_then(|pod| stem_of(&pod.key())).into_iter().for_each(|set| wake.add(set));
+        if let Some(set) = new.or(old).and_then(|pod| stem_of(&pod.key())) {
+            wake.add(set);
+        }
     });
     let (wake, all) = (queue.clone(), sets.clone());
     pause.on_change(move || {
@@ -54,7 +60,7 @@ async fn live_view(context: &Context, set: &StatefulSet) -> Result<Option<View>,
         .map(|(name, value)| format!("{name}={value}"))
         .collect();
     let query = Query { labels: labels.join(","), ..Query::namespace(&set.metadata.namespace) };
-    // The pods first: one of a revision that is newer than the set's status would look abandoned.
+    // The pods first: one of a revision that is newer than the set's status would look superseded.
     let pods = context.client.list::<Pod>(&query).await?.into_iter().map(Arc::new).collect();
     let live = context.client.get::<StatefulSet>(&set.metadata.namespace, set.name()).await?;
     let pause = context.pause().live().await?;

@@ -1,4 +1,4 @@
-//! Which pods and revisions a set takes in, and which pods it lets go.
+//! Which pods and revisions a set adopts, and which pods it releases.
 
 use holystone_api::{Object, OwnerReference, Write};
 use serde_json::json;

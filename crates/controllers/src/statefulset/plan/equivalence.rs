@@ -1,4 +1,4 @@
-//! Whether a template is an older one as a newer API server spells it.
+//! Whether two templates differ only in defaults that a newer API server fills in.
 
 use serde_json::Value;
 

@@ -1,4 +1,4 @@
-//! A set's ControllerRevisions: which is current, which is next, and which can go.
+//! A set's ControllerRevisions: the current one, the update revision, and those to prune.
 
 use std::collections::HashSet;
 
@@ -12,7 +12,7 @@ use super::{View, equivalence};
 use crate::statefulset::{StatefulSet, Template, revision_of};
 
 const HASH_LABEL: &str = "controller.kubernetes.io/hash";
-/// Annotation on a revision: the digest of a template that is its own with newer server defaults filled in.
+/// Annotation on a revision: the digest of its template with a newer API server's defaults filled in.
 const SAME_TEMPLATE: &str = "holystone.dev/same-template";
 const DEFAULT_HISTORY_LIMIT: i32 = 10;
 const NAME_STEM_LIMIT: usize = 223;
@@ -33,14 +33,14 @@ fn template_in_data<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Templa
 }
 
 impl Revision {
-    /// What the names of a set's revisions have before their hash.
+    /// The prefix of a set's revision names, before the hash.
     pub fn name_stem(set: &StatefulSet) -> &str {
         &set.name()[..set.name().floor_char_boundary(NAME_STEM_LIMIT)]
     }
 }
 
 pub struct Revisions<'a> {
-    /// What the pods were made from before the rollout, and those below the partition still are.
+    /// The revision from before the rollout. Pods below the partition stay on it.
     pub current: &'a Revision,
     /// The set's template.
     pub update: &'a Revision,
@@ -49,7 +49,7 @@ pub struct Revisions<'a> {
 
 pub enum Choice<'a> {
     Settled(Revisions<'a>),
-    /// The history needs this write before anything can be made from it.
+    /// A write to the revisions that must succeed before any pod is created.
     First(Write),
 }
 
@@ -68,7 +68,7 @@ pub fn choose(view: &View) -> Choice<'_> {
         }
         (None, Some(newest)) if is_known_as_same(set, newest) => newest,
         (None, Some(newest)) if only_the_server_changed(set, newest) => {
-            // The evidence lasts only until the next edit of the set, so it is written down.
+            // The next edit of the set changes its generation, so store the match on the revision.
             return Choice::First(Write::annotate(newest, SAME_TEMPLATE, Some(&digest(set))));
         }
         (None, _) => match slot.holder {
@@ -133,8 +133,8 @@ fn is_known_as_same(set: &StatefulSet, revision: &Revision) -> bool {
         || equivalence::adds_only_known_defaults(&revision.template, &set.spec.template)
 }
 
-/// The revision was chosen for this very generation of the set, so what the template has gained since came from an
-/// upgraded API server and not from a person.
+/// The revision was chosen for this generation of the set, so what the template has gained since came from an
+/// upgraded API server and not from an edit.
 fn only_the_server_changed(set: &StatefulSet, revision: &Revision) -> bool {
     set.status.observed_generation == set.metadata.generation
         && set.status.update_revision == revision.name()

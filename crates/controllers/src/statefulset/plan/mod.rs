@@ -27,8 +27,8 @@ pub use self::status::WAITING;
 pub use self::waits::Reason;
 use super::{PodManagement, StatefulSet, Status, Strategy};
 
-/// A set and what may belong to it. Objects of its namespace that have nothing to do with it are ignored, so
-/// passing all of them is right, if slow.
+/// A set and what may belong to it. Unrelated objects of its namespace are ignored, so
+/// passing all of them is correct but slow.
 #[derive(Clone, Debug, Default)]
 pub struct View {
     pub set: Arc<StatefulSet>,
@@ -104,7 +104,7 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
         return plan;
     }
 
-    // Each of these changes what the rest would be decided on, so it gets a plan to itself.
+    // Each of these changes the input of the later steps, so it is planned alone.
     if plan.add_stage(adoption::writes(view)) || plan.add_stage(retention::withdrawals(&roster)) {
         return plan;
     }

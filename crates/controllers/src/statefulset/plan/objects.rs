@@ -1,4 +1,4 @@
-//! The pods and claims that a set stands for, and repairs to a pod that strays from it.
+//! Builds a set's pods and claims, and repairs a pod that no longer matches the set.
 
 use holystone_api::kubernetes::{Claim, Pod};
 use holystone_api::{Object, Operation, Write};
@@ -62,8 +62,8 @@ pub fn storage_matches(set: &StatefulSet, pod: &Pod, ordinal: Ordinal) -> bool {
     })
 }
 
-/// Puts the pod's labels and volumes right. No API server so far lets volumes change; its refusal is what tells
-/// the set's owner, who alone can judge whether the pod holds data elsewhere.
+/// Corrects the pod's labels and volumes. The API server refuses a change of volumes, and that error alerts
+/// the set's owner, who must decide whether the pod holds data elsewhere.
 pub fn repair(set: &StatefulSet, pod: &Pod, ordinal: Ordinal) -> Option<Write> {
     let mut patch = Map::new();
     if pod.metadata.label(POD_NAME_LABEL) != Some(pod.name()) {

@@ -13,14 +13,14 @@ use crate::statefulset::{Ordinal, StatefulSet, Strategy};
 /// Keeps a plan small whatever `replicas` says; the next plan goes on from there.
 const CREATIONS_PER_PLAN: usize = 500;
 
-/// Goes up to the first ordinal that is not available, and breaks there.
+/// Works through the ordinals, and returns `Break` at the first that is not available.
 pub fn in_order(roster: &Roster, revisions: &Revisions, plan: &mut Plan) -> ControlFlow<()> {
     let is_available = |ordinal: &Ordinal| {
         roster.members.get(ordinal).is_some_and(|pod| roster.health(pod) == Health::Available)
     };
     let gap = roster.set.wanted().find(|ordinal| !is_available(ordinal));
     let below_gap = roster.wanted().take_while(|(ordinal, _)| gap.is_none_or(|gap| *ordinal < gap));
-    plan.add_stage(below_gap.map(|(ordinal, pod)| upkeep(roster, ordinal, pod)));
+    plan.add_stage(below_gap.map(|(ordinal, pod)| repairs_for(roster, ordinal, pod)));
     let Some(ordinal) = gap else { return ControlFlow::Continue(()) };
 
     let Some(pod) = roster.members.get(&ordinal) else {
@@ -32,7 +32,7 @@ pub fn in_order(roster: &Roster, revisions: &Revisions, plan: &mut Plan) -> Cont
         plan.add_stage([Write::delete(*pod)]);
     } else if is_pending(pod) {
         report_terminating_claim(roster, ordinal, plan);
-        plan.add_stage([Task { claims: claim_upkeep(roster, ordinal, true), then: None }]);
+        plan.add_stage([Task { claims: claim_repairs(roster, ordinal, true), then: None }]);
     }
     plan.wait(|| waits::for_pod(roster, ordinal, pod, revisions));
     ControlFlow::Break(())
@@ -41,7 +41,7 @@ pub fn in_order(roster: &Roster, revisions: &Revisions, plan: &mut Plan) -> Cont
 pub fn side_by_side(roster: &Roster, revisions: &Revisions, plan: &mut Plan) {
     let (mut turnover, mut repairs) = (Vec::new(), Vec::new());
     let missing = roster.set.wanted().filter(|ordinal| !roster.members.contains_key(ordinal));
-    // An ordinal is held up by an object of its own, or else by a name that is too long for all that follow.
+    // A pod or claim in the way blocks one ordinal. A name that is too long blocks all later ones too.
     let worth_trying = CREATIONS_PER_PLAN + roster.strangers.len() + roster.claims.len();
     let creations = missing.take(worth_trying).filter_map(|o| creation(roster, revisions, o, plan));
     turnover.extend(creations.take(CREATIONS_PER_PLAN));
@@ -52,7 +52,7 @@ pub fn side_by_side(roster: &Roster, revisions: &Revisions, plan: &mut Plan) {
             if is_pending(pod) {
                 report_terminating_claim(roster, ordinal, plan);
             }
-            repairs.push(upkeep(roster, ordinal, pod));
+            repairs.push(repairs_for(roster, ordinal, pod));
         }
     }
     // A repair that keeps failing must not keep lost pods from coming back.
@@ -60,7 +60,7 @@ pub fn side_by_side(roster: &Roster, revisions: &Revisions, plan: &mut Plan) {
     plan.add_stage(repairs);
 }
 
-/// The claims and the pod of an ordinal that has none, unless something is in the way.
+/// The claims and the pod of an ordinal that has none, unless something blocks them.
 fn creation(
     roster: &Roster,
     revisions: &Revisions,
@@ -102,16 +102,16 @@ fn revision_for<'a>(
     if held_back { revisions.current } else { revisions.update }
 }
 
-/// Whatever an existing pod and its claims need to match the set.
-fn upkeep(roster: &Roster, ordinal: Ordinal, pod: &Pod) -> Task {
+/// The writes that make an existing pod and its claims match the set.
+fn repairs_for(roster: &Roster, ordinal: Ordinal, pod: &Pod) -> Task {
     // A running pod still has its volume when its claim is removed by force. A new, empty claim would take the
     // name under which that volume can be rescued.
     let needs_claims = is_pending(pod) || !objects::storage_matches(roster.set, pod, ordinal);
-    let claims = claim_upkeep(roster, ordinal, needs_claims);
+    let claims = claim_repairs(roster, ordinal, needs_claims);
     Task { claims, then: objects::repair(roster.set, pod, ordinal) }
 }
 
-fn claim_upkeep(roster: &Roster, ordinal: Ordinal, create_missing: bool) -> Vec<Write> {
+fn claim_repairs(roster: &Roster, ordinal: Ordinal, create_missing: bool) -> Vec<Write> {
     let mut writes = if create_missing { missing_claims(roster, ordinal) } else { Vec::new() };
     writes.extend(retention::corrections(roster, ordinal));
     writes
@@ -128,7 +128,7 @@ fn report_terminating_claim(roster: &Roster, ordinal: Ordinal, plan: &mut Plan) 
     claim.map(|claim| refuse(roster.set, waits::claim_terminating(claim), plan)).is_some()
 }
 
-/// For what the stock controller learns from a failure, and reports with this event.
+/// For cases where the stock controller tries the write, fails, and publishes this event.
 fn refuse(set: &StatefulSet, wait: Wait, plan: &mut Plan) {
     if plan.waiting.is_none() {
         plan.events.push(Event::warning(set, "FailedCreate", &wait.message));

@@ -97,7 +97,7 @@ impl<'a> Change<'a> {
         (!is_right).then_some(Self { claim, ours, others, due })
     }
 
-    /// Handing a claim from the set to a surplus pod is not one: that dooms the claim.
+    /// Moving a claim from the set to a surplus pod does not count, as the claim is then deleted with that pod.
     fn is_withdrawal(&self) -> bool {
         let due = self.due.as_ref();
         !due.is_some_and(is_kind::<Pod>)

@@ -18,7 +18,7 @@ pub fn advance(roster: &Roster, revisions: &Revisions, plan: &mut Plan) {
     };
     let mut unavailable = set.replicas() - count(&[Health::Available]);
     let mut not_serving = unavailable - count(&[Health::Settling]);
-    // Pods above the one in hand that stay as they are and are not being waited for.
+    // Pods with a higher ordinal that are neither replaced nor waited for.
     let mut passed = 0;
     let mut deletions = Vec::new();
 

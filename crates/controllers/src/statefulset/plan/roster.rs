@@ -1,4 +1,4 @@
-//! A set's pods and claims by ordinal, and how well each pod is.
+//! A set's pods and claims by ordinal, and each pod's health.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +24,7 @@ pub struct Roster<'a> {
     pub set: &'a StatefulSet,
     pub now: Timestamp,
     pub members: BTreeMap<Ordinal, &'a Pod>,
-    /// Pods that have a member's name and are not members.
+    /// Pods that have a replica's name but do not belong to the set.
     pub strangers: BTreeMap<Ordinal, &'a Pod>,
     /// By ordinal and template name.
     pub claims: BTreeMap<(Ordinal, &'a str), &'a Claim>,
@@ -92,7 +92,7 @@ impl<'a> Roster<'a> {
                 || self.settles_at(pod).is_some_and(|moment| moment <= self.now))
     }
 
-    /// When the next pod turns available by waiting alone.
+    /// When the next pod will have been ready for `minReadySeconds`.
     pub fn next_availability(&self) -> Option<Timestamp> {
         let settling = self.members.values().filter(|pod| pod.is_ready() && !self.has_settled(pod));
         settling.filter_map(|pod| self.settles_at(pod)).min()

@@ -9,10 +9,10 @@ use super::history::Revisions;
 use super::roster::Roster;
 use crate::statefulset::{StatefulSet, Status, Strategy, revision_of};
 
-/// The type of the condition that says why a set is not going on. A set at rest does not have it.
+/// The type of the condition that says why a set makes no progress. A set with nothing to do does not have it.
 pub const WAITING: &str = "Waiting";
 
-/// The status with the revisions of this generation, and counts that are still to be made.
+/// The status with the revisions of this generation, before the pods are counted.
 pub fn naming(set: &StatefulSet, revisions: &Revisions) -> Status {
     Status {
         observed_generation: set.metadata.generation,
@@ -68,7 +68,7 @@ pub fn write(
     })
 }
 
-/// Those of other writers stay as they are.
+/// Other writers' conditions are kept.
 fn conditions(set: &StatefulSet, waiting: Option<&Wait>, now: Timestamp) -> Vec<Condition> {
     let mut conditions = set.status.conditions.clone();
     let position = conditions.iter().position(|condition| condition.r#type == WAITING);

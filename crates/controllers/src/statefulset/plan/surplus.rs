@@ -8,7 +8,7 @@ use super::history::Revisions;
 use super::roster::{Health, Roster};
 use super::{Plan, retention, waits};
 
-/// Deletes the highest, and breaks if there is any. Every wanted pod must be available.
+/// Deletes the surplus pod with the highest ordinal, and returns `Break` if there is one. Every wanted pod must be available.
 pub fn in_order(roster: &Roster, revisions: &Revisions, plan: &mut Plan) -> ControlFlow<()> {
     let Some((ordinal, highest)) = roster.surplus().next_back() else {
         return ControlFlow::Continue(());
@@ -31,7 +31,7 @@ pub fn side_by_side(roster: &Roster, plan: &mut Plan) {
     plan.add_stage(staying.map(|(_, pod)| Write::delete(pod)));
 }
 
-/// A stage before the deletions: a claim cannot be given to a pod that is gone.
+/// Runs before the deletions, because a pod that is gone cannot become a claim's owner.
 fn hand_over_claims(roster: &Roster, plan: &mut Plan) {
     let surplus = roster.surplus().rev();
     plan.add_stage(surplus.flat_map(|(ordinal, _)| retention::corrections(roster, ordinal)));

@@ -1,4 +1,4 @@
-//! The reasons for which a set waits, and what a person can do about each.
+//! The reasons for which a set waits, and what an admin can do about each.
 
 use holystone_api::kubernetes::{Claim, Pod};
 use holystone_api::{Object, OwnerReference, Wait};
@@ -9,7 +9,7 @@ use super::roster::{Health, Roster};
 use crate::statefulset::{Ordinal, StatefulSet, revision_of};
 
 const LABEL_LIMIT: usize = 63;
-/// What is left of a label beside a hyphen and the longest hash or ordinal.
+/// The label limit, less a hyphen and the longest hash or ordinal.
 const SAFE_NAME_LENGTH: usize = LABEL_LIMIT - 11;
 
 /// The reasons of the [`super::WAITING`] condition.
@@ -60,11 +60,11 @@ pub fn for_pod(roster: &Roster, ordinal: Ordinal, pod: &Pod, revisions: &Revisio
         ),
         Health::NotReady => {
             let mut message = format!("waiting for pod {name} to be ready; {look}");
-            let is_abandoned = ordinal >= set.partition()
+            let is_superseded = ordinal >= set.partition()
                 && ![revisions.current.name(), revisions.update.name()].contains(&revision_of(pod));
-            if is_abandoned {
+            if is_superseded {
                 message
-                    .push_str(". Its revision has been abandoned: delete it to have it replaced");
+                    .push_str(". Its revision has been superseded: delete it to have it replaced");
             }
             Wait::new(Reason::POD_NOT_READY, message)
         }

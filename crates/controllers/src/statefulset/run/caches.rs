@@ -17,7 +17,7 @@ pub struct Caches {
     pods: Related<Pod>,
     claims: Related<Claim>,
     revisions: Related<Revision>,
-    /// UIDs of pods that were deleted from here and that the watch still shows untouched.
+    /// UIDs of pods that this process has deleted and that the cache still shows as live.
     deleted_pods: Arc<Mutex<HashSet<String>>>,
 }
 
@@ -50,8 +50,10 @@ impl Caches {
         revisions.wake(sets.index(set_revision_links), queue);
         let queue = queue.clone();
         sets.on_change(move |old, new| {
-            if !old.zip(new).is_some_and(|(old, new)| only_the_wait_was_reworded(old, new)) {
-                new.or(old).into_iter().for_each(|set| queue.add(set.key()));
+            let is_same =
+                old.zip(new).is_some_and(|(old, new)| only_the_wait_was_reworded(old, new));
+            if !is_same && let Some(set) = new.or(old) {
+                queue.add(set.key());
             }
         });
         caches
@@ -76,7 +78,7 @@ impl Caches {
     }
 
     pub fn note_deleted(&self, pod: &Reference) {
-        // Locked first, so that the listener cannot come between the look and the note.
+        // Locked first, so that the listener cannot run between the check and the insert.
         let mut deleted = self.deleted_pods.lock();
         let cached = self.pods.cache.get(&key(&pod.namespace, &pod.name)).ok().flatten();
         if is_untouched(cached.as_deref(), &pod.uid) {
@@ -84,12 +86,12 @@ impl Caches {
         }
     }
 
-    /// Whether the set, as last seen, still wants what it wanted then.
+    /// Whether the cached set is still the one that the plan was made for.
     pub fn is_current(&self, set: &StatefulSet) -> bool {
         self.sets.get(&set.key()).ok().flatten().is_some_and(|cached| asks_the_same(set, &cached))
     }
 
-    /// An object that cannot be decoded is in no index, and must not pass for a missing one.
+    /// An object that cannot be decoded is in no index, and must not be treated as missing.
     fn require_decoded(&self, view: &View) -> Result<(), Error> {
         let (set, namespace) = (&view.set, &view.set.metadata.namespace);
         self.revisions.cache.require_complete(namespace)?;

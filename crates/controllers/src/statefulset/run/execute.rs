@@ -16,7 +16,7 @@ const MESSAGE_LIMIT: usize = 1024;
 
 pub struct Failure {
     pub error: Error,
-    /// `None` if a fresh view will mend it.
+    /// `None` if planning again on a fresh view will fix it.
     pub wait: Option<Wait>,
 }
 
@@ -35,7 +35,7 @@ impl Executor<'_> {
             return logged.map_err(|error| Failure { error, wait: None });
         }
         for stage in plan.stages {
-            // Batches of 1, 2, 4 and so on: what the server refuses once, it is not asked hundreds of times.
+            // Batches of 1, 2, 4 and so on: a write that the server refuses is not sent hundreds of times.
             let (mut tasks, mut size) = (stage.into_iter().peekable(), 1);
             while tasks.peek().is_some() {
                 self.run_batch(tasks.by_ref().take(size)).await?;

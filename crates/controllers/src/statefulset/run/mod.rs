@@ -55,7 +55,7 @@ impl Controller {
             let Self { context, caches, rival } = self;
             let executor = Executor { context, caches, rival, set: &view.set };
             failure = executor.carry_out(plan).await.err();
-            // The status should tell of the writes just made. Whatever else they call for wakes the set again.
+            // Include the writes just made in the status. Their watch events wake the set for any further work.
             let Some(after) = self.plan(&key)? else { return Ok(Next::OnChange) };
             (view, plan) = after;
         }

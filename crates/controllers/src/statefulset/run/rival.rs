@@ -1,4 +1,4 @@
-//! Notices another StatefulSet controller, and keeps out of its way for as long as it does the job.
+//! Detects another StatefulSet controller, and stops writing while that one is active.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::statefulset::{Plan, StatefulSet, Status, Writer};
 const OWN_MANAGER: &str = "holystone";
 const HEALTH_CHECK: &str = "sole StatefulSet controller";
 /// Work that stays undone for this long, with no write by the other controller, shows that it has stopped.
-const NEGLECT: Duration = Duration::from_secs(15);
+const TAKEOVER_DELAY: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
 pub struct Rival(Arc<Shared>);
@@ -25,7 +25,7 @@ struct Shared {
     sets: Cache<StatefulSet>,
     queue: Queue,
     stood_down: Gauge,
-    /// While there is a rival: the sets that have needed work ever since its last write, and since when.
+    /// While another controller is active: the sets that have needed work ever since its last write, and since when.
     neglected: Mutex<Option<HashMap<String, Instant>>>,
 }
 
@@ -67,7 +67,7 @@ impl Rival {
             return Some(Next::at(plan.wake_at));
         }
         let since = neglected.entry(set.key()).or_insert_with(Instant::now);
-        if let Some(rest) = NEGLECT.checked_sub(since.elapsed()) {
+        if let Some(rest) = TAKEOVER_DELAY.checked_sub(since.elapsed()) {
             return Some(Next::After(rest));
         }
         *state = None;
@@ -91,7 +91,7 @@ impl Rival {
         stood_down.set(1);
         context.events.publish(Event::warning(set, "StoodDown", &message));
         context.health.report(HEALTH_CHECK, Err(message));
-        // Work that is dropped now must be noticed if nobody takes it up.
+        // Check again later, in case the other controller does not do this work.
         self.wake_all();
     }
 
@@ -109,7 +109,7 @@ impl Rival {
     }
 }
 
-/// Who, besides Holystone and a person with kubectl, changed the part of the status that a controller keeps.
+/// Who, besides Holystone and an admin with kubectl, changed the part of the status that a controller keeps.
 /// Comparing two versions needs no clock, and ignores what the stock controller wrote before it was switched off.
 fn other_controller<'a>(old: &StatefulSet, new: &'a StatefulSet) -> Option<&'a str> {
     let kept = |set: &StatefulSet| Status { conditions: Vec::new(), ..set.status.clone() };

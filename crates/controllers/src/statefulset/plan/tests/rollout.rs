@@ -112,7 +112,7 @@ fn a_pod_that_is_ready_but_not_yet_available_goes_only_while_all_others_serve() 
 }
 
 #[test]
-fn an_ordered_set_that_is_stuck_on_an_abandoned_revision_says_what_to_do() {
+fn an_ordered_set_that_is_stuck_on_a_superseded_revision_says_what_to_do() {
     let mut world = World::running(json!({}));
     world.set_image("broken");
     world.settle();
