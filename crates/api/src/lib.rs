@@ -8,6 +8,7 @@ pub mod crd;
 pub mod disk;
 pub mod duration;
 mod edit;
+pub mod estimate;
 mod event;
 pub mod fate;
 pub mod kubernetes;

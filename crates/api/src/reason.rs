@@ -68,6 +68,25 @@ pub enum Reason {
     RecyclerStopping,
     VolumesHeld,
 
+    // The recovery controller and `holystone replace`.
+    AbandonedDataKept,
+    AwaitingClaimRemoval,
+    AwaitingDisruptionBudget,
+    AwaitingPodEnd,
+    AwaitingReplica,
+    ClaimLost,
+    ForeignPod,
+    NodeGone,
+    NotOptedIn,
+    RecoveryHalted,
+    ReplicaLost,
+    TooFewReplicasLeft,
+    UsedByStatefulSet,
+
+    // The StatefulSet controller.
+    PodNotAvailable,
+    PodNotReady,
+
     /// One that this build does not know. Its name is in [`Wait::reason`].
     #[serde(other)]
     Other,

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use holystone_api::crd::{Definition, LOCAL_DISKS};
 use holystone_api::kubernetes::Class;
+use holystone_api::reason::Reason;
 use holystone_api::{Object, Wait, Write, names};
 use serde_json::json;
 
@@ -92,13 +93,13 @@ impl Switch {
     pub fn wait(&self) -> Option<Wait> {
         if !self.has_crds() {
             let message = "the CRDs are not installed; run: holystone crds | kubectl apply -f -";
-            return Some(Wait::new("NoCRDs", message));
+            return Some(Reason::NoCRDs.wait(message));
         }
         let message = format!(
             "all destruction is paused ({}); to go on, run: holystone resume",
             self.reason()?
         );
-        Some(Wait::new("Paused", message))
+        Some(Reason::Paused.wait(message))
     }
 
     /// The next write towards both objects saying `reason`, or `None` when they do. Read again after each.

@@ -18,12 +18,14 @@
 //! A pause, a pod that still runs or a missing disk delays an erasure, but does not change the volume's fate.
 
 mod facts;
+mod forecast;
 mod others;
 mod promise;
 #[cfg(test)]
 mod tests;
 
 pub use facts::Facts;
+pub use forecast::forecast;
 use jiff::Timestamp;
 
 use crate::kubernetes::{ClaimRef, Volume};

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use holystone_api::kubernetes::Volume;
 use holystone_api::names::REPLACE_LOST_AFTER;
+use holystone_api::reason::Reason;
 use holystone_api::{Object, Wait, duration};
 
 use super::presence::Located;
@@ -92,6 +93,6 @@ pub(super) fn annotated_delay(object: &impl Object) -> Option<Result<Option<Dura
             "{REPLACE_LOST_AFTER} on {} is {value:?}; it must be a duration such as 15m or 2h, or never",
             object.reference()
         );
-        Wait::new("InvalidPolicy", message)
+        Reason::InvalidPolicy.wait(message)
     }))
 }

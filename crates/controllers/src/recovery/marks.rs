@@ -1,10 +1,12 @@
 //! What recovery writes on PVs and disks, and takes off them again.
 
+use std::sync::Arc;
+
 use holystone_api::kubernetes::{Claim, Volume};
 use holystone_api::names::ABANDONED;
 use holystone_api::names::{LOST_SINCE, POLICY_BEFORE_ABANDONED, RECOVERY_HALTED};
 use holystone_api::policy::Reclaim;
-use holystone_api::{Event, Object, Plan, Wait, Write};
+use holystone_api::{Event, Object, Plan, VolumeEdit, Wait, Write};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
@@ -38,15 +40,18 @@ pub(super) fn halted(volume: &Volume) -> Option<&str> {
 /// [`take_back`] that was planned for an earlier one fails.
 pub(super) fn abandon(located: &Located, reason: &str) -> Vec<Write> {
     let volume = &*located.volume;
-    let mut patch = json!({ "metadata": { "annotations": { ABANDONED: reason } } });
-    // Another provisioner knows nothing of the mark, and would erase the disk when it comes back.
-    if !located.is_agents() && volume.spec.reclaim_policy != Reclaim::Retain {
-        patch["metadata"]["annotations"][POLICY_BEFORE_ABANDONED] =
-            json!(volume.spec.reclaim_policy);
-        patch["spec"] = json!({ "persistentVolumeReclaimPolicy": Reclaim::Retain });
-    }
-    let unmarked = volume.metadata.annotation(ABANDONED) != Some(reason);
-    let on_volume = unmarked.then(|| Write::patch(volume, patch));
+    let edit = VolumeEdit::of(volume).annotate(ABANDONED, Some(reason));
+    // A provisioner ignores the mark, and would erase the disk when it comes back. So would one that has replaced the
+    // agent by then.
+    let edit = match volume.spec.reclaim_policy {
+        Reclaim::Retain => edit,
+        _ if located.is_agents() => edit.suspend_policy(),
+        policy => {
+            edit.annotate(POLICY_BEFORE_ABANDONED, json!(policy).as_str()).policy(Reclaim::Retain)
+        }
+    };
+    let is_marked = volume.metadata.annotation(ABANDONED) == Some(reason);
+    let on_volume = if is_marked { None } else { edit.write() };
     on_volume.into_iter().chain(abandon_disk(located, reason)).collect()
 }
 
@@ -67,7 +72,19 @@ pub(super) fn take_back(located: &Located) -> Vec<Write> {
     on_disk.into_iter().chain([Write::patch(volume, patch)]).collect()
 }
 
-pub(super) fn original_policy(volume: &Volume) -> Reclaim {
+/// The volume and its disk as [`take_back`] would leave them.
+pub(super) fn unmarked(located: &Located) -> Located {
+    let mut unmarked = located.clone();
+    let volume = Arc::make_mut(&mut unmarked.volume);
+    volume.spec.reclaim_policy = original_policy(volume);
+    volume.metadata.annotations.remove(ABANDONED);
+    if let Some(disk) = &mut unmarked.disk {
+        Arc::make_mut(disk).metadata.annotations.remove(ABANDONED);
+    }
+    unmarked
+}
+
+fn original_policy(volume: &Volume) -> Reclaim {
     let saved = volume.metadata.annotation(POLICY_BEFORE_ABANDONED);
     saved
         .and_then(|policy| serde_json::from_value(policy.into()).ok())

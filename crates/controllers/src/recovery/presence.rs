@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use holystone_api::disk::{Identity, LocalDisk, State};
+use holystone_api::fate::Facts;
 use holystone_api::kubernetes::{
     Class, Node, NodeSelectorTerm, Requirement, Volume, true_condition,
 };
@@ -133,8 +134,12 @@ impl Located {
         self.volume.path().is_some() && self.volume.required_nodes().is_some()
     }
 
+    pub fn facts(&self) -> Facts<'_> {
+        Facts::new(&self.volume, self.class.as_deref()).with_disk(self.disk.as_deref())
+    }
+
     pub fn is_agents(&self) -> bool {
-        self.volume.metadata.annotation(names::DISK_IDENTITY).is_some()
+        self.facts().is_agents()
     }
 
     /// The nodes that its affinity admits, and those that it names even if their labels have changed.
@@ -179,7 +184,7 @@ impl Located {
 }
 
 /// Whether this is the disk that the volume was published for.
-pub(super) fn backs(disk: &LocalDisk, volume: &Volume) -> bool {
+pub(crate) fn backs(disk: &LocalDisk, volume: &Volume) -> bool {
     disk.status.persistent_volume.as_deref() == Some(volume.name())
         && Identity::of(volume).is_some_and(|identity| identity.id == disk.spec.identity.id)
 }

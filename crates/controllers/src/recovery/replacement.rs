@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use holystone_api::kubernetes::Claim;
 use holystone_api::names::REPLACING;
+use holystone_api::reason::Reason;
 use holystone_api::{Event, Object, Plan, Wait, Write};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -63,7 +64,7 @@ impl Replacement {
         let stored: Self = serde_json::from_str(text).map_err(|error| {
             let message =
                 format!("{REPLACING} on {} cannot be read ({error}); remove it", set.reference());
-            Wait::new("InvalidState", message)
+            Reason::InvalidState.wait(message)
         })?;
         Ok((stored.set_uid == set.metadata.uid).then_some(stored))
     }
@@ -131,7 +132,7 @@ impl Replacement {
             Some(placed) if !set.controls(&*placed.pod) => {
                 let message =
                     format!("pod {} does not belong to this set; delete it", placed.pod.name());
-                marks::ask_for_person(set, Wait::new("ForeignPod", message))
+                marks::ask_for_person(set, Reason::ForeignPod.wait(message))
             }
             _ if old.is_empty() => self.await_successor(set, replica),
             _ => self.give_up(set, replica, &old),
@@ -183,7 +184,7 @@ impl Replacement {
                 "waiting for pod {name} to be Ready on fresh claims{}",
                 detail.unwrap_or_default()
             );
-            report(set, Wait::new("AwaitingReplica", message))
+            report(set, Reason::AwaitingReplica.wait(message))
         })
     }
 
@@ -207,13 +208,11 @@ fn waiting_for_claims(replica: &Replica, old: &[&ReplicaClaim]) -> Wait {
         };
         let message =
             format!("waiting for pod {} to stop on node {}{advice}", pod.name(), node.name());
-        return Wait::new("AwaitingPodEnd", message);
+        return Reason::AwaitingPodEnd.wait(message);
     }
     let held = old.iter().map(|old| {
         format!("{} (finalizers: {})", old.claim.name(), old.claim.metadata.finalizers.join(", "))
     });
-    Wait::new(
-        "AwaitingClaimRemoval",
-        format!("waiting for claims to go: {}", held.collect::<Vec<_>>().join(", ")),
-    )
+    Reason::AwaitingClaimRemoval
+        .wait(format!("waiting for claims to go: {}", held.collect::<Vec<_>>().join(", ")))
 }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use holystone_api::fate::{Fate, Keeping, fate};
 use holystone_api::kubernetes::{Phase, Volume};
 use holystone_api::names::REPLACE_LOST_AFTER;
 use holystone_api::names::{ABANDONED, ERASE_FINALIZER};
-use holystone_api::policy::{Policy, Reclaim};
-use holystone_api::release::{Hold, ReleaseState};
+use holystone_api::reason::Reason;
+use holystone_api::release::Hold;
 use holystone_api::{Event, Plan, Wait, Write, duration};
 use holystone_node::{Evidence, Subject, record};
 use jiff::Timestamp;
@@ -23,35 +24,38 @@ pub(super) fn plan(view: &VolumeView, loss: &Loss, flags: &Flags, now: Timestamp
     if !is_unclaimed(volume) || (deleted && !volume.metadata.has_finalizer(ERASE_FINALIZER)) {
         return Plan::default();
     }
-    let wait = |reason, why: &str| Wait::new(reason, format!("{loss}; {why}"));
+    let wait = |reason: Reason, why: &str| reason.wait(format!("{loss}; {why}"));
     let delay = match delay(located, flags) {
         Ok(Some(delay)) => delay,
         Ok(None) => {
             let advice = format!("delete the PV, or annotate its class with {REPLACE_LOST_AFTER}");
-            return Plan::wait(wait("NotOptedIn", &advice));
+            return Plan::wait(wait(Reason::NotOptedIn, &advice));
         }
         Err(invalid) => return ask_for_person(volume, invalid),
     };
     let since = located.lost_since().unwrap_or(now);
-    let due = match hold(located, since) {
+    let due = match hold(located, since, now) {
         Ok(Hold::Over) => duration::after(since, delay),
         Ok(Hold::Until(end)) => duration::after(since, delay).max(end),
         Ok(Hold::Forever) => {
             let why = "the PV is retained or held; to give it up, end any hold with holystone reclaim, and delete it";
-            return Plan::wait(wait("Retained", why));
+            return Plan::wait(wait(Reason::Retained, why));
         }
-        Err(message) => return ask_for_person(volume, Wait::new("InvalidPolicy", message)),
+        Err(unclear) => return ask_for_person(volume, unclear),
     };
     if now < due {
         let until_due =
-            wait("NodeGone", &format!("the PV is retired at {due:.0} unless that changes"));
+            wait(Reason::NodeGone, &format!("the PV is retired at {due:.0} unless that changes"));
         let writes = marks::note_loss(located, None, now).into_iter().collect();
         return Plan { writes, ..Plan::wait(until_due).until(due) };
     }
     if let Some(excess) = view.census.excess(flags.max_lost_nodes_percent) {
         let recheck = duration::after(now, flags.recheck_interval());
-        return Plan::wait(wait("RecoveryHalted", &format!("no PV is retired while {excess}")))
-            .until(recheck);
+        return Plan::wait(wait(
+            Reason::RecoveryHalted,
+            &format!("no PV is retired while {excess}"),
+        ))
+        .until(recheck);
     }
     view.pause.clone().map_or_else(|| retire(located, loss, now), Plan::wait)
 }
@@ -73,24 +77,29 @@ fn delay(located: &Located, flags: &Flags) -> Result<Option<Duration>, Wait> {
     Ok(abandoned.or(by_class).into_iter().chain(deleted).min())
 }
 
-/// How long a released PV must stay so that `restore` can still use it.
-fn hold(located: &Located, lost_since: Timestamp) -> Result<Hold, String> {
-    let mut volume = Volume::clone(&located.volume);
-    volume.spec.reclaim_policy = marks::original_policy(&volume);
-    let policy =
-        Policy::of(&volume, located.class.as_deref()).map_err(|error| error.to_string())?;
+/// How long a released PV must stay so that `restore` can still use it. Recovery's own mark does not count.
+fn hold(located: &Located, lost_since: Timestamp, now: Timestamp) -> Result<Hold, Wait> {
+    let located = marks::unmarked(located);
+    let (volume, is_deleted) = (&located.volume, located.volume.metadata.is_terminating());
     // No agent was there to note the release.
     let released_at = volume.status.last_phase_transition_time.unwrap_or(lost_since);
-    let Some(state) = ReleaseState::of(&volume, released_at).map_err(|error| error.to_string())?
-    else {
-        return Ok(Hold::Over);
+    let facts = located.facts().released_at(released_at);
+    let until = match fate(&facts, now) {
+        Fate::Unclear(wait) if wait.kind() != Reason::NoStorageClass => {
+            return Err(Reason::InvalidPolicy.wait(wait.message));
+        }
+        _ if volume.release().is_none() => return Ok(Hold::Over),
+        Fate::Unclear(wait) if !is_deleted => return Err(wait),
+        Fate::Destroy(_) => return Ok(Hold::Over),
+        Fate::Hold { until, .. } => until,
+        Fate::Keep(keeping) if !is_deleted && !matches!(keeping, Keeping::Unserved(_)) => None,
+        // Holystone does not hold these, but nothing can erase them while their node is gone.
+        _ => match facts.undo_period() {
+            Ok(Some(period)) => period.end(released_at),
+            _ => return Ok(Hold::Over),
+        },
     };
-    if policy.opt_in.unwrap_or(volume.spec.reclaim_policy) == Reclaim::Retain
-        && !volume.metadata.is_terminating()
-    {
-        return Ok(Hold::Forever);
-    }
-    Ok(state.hold(policy.undo_period, state.released_at))
+    Ok(until.map_or(Hold::Forever, Hold::Until))
 }
 
 fn retire(located: &Located, loss: &Loss, now: Timestamp) -> Plan {

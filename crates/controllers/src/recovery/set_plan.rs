@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use holystone_api::names::{RECOVERY_HALTED, REPLACE_LOST_AFTER};
+use holystone_api::reason::Reason;
 use holystone_api::{Object, Plan, Wait, duration};
 use jiff::Timestamp;
 
@@ -98,15 +99,15 @@ impl Planner<'_> {
         let set = &*self.view.set;
         let pod = set.pod_name(replica.ordinal);
         let by_hand = format!("holystone replace -n {} {pod}", set.metadata.namespace);
-        let wait = |reason, why: String| {
-            Wait::new(reason, format!("pod {pod} has lost its data ({loss}); {why}"))
+        let wait = |reason: Reason, why: String| {
+            reason.wait(format!("pod {pod} has lost its data ({loss}); {why}"))
         };
         let delay = match self.delay(replica) {
             Ok(Some(delay)) => delay,
             Ok(None) => {
                 let advice =
                     format!("annotate the set with {REPLACE_LOST_AFTER}, or run: {by_hand}");
-                return Verdict::NotNow(Plan::wait(wait("NotOptedIn", advice)));
+                return Verdict::NotNow(Plan::wait(wait(Reason::NotOptedIn, advice)));
             }
             Err(invalid) => return Verdict::NotNow(ask_for_person(set, invalid)),
         };
@@ -115,20 +116,20 @@ impl Planner<'_> {
                 "recovery has stopped because {reason}. Bring back what was lost, or run: {by_hand}, \
                  or remove {RECOVERY_HALTED} from PV {volume} to have it judged again"
             );
-            return Verdict::NotNow(ask_for_person(set, wait("RecoveryHalted", why)));
+            return Verdict::NotNow(ask_for_person(set, wait(Reason::RecoveryHalted, why)));
         }
         let since = replica.lost_volumes().filter_map(|(_, located, _)| located.lost_since()).min();
         let due = duration::after(since.unwrap_or(self.now), delay);
         let plan = if self.now < due {
             let why = format!("it gets fresh claims at {due:.0} unless that changes");
-            ask_for_person(set, wait("ReplicaLost", why)).until(due)
+            ask_for_person(set, wait(Reason::ReplicaLost, why)).until(due)
         } else if let Some((down, all)) =
             self.half_or_more(|replica| self.is_down(replica) || is_silent(replica))
         {
             let why = format!(
                 "{down} of {all} replicas are lost or on nodes that are not Ready. Bring those back, or run: {by_hand}"
             );
-            ask_for_person(set, wait("TooFewReplicasLeft", why))
+            ask_for_person(set, wait(Reason::TooFewReplicasLeft, why))
         } else if let Some(pause) = &self.view.pause {
             report(set, pause.clone())
         } else {
@@ -156,13 +157,12 @@ impl Planner<'_> {
                 let pod = self.view.set.pod_name(replica.ordinal);
                 plan.waiting = match (&halt, self.judge(replica, &loss)) {
                     (Some(reason), _) => {
-                        Some(Wait::new("RecoveryHalted", format!("recovery stops: {reason}")))
+                        Some(Reason::RecoveryHalted.wait(format!("recovery stops: {reason}")))
                     }
                     (None, Verdict::NotNow(later)) => later.waiting,
-                    (None, Verdict::Replace) => Some(Wait::new(
-                        "ReplicaLost",
-                        format!("pod {pod} gets fresh claims: {loss}"),
-                    )),
+                    (None, Verdict::Replace) => Some(
+                        Reason::ReplicaLost.wait(format!("pod {pod} gets fresh claims: {loss}")),
+                    ),
                 };
             }
         }

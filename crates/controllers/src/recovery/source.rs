@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holystone_api::disk::{Identity, LocalDisk};
+use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{Claim, Node, Pod, Volume};
 use holystone_api::{Object, Wait, key, names};
 use holystone_runtime::{Context, Error, Query, Reader};
@@ -69,15 +69,11 @@ impl<'a> Source<'a> {
     }
 
     pub(super) async fn disk(self, volume: &Volume) -> Result<Option<Arc<LocalDisk>>, Error> {
-        let node = volume.metadata.label(names::NODE).filter(|_| Identity::of(volume).is_some());
-        let disks = match (node, self.cached()) {
-            (None, _) => return Ok(None),
-            (_, Some(caches)) => caches.disks_by_volume.find(volume.name())?,
-            // By label, because a long node name cannot be read back from the PV.
-            (Some(node), None) => {
-                self.reader.list(&Query::default().with_label(names::NODE, node)).await?
-            }
-        };
+        let Some(caches) = self.cached() else { return read_disk(self.reader, volume).await };
+        if volume.metadata.label(names::NODE).is_none() {
+            return Ok(None);
+        }
+        let disks = caches.disks_by_volume.find(volume.name())?;
         Ok(disks.into_iter().find(|disk| backs(disk, volume)))
     }
 
@@ -125,4 +121,15 @@ impl<'a> Source<'a> {
         };
         Ok(Arc::new(Census::take(&volumes, &self.reader.list(all).await?, &disks)))
     }
+}
+
+/// The disk behind an agent's volume.
+pub async fn read_disk(
+    reader: Reader<'_>,
+    volume: &Volume,
+) -> Result<Option<Arc<LocalDisk>>, Error> {
+    // By label, because a long node name cannot be read back from the PV.
+    let Some(node) = volume.metadata.label(names::NODE) else { return Ok(None) };
+    let disks = reader.list::<LocalDisk>(&Query::default().with_label(names::NODE, node)).await?;
+    Ok(disks.into_iter().find(|disk| backs(disk, volume)))
 }

@@ -3,6 +3,7 @@
 use holystone_api::kubernetes::Claim;
 use holystone_api::names::{ABANDONED, NUDGED};
 use holystone_api::names::{POLICY_BEFORE_ABANDONED, RECOVERY_HALTED, REPLACE_LOST_AFTER};
+use holystone_api::reason::Reason;
 use holystone_api::{Event, Object, Plan, Wait, Write, duration};
 use jiff::Timestamp;
 
@@ -65,7 +66,7 @@ fn explain_if_kept(view: &VolumeView) -> Plan {
     let message = format!(
         "its node is there and its data is kept, although {reason}; to let the data go, {advice}"
     );
-    ask_for_person(volume, Wait::new("AbandonedDataKept", message))
+    ask_for_person(volume, Reason::AbandonedDataKept.wait(message))
 }
 
 fn leave_to_owner(view: &VolumeView, claim: &Claim, loss: &Loss) -> Plan {
@@ -86,37 +87,37 @@ fn plan_lone_claim(
     if view.users.iter().any(|user| user.proves_node()) {
         return Plan::default();
     }
-    let wait = |reason, why: String| {
-        Wait::new(reason, format!("volume {} is lost ({loss}); {why}", volume.name()))
+    let wait = |reason: Reason, why: String| {
+        reason.wait(format!("volume {} is lost ({loss}); {why}", volume.name()))
     };
     let delay = match flags.delay(located) {
         Ok(Some(delay)) => delay,
         Ok(None) => {
             let advice =
                 format!("delete the claim, or annotate its class with {REPLACE_LOST_AFTER}");
-            return Plan::wait(wait("NotOptedIn", advice));
+            return Plan::wait(wait(Reason::NotOptedIn, advice));
         }
         Err(invalid) => return ask_for_person(claim, invalid),
     };
     let since = located.lost_since().unwrap_or(now);
     let due = duration::after(since, delay);
     let until_due =
-        wait("ClaimLost", format!("the claim is deleted at {due:.0} unless that changes"));
+        wait(Reason::ClaimLost, format!("the claim is deleted at {due:.0} unless that changes"));
     let halt = view.census.excess(flags.max_lost_nodes_percent);
     if let Some(note) = marks::note_loss(located, halt.as_deref(), now) {
-        let waiting = halt.map_or(until_due, |reason| wait("RecoveryHalted", reason));
+        let waiting = halt.map_or(until_due, |reason| wait(Reason::RecoveryHalted, reason));
         return Plan { writes: vec![note], ..Plan::wait(waiting) }
             .with_event(marks::tell_owner(claim, loss));
     }
     if claim.metadata.is_terminating() {
-        return Plan::wait(wait("AwaitingClaimRemoval", "its claim is being deleted".into()));
+        return Plan::wait(wait(Reason::AwaitingClaimRemoval, "its claim is being deleted".into()));
     }
     if let Some(reason) = marks::halted(volume) {
         let why = format!(
             "recovery has stopped because {reason}. Bring the node back, or delete the claim, \
              or remove {RECOVERY_HALTED} from the PV to have it judged again"
         );
-        return ask_for_person(claim, wait("RecoveryHalted", why));
+        return ask_for_person(claim, wait(Reason::RecoveryHalted, why));
     }
     // By the label, which a pod keeps while its set is deleted and made anew.
     if let Some(user) =
@@ -127,7 +128,7 @@ fn plan_lone_claim(
             user.pod.name()
         );
         let recheck = duration::after(now, flags.recheck_interval());
-        return ask_for_person(claim, wait("UsedByStatefulSet", why)).until(recheck);
+        return ask_for_person(claim, wait(Reason::UsedByStatefulSet, why)).until(recheck);
     }
     if now < due {
         return report(claim, until_due).until(due);

@@ -1,22 +1,28 @@
 //! Which deleted claims can be brought back.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use anyhow::Result;
+use holystone_api::Object;
+use holystone_api::disk::LocalDisk;
+use holystone_api::fate::{Facts, Fate, forecast};
 use holystone_api::kubernetes::{Claim, ClaimRef, Class, Volume};
-use holystone_api::owner::{Owner, Ownership, owner};
-use holystone_api::policy::Reclaim;
 use holystone_api::recycling::Recycling;
 use holystone_api::release::{Hold, ReleaseState};
 use holystone_api::saved::SavedClaim;
-use holystone_api::{Object, names};
-use holystone_runtime::{Client, Query};
+use holystone_runtime::{Client, Query, Reader};
 use jiff::Timestamp;
 
 use super::Person;
 use crate::reclaim::claims;
+use crate::recovery::backs;
 
 pub struct Catalogue {
     volumes: Vec<Volume>,
     classes: Vec<Class>,
+    /// By the name of their PV.
+    disks: HashMap<String, Vec<Arc<LocalDisk>>>,
     read_at: Timestamp,
 }
 
@@ -43,11 +49,30 @@ impl Catalogue {
         let (volumes, classes) =
             tokio::try_join!(client.list_known(&everything), client.list(&everything))?;
         volumes.unknown.iter().for_each(|error| person.warn(&format!("warning: {error}")));
-        Ok(Self { volumes: volumes.objects, classes, read_at: client.clock.now() })
+        let mut disks = HashMap::<_, Vec<_>>::new();
+        if volumes.objects.iter().any(|volume| Facts::new(volume, None).is_agents()) {
+            // A restore itself does not need them.
+            let listed = Reader::live(client).list_if_installed::<LocalDisk>(&everything).await;
+            let warn = |error| {
+                person.warn(&format!("warning: a disk may be erased sooner than shown: {error}"))
+            };
+            for disk in listed.map_err(warn).unwrap_or_default() {
+                disks
+                    .entry(disk.status.persistent_volume.clone().unwrap_or_default())
+                    .or_default()
+                    .push(disk);
+            }
+        }
+        Ok(Self { volumes: volumes.objects, classes, disks, read_at: client.clock.now() })
     }
 
     pub fn class_of(&self, volume: &Volume) -> Option<&Class> {
         self.classes.iter().find(|class| class.name() == volume.spec.storage_class_name)
+    }
+
+    pub(super) fn facts<'a>(&'a self, volume: &'a Volume) -> Facts<'a> {
+        let mut disks = self.disks.get(volume.name()).into_iter().flatten().map(Arc::as_ref);
+        Facts::new(volume, self.class_of(volume)).with_disk(disks.find(|disk| backs(disk, volume)))
     }
 
     pub fn volume_of(&self, claim: &Claim) -> Option<&Volume> {
@@ -56,10 +81,9 @@ impl Catalogue {
 
     pub fn candidates(&self, namespace: Option<&str>) -> impl Iterator<Item = Candidate> {
         let now = self.read_at;
-        let all = self
-            .volumes
-            .iter()
-            .filter_map(move |volume| Candidate::of(volume, self.class_of(volume), now));
+        let all = self.volumes.iter().filter_map(move |volume| {
+            Some(Candidate::new(left_claim(volume)?, volume, &self.facts(volume), now))
+        });
         all.filter(move |candidate| {
             namespace.is_none_or(|namespace| namespace == candidate.claim.namespace)
         })
@@ -69,9 +93,7 @@ impl Catalogue {
 impl Candidate {
     /// `None` if the volume is not released.
     pub fn of(volume: &Volume, class: Option<&Class>, now: Timestamp) -> Option<Self> {
-        let erasing = Recycling::stored(volume).ok().flatten().map(|state| state.claim);
-        let claim = erasing.or_else(|| volume.release().and(volume.claim().cloned()))?;
-        Some(Self::left_by(claim, volume, class, now))
+        Some(Self::left_by(left_claim(volume)?, volume, class, now))
     }
 
     /// Whatever the phase says.
@@ -81,13 +103,17 @@ impl Candidate {
         class: Option<&Class>,
         now: Timestamp,
     ) -> Self {
+        Self::new(claim, volume, &Facts::new(volume, class), now)
+    }
+
+    fn new(claim: ClaimRef, volume: &Volume, facts: &Facts, now: Timestamp) -> Self {
         let stored = ReleaseState::stored(volume).ok().flatten();
         Self {
             saved: SavedClaim::stored(volume, &claim.uid),
             released_at: stored
                 .map(|state| state.released_at)
                 .or(volume.status.last_phase_transition_time),
-            keep: keep(volume, &claim, class, now),
+            keep: keep(volume, &claim, forecast(facts, None, now)),
             volume: volume.clone(),
             claim,
         }
@@ -100,51 +126,39 @@ impl Candidate {
     }
 }
 
-fn keep(
-    volume: &Volume,
-    claim: &ClaimRef,
-    class: Option<&Class>,
-    now: Timestamp,
-) -> Result<Keep, String> {
+fn left_claim(volume: &Volume) -> Option<ClaimRef> {
+    let erasing = Recycling::stored(volume).ok().flatten().map(|state| state.claim);
+    erasing.or_else(|| volume.release().and(volume.claim().cloned()))
+}
+
+fn keep(volume: &Volume, claim: &ClaimRef, fate: Fate) -> Result<Keep, String> {
     let release = ReleaseState::stored(volume).map_err(|error| error.to_string())?;
     let recycling = Recycling::stored(volume).map_err(|error| error.to_string())?;
-    let marked = [names::HANDED_BACK, names::STANDS_IN_FOR]
-        .iter()
-        .any(|mark| volume.metadata.annotation(mark).is_some());
-    // The binder deletes a static hostPath volume itself.
-    let binder_deletes =
-        volume.spec.host_path.is_some() && volume.spec.reclaim_policy == Reclaim::Delete;
-    if volume.is_destroyed_by_others() || binder_deletes || (marked && volume.is_out_of_reach()) {
-        return Err(
-            "its provisioner or the stock recycler has been told to destroy the data".into()
-        );
-    }
+    let keep = match fate {
+        Fate::LeftToOthers { .. } => {
+            return Err(
+                "its provisioner or the stock recycler has been told to destroy the data".into()
+            );
+        }
+        Fate::Keep(_) => Keep::Retained,
+        Fate::Hold { until: Some(end), .. } => Keep::Held(Hold::Until(end)),
+        Fate::Hold { until: None, .. } | Fate::Unclear(_) => Keep::Held(Hold::Forever),
+        _ => Keep::Held(Hold::Over),
+    };
     if recycling.is_some_and(|state| state.attempt.is_some() || state.touched)
-        || release.as_ref().is_some_and(|state| state.erase_started_at.is_some())
+        || release.is_some_and(|state| state.erase_started_at.is_some())
     {
         return Err("its undo period is over, and erasing has begun".into());
     }
     if volume.claim() != Some(claim) {
         return Err("it no longer holds that claim's data".into());
     }
-    let ownership = owner(volume, class);
-    Ok(match ReleaseState::of(volume, now).ok().flatten() {
-        Some(state) if is_reclaimed(volume, &ownership) => Keep::Held(ownership.hold(&state, now)),
-        _ => Keep::Retained,
-    })
-}
-
-/// Whether Holystone holds its releases and then destroys their data, rather than leaving them alone.
-pub(super) fn is_reclaimed(volume: &Volume, ownership: &Ownership) -> bool {
-    let opt_in = ownership.policy.as_ref().ok().and_then(|policy| policy.opt_in);
-    let agent_erases = ownership.owner == Owner::Agent
-        && opt_in.unwrap_or(volume.spec.reclaim_policy) != Reclaim::Retain
-        && volume.metadata.annotation(names::ABANDONED).is_none();
-    ownership.is_reclaimed() || agent_erases
+    Ok(keep)
 }
 
 #[cfg(test)]
 mod tests {
+    use holystone_api::names;
     use serde_json::{Value, json};
 
     use super::*;
@@ -169,6 +183,19 @@ mod tests {
             keep("Retain", held),
             Ok(Keep::Held(Hold::Until("2026-01-01T01:00:00Z".parse().unwrap())))
         );
+    }
+
+    #[test]
+    fn a_hold_is_listed_with_the_end_that_was_promised() {
+        let promised = json!({
+            names::SUSPENDED_POLICY: r#"{"policy":"Delete"}"#,
+            names::PROMISE: r#"{"claimUID":"c1","undoPeriod":"2h"}"#,
+            names::RELEASE: format!("{RELEASE}}}"),
+        });
+        let end = "2026-01-01T02:00:00Z".parse().unwrap();
+        assert_eq!(keep("Retain", promised), Ok(Keep::Held(Hold::Until(end))));
+        // Its provisioner knows nothing of the annotation.
+        assert!(keep("Delete", json!({ names::RECLAIM: "Retain" })).is_err());
     }
 
     #[test]

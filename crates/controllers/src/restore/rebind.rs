@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use holystone_api::kubernetes::{Claim, ClaimRef, Phase, Volume};
-use holystone_api::owner::{Owner, owner};
 use holystone_api::{Object, VolumeEdit, Write, names};
 use holystone_runtime::Error;
 use serde_json::json;
@@ -60,8 +59,7 @@ fn creation(restorer: &Restorer<'_>, candidate: &Candidate, name: &str) -> Write
     }
     spec["volumeName"] = volume.name().into();
     // Guarded from the start, so that the native policy can go back without waiting for the controller.
-    let is_guarded =
-        owner(&rescue::as_before(volume), restorer.catalogue.class_of(volume)).guards_claim;
+    let is_guarded = restorer.catalogue.facts(&rescue::as_before(volume)).guards_claim();
     let metadata = json!({
         "namespace": restorer.namespace,
         "name": name,
@@ -178,10 +176,10 @@ pub async fn settle(restorer: &Restorer<'_>, claim: &Claim, volume: &str) -> Res
 }
 
 fn put_back(restorer: &Restorer<'_>, volume: &Volume, claim: &Claim) -> Option<Write> {
-    let ownership = owner(&rescue::as_before(volume), restorer.catalogue.class_of(volume));
+    let before = rescue::as_before(volume);
+    let facts = restorer.catalogue.facts(&before);
     let edit = rescue::end(VolumeEdit::of(volume), volume);
-    let stays_converted = volume.has_stock_recycler() && ownership.owner != Owner::Nobody;
-    let is_unguarded =
-        ownership.guards_claim && !claim.metadata.has_finalizer(names::UNDO_FINALIZER);
-    if stays_converted || is_unguarded { edit } else { edit.resume_policy() }.write()
+    let is_unguarded = facts.guards_claim() && !claim.metadata.has_finalizer(names::UNDO_FINALIZER);
+    if facts.is_suspended_while_bound() || is_unguarded { edit } else { edit.resume_policy() }
+        .write()
 }

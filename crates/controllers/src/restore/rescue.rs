@@ -4,14 +4,15 @@
 //! and stays if the rescue is interrupted.
 
 use anyhow::{Context, Result, bail, ensure};
+use holystone_api::fate::{Facts, fate};
 use holystone_api::kubernetes::{Claim, Class, Volume};
-use holystone_api::owner::owner;
 use holystone_api::saved::{Namespace, SavedClaim, WholeClaim};
 use holystone_api::{Object, VolumeEdit, Write, names};
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::Restorer;
-use super::candidate::{Candidate, is_reclaimed};
+use super::candidate::Candidate;
 use super::rebind::{PATIENCE, PAUSE, send};
 use crate::reclaim::claims;
 
@@ -49,7 +50,7 @@ pub async fn release(restorer: &Restorer<'_>, claim: &Claim, volume: &Volume) ->
         };
         refuse_foreign_finalizers(&whole.metadata.finalizers)?;
         ensure!(
-            outlasts_its_claim(&volume, restorer.catalogue.class_of(&volume)),
+            outlasts_its_claim(&volume, restorer.catalogue.class_of(&volume), clock.now()),
             "{} is deleted too, and would go with the claim; copy the data out while its pods run",
             volume.name()
         );
@@ -68,11 +69,12 @@ pub async fn release(restorer: &Restorer<'_>, claim: &Claim, volume: &Volume) ->
 }
 
 /// A deleted PV stays only under one of Holystone's finalizers, which cannot be added now.
-fn outlasts_its_claim(volume: &Volume, class: Option<&Class>) -> bool {
+fn outlasts_its_claim(volume: &Volume, class: Option<&Class>, now: Timestamp) -> bool {
     let meta = &volume.metadata;
     let is_kept =
         meta.has_finalizer(names::ERASE_FINALIZER) || meta.has_finalizer(names::RECLAIM_FINALIZER);
-    !meta.is_terminating() || (is_kept && is_reclaimed(volume, &owner(volume, class)))
+    !meta.is_terminating()
+        || (is_kept && fate(&Facts::new(volume, class), now).disposal().is_some())
 }
 
 fn refuse_foreign_finalizers(finalizers: &[String]) -> Result<()> {
@@ -94,7 +96,7 @@ fn hold(volume: &Volume, saved: &SavedClaim) -> Option<Write> {
         .annotate(names::RESCUE, Some(before))
         .annotate(names::UNDO_PERIOD, Some("forever"));
     // An agent's volume keeps its policy: the agent honours the hold.
-    if meta.label(names::NODE).is_some() { edit } else { edit.suspend_policy() }.write()
+    if Facts::new(volume, None).is_agents() { edit } else { edit.suspend_policy() }.write()
 }
 
 /// Lifts a rescue's hold, if there is one.
@@ -131,6 +133,7 @@ mod tests {
             outlasts_its_claim(
                 &serde_json::from_value(json!({ "metadata": metadata })).unwrap(),
                 None,
+                Timestamp::UNIX_EPOCH,
             )
         };
         assert!(outlasts(false, names::PV_PROTECTION, "Retain"));

@@ -121,6 +121,8 @@ fn give_disk(located: &mut Located, state: &str, weak: bool) {
         json!({ "metadata": { "name": "disk" }, "spec": spec, "status": status }),
     ));
     annotate(&mut edit(&mut located.volume).metadata, names::DISK_IDENTITY, &identity.to_string());
+    let node = located.nodes[0].name().to_owned();
+    edit(&mut located.volume).metadata.labels.insert(names::NODE.into(), node);
 }
 
 /// Its node was seen to be gone at minute 0.

@@ -145,3 +145,23 @@ fn retirement_spares_what_is_retained_held_or_lately_abandoned() {
             && deletes_volume(&decide(&abandoned, 24 * 60))
     );
 }
+
+#[test]
+fn an_abandoned_volume_says_retain_to_any_provisioner() {
+    let agents = body(&decide(&lone_claim(), 10), 0);
+    assert_eq!(agents["spec"]["persistentVolumeReclaimPolicy"], "Retain");
+    assert!(agents["metadata"]["annotations"][names::SUSPENDED_POLICY].is_string());
+
+    // `handback` leaves the disk's identity on a PV that it gives to the static provisioner.
+    let mut handed_back = lone_claim();
+    edit(&mut handed_back.located.volume).metadata.labels.remove(names::NODE);
+    let patch = body(&decide(&handed_back, 10), 0);
+    assert_eq!(patch["metadata"]["annotations"][POLICY_BEFORE_ABANDONED], "Delete");
+}
+
+#[test]
+fn retirement_honours_an_undo_period_that_was_removed() {
+    let promise = json!({ "claimUID": "uid-cache", "undoPeriod": "2h" }).to_string();
+    let held = marked(released(), names::PROMISE, &promise);
+    assert!(!deletes_volume(&decide(&held, 119)) && deletes_volume(&decide(&held, 120)));
+}
