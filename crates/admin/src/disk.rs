@@ -3,6 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use holystone_api::disk::{Contents, DecidedAction, Decision, Identity, LocalDisk, State};
 use holystone_api::kubernetes::{ClaimRef, Node, Phase, Volume};
+use holystone_api::reason::Reason;
 use holystone_api::{Object, Write, names};
 use holystone_node::{Evidence, Subject, record};
 use holystone_runtime::{Client, Error};
@@ -124,7 +125,7 @@ pub async fn forget(client: &Client, name: &str, person: &dyn Person) -> Result<
     let disk = find(client, name).await?;
     let name = disk.name();
     let unconfigured =
-        disk.status.waiting.as_ref().is_some_and(|wait| wait.reason == "NotConfigured");
+        disk.status.waiting.as_ref().is_some_and(|wait| wait.kind() == Reason::NotConfigured);
     let gone = disk.status.state == State::Missing
         || client.get::<Node>("", &disk.spec.node).await?.is_none();
     ensure!(

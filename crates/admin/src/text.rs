@@ -1,5 +1,46 @@
 //! Pieces of messages.
 
+use holystone_api::duration;
+use holystone_api::fate::{Fate, Keeping, Other};
+use holystone_api::kubernetes::Volume;
+use holystone_api::names;
+use holystone_api::policy::UndoPeriod;
+use jiff::Timestamp;
+
+/// What becomes of a volume's data. For a volume that is not released, a hold counts from `now`.
+pub fn describe_fate(fate: &Fate, volume: &Volume, now: Timestamp) -> String {
+    match fate {
+        Fate::Keep(Keeping::Unserved(policy)) => {
+            format!("its data stays, as nothing carries out its policy {policy:?}")
+        }
+        Fate::Keep(_) => "its data is retained".into(),
+        Fate::Unclear(wait) => format!("its data is kept until this is fixed: {}", wait.message),
+        Fate::Hold { until: None, .. } => "its data is held until holystone reclaim".into(),
+        Fate::Hold { until: Some(end), .. } if volume.release().is_some() => {
+            format!("its data is held until {end:.0}, and then destroyed")
+        }
+        Fate::Hold { until: Some(end), .. } => {
+            let period = UndoPeriod::For(duration::between(now, *end));
+            format!("its data is held for {period}, and then destroyed")
+        }
+        Fate::LeftToOthers { to, opted_in } => format!(
+            "its data is destroyed, with no undo period, by {}{}",
+            name_other(*to, volume),
+            if *opted_in { ", as Holystone has not guarded its claim" } else { "" }
+        ),
+        _ if volume.release().is_some() => "its data is due to be destroyed".into(),
+        _ => "its data is destroyed, with no undo period".into(),
+    }
+}
+
+pub fn name_other(other: Other, volume: &Volume) -> &str {
+    match other {
+        Other::StockRecycler => "the stock recycler",
+        Other::Binder => "kube-controller-manager",
+        _ => volume.metadata.annotation(names::PROVISIONED_BY).unwrap_or("its provisioner"),
+    }
+}
+
 /// `word` as a shell takes it, for commands that a person will paste.
 pub fn quoted(word: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@".contains(c);

@@ -38,7 +38,7 @@ fn add(
         "{}{}: {}{}{}",
         if depth == 0 { String::new() } else { format!("{}-> ", "   ".repeat(depth - 1)) },
         style.paint(Ink::Bold, &name),
-        style.paint(ink, &finding.reason),
+        style.paint(ink, &finding.reason.to_string()),
         age.unwrap_or_default(),
         if depth == 0 { format!(" ({verdict})") } else { String::new() },
     ));

@@ -6,22 +6,20 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use holystone_api::contents::DiskEvent;
 use holystone_api::disk::{Contents, Identity, LocalDisk, State};
+use holystone_api::fate::{Facts, Fate, Keeping, fate};
 use holystone_api::kubernetes::{ClaimRef, Volume};
-use holystone_api::policy::{Policy, Reclaim};
-use holystone_api::release::{Hold, ReleaseState};
+use holystone_api::policy::Reclaim;
+use holystone_api::reason::Reason;
 use holystone_api::{Object, VolumeEdit, Wait, Write, names};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::other_volumes::{self, AWAITS_SAVING};
+use super::other_volumes::{self, AWAITS_SAVING, HELD_WITH_NO_END, why_always_retained};
 use super::placeholder::{self, Place};
 use super::plan::{Plan, Step};
 use super::view::View;
-
-/// What a `LocalDisk` can wait for that is no reason to keep its data.
-const HARMLESS_WAITS: [&str; 7] =
-    ["DiskShrunk", "EarlierJob", "Held", "JobTerminating", "Paused", "Queued", "Reserved"];
 
 /// A PV that an agent or the static provisioner made.
 pub struct Published<'a> {
@@ -65,9 +63,9 @@ pub fn hand_back(view: &View, published: &[Published], now: Timestamp, plan: &mu
         let case = Case { view, volume, disk, now };
         let mut is_kept = volume.metadata.annotation(names::KEPT).is_some();
         if is_agents(volume) {
-            let keeping = case.keeping();
-            is_kept = keeping.is_some();
-            plan.volumes.extend(let_go(view, published, keeping));
+            let protection = case.protection();
+            is_kept = protection.is_some();
+            plan.volumes.extend(let_go(view, published, protection));
             if volume.metadata.is_terminating() {
                 is_kept = true;
                 if let Some(path) = volume.path().filter(|_| covered.insert((node, volume.path())))
@@ -114,7 +112,7 @@ pub fn is_agents(volume: &Volume) -> bool {
 }
 
 /// Why the provisioner must not erase a volume, or offer it, or do either.
-struct Keeping {
+struct Protection {
     retained: Option<String>,
     reserved: Option<String>,
 }
@@ -127,52 +125,53 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
-    fn keeping(&self) -> Option<Keeping> {
+    fn protection(&self) -> Option<Protection> {
         let is_unclaimed = self.volume.spec.claim_ref.is_none() || self.volume.is_reserved();
-        let reserved = self.why_not_offered().filter(|_| is_unclaimed);
-        let retained = self.why_never_erased().or_else(|| match is_unclaimed {
-            true => None,
-            false => self.why_not_erased_now().or_else(|| why_unfit(self.disk?)),
-        });
-        (retained.is_some() || reserved.is_some()).then_some(Keeping { retained, reserved })
+        let facts = Facts::new(self.volume, self.view.class_of(self.volume));
+        // A pending `disk erase` is cancelled, and no provisioner is to carry it out.
+        let fate = fate(&facts.with_disk(self.disk).with_erase_order(false), self.now);
+        let (retained, reserved) = if is_unclaimed {
+            (why_always_retained(&fate), self.why_not_offered())
+        } else {
+            let retained = why_always_retained(&fate).or_else(|| self.why_data_is_kept(&fate));
+            (retained.or_else(|| why_unfit(self.disk?)), None)
+        };
+        (retained.is_some() || reserved.is_some()).then_some(Protection { retained, reserved })
     }
 
-    fn why_never_erased(&self) -> Option<String> {
-        match Policy::of(self.volume, self.view.class_of(self.volume)) {
-            Err(invalid) => Some(invalid.to_string()),
-            Ok(policy) => (policy.opt_in == Some(Reclaim::Retain))
-                .then(|| format!("{} is Retain", names::RECLAIM)),
-        }
-    }
-
-    fn why_not_erased_now(&self) -> Option<String> {
+    fn why_data_is_kept(&self, fate: &Fate) -> Option<String> {
         let (view, volume) = (self.view, self.volume);
-        let marks = [Some(&volume.metadata), self.disk.map(|disk| &disk.metadata)];
-        if let Some(why) =
-            marks.into_iter().flatten().find_map(|it| it.annotation(names::ABANDONED))
-        {
-            return Some(why.to_owned());
+        match fate {
+            Fate::Keep(Keeping::NativeRetain | Keeping::Unserved(_)) => {}
+            Fate::Keep(_) => {
+                let marks = [Some(&volume.metadata), self.disk.map(|disk| &disk.metadata)];
+                let why =
+                    marks.into_iter().flatten().find_map(|it| it.annotation(names::ABANDONED));
+                return Some(why.unwrap_or("its disk is quarantined").to_owned());
+            }
+            _ => {}
         }
         if view.awaits_saving(volume) || volume.metadata.annotation(names::RESCUE).is_some() {
             return Some(AWAITS_SAVING.into());
         }
         let claim = volume.claim()?;
         if view.claim_of(volume).is_some_and(|claim| !claim.metadata.is_terminating()) {
-            return None;
+            return match fate {
+                // As just after a restore. A provisioner goes by the phase alone.
+                _ if volume.release().is_some() => {
+                    Some("it has a claim, but still reads Released".into())
+                }
+                Fate::Hold { until: None, .. } => Some(HELD_WITH_NO_END.into()),
+                _ => None,
+            };
         }
-        let period = Policy::of(volume, view.class_of(volume)).ok()?.undo_period;
-        let is_held = match ReleaseState::stored(volume) {
-            Err(invalid) => return Some(invalid.to_string()),
-            Ok(Some(release)) => release.hold(period, self.now) != Hold::Over,
-            // No agent saw the release, so its undo period has not begun.
-            Ok(None) => period.is_some_and(|period| period.end(self.now) != Some(self.now)),
-        };
-        let why = match (view.class_of(volume), self.disk) {
-            _ if is_held => "it is held for its undo period",
-            _ if view.paused => "all destruction is paused",
-            (None, _) => "its StorageClass is gone, and with it any undo period",
-            (_, None) => "nothing is known of its disk",
-            _ => return None,
+        let why = match fate {
+            Fate::Keep(_) => return None,
+            Fate::Unclear(_) => "its StorageClass is gone, and with it any undo period",
+            Fate::Destroy(_) if view.paused => "all destruction is paused",
+            Fate::Destroy(_) if self.disk.is_none() => "nothing is known of its disk",
+            Fate::Destroy(_) => return None,
+            _ => "it is held for its undo period",
         };
         Some(format!("claim {} left it, and {why}", claim.key()))
     }
@@ -183,7 +182,7 @@ impl Case<'_> {
         // A later time on the PV shows that a claim has had it since the agent last looked.
         let is_untouched = status.available_since.is_none()
             || status.available_since == self.volume.status.last_phase_transition_time;
-        let is_on_offer = matches!(status.contents, Contents::Offered | Contents::Adopted)
+        let is_on_offer = status.contents.is_offered()
             && is_untouched
             && status.reserved_for.is_none()
             && !self.volume.is_reserved();
@@ -194,7 +193,13 @@ impl Case<'_> {
 
 /// What keeps the agent from both erasing and offering a disk. An unknown reason counts.
 fn why_unfit(disk: &LocalDisk) -> Option<String> {
-    let is_grave = |wait: &&Wait| !HARMLESS_WAITS.contains(&wait.reason.as_str());
+    let is_grave = |wait: &&Wait| {
+        use Reason::{DiskShrunk, EarlierJob, Held, JobTerminating, Paused, Queued, Reserved};
+        !matches!(
+            wait.kind(),
+            DiskShrunk | EarlierJob | Held | JobTerminating | Paused | Queued | Reserved
+        )
+    };
     let why = match (disk.status.state, disk.status.waiting.as_ref().filter(is_grave)) {
         (State::Quarantined, _) => "is quarantined".into(),
         (State::Missing, _) => "is missing".into(),
@@ -206,15 +211,18 @@ fn why_unfit(disk: &LocalDisk) -> Option<String> {
     Some(format!("its disk {why}"))
 }
 
-fn let_go(view: &View, published: &Published, keeping: Option<Keeping>) -> Option<Step> {
+fn let_go(view: &View, published: &Published, protection: Option<Protection>) -> Option<Step> {
     let volume = published.volume;
     let mut edit = other_volumes::unmarked(volume).unlabel();
     if let Some(node) = view.nodes.get(published.node).filter(|_| published.has_uid) {
         edit = edit.annotate(names::PROVISIONED_BY, Some(&placeholder::owner_with_uid(node)));
     }
-    let (edit, effect) = match keeping {
-        Some(keeping) => keep(edit, keeping),
-        None if volume.release().is_some() && volume.spec.reclaim_policy == Reclaim::Delete => {
+    if protection.as_ref().is_none_or(|protection| protection.retained.is_none()) {
+        edit = edit.resume_policy();
+    }
+    let (edit, effect) = match protection {
+        Some(protection) => keep(edit, protection),
+        None if volume.release().is_some() && volume.native_policy() == Reclaim::Delete => {
             (edit, "given to the provisioner, which will erase it".into())
         }
         None => (edit, "given to the provisioner".into()),
@@ -224,13 +232,13 @@ fn let_go(view: &View, published: &Published, keeping: Option<Keeping>) -> Optio
     Some(Step::new(edit.write()?, effect))
 }
 
-fn keep(mut edit: VolumeEdit, keeping: Keeping) -> (VolumeEdit, String) {
+fn keep(mut edit: VolumeEdit, protection: Protection) -> (VolumeEdit, String) {
     let mut notes = Vec::new();
-    if let Some(why) = keeping.retained {
+    if let Some(why) = protection.retained {
         edit = edit.policy(Reclaim::Retain);
         notes.push(format!("retained: {why}"));
     }
-    if let Some(why) = keeping.reserved {
+    if let Some(why) = protection.reserved {
         edit = edit.claim(Some(&ClaimRef::reservation()));
         notes.push(format!("reserved: {why}"));
     }
@@ -247,9 +255,7 @@ fn forget(disk: &LocalDisk) -> Step {
 /// erase it.
 fn disarm(disk: &LocalDisk) -> Option<Step> {
     let mut status = disk.status.clone();
-    if matches!(status.contents, Contents::Clean | Contents::Offered) {
-        status.contents = Contents::Doubted;
-    }
+    status.contents = status.contents.after(DiskEvent::Unwatched);
     status.damaged |= status.erasure.take().is_some_and(|erasure| erasure.destroyed);
     status.progress = None;
     let patch = json!({ "spec": { "decision": null }, "status": status });

@@ -1,20 +1,24 @@
 //! The volumes that the controller looks after. Each gets its own policy back only where that destroys nothing.
 
+use holystone_api::fate::{Facts, Fate, Keeping, fate};
 use holystone_api::kubernetes::{Phase, Volume};
 use holystone_api::names::LOST_SINCE;
-use holystone_api::owner::{Owner, owner};
 use holystone_api::policy::Reclaim;
+use holystone_api::reason::Reason;
 use holystone_api::recycling::Recycling;
 use holystone_api::saved::SuspendedPolicy;
 use holystone_api::{VolumeEdit, names};
+use jiff::Timestamp;
 
 use super::plan::Step;
 use super::view::View;
 
 pub const AWAITS_SAVING: &str = "its claim was deleted, and waits to be saved";
+pub const HELD_WITH_NO_END: &str = "its claim was promised a hold with no end";
 
 /// Takes off the finalizers, and the marks on which a later Holystone would destroy something without having watched.
 /// What describes a release stays, so that `restore` still knows the claim, and whether its data is whole.
+/// So does what the claim was promised, which a later Holystone keeps.
 pub fn unmarked(volume: &Volume) -> VolumeEdit<'_> {
     VolumeEdit::of(volume)
         .finalizer(names::ERASE_FINALIZER, false)
@@ -22,14 +26,14 @@ pub fn unmarked(volume: &Volume) -> VolumeEdit<'_> {
         .forget(&[names::ENROLLED, LOST_SINCE])
 }
 
-pub fn step(view: &View, volume: &Volume) -> Option<Step> {
+pub fn step(view: &View, volume: &Volume, now: Timestamp) -> Option<Step> {
     let edit = unmarked(volume);
     let is_suspended = SuspendedPolicy::stored(volume).is_some();
     // Its provisioner has it already, and may have deleted the storage.
     let is_too_late = volume.release().is_some() && volume.is_destroyed_by_others();
     let is_open_to_harm =
         is_suspended || (volume.spec.reclaim_policy != Reclaim::Retain && !is_too_late);
-    let mut step = match why_kept(view, volume).filter(|_| is_open_to_harm) {
+    let mut step = match why_kept(view, volume, now).filter(|_| is_open_to_harm) {
         Some(why) => retain(edit, &why)?,
         None if is_suspended => {
             let effect = format!("gets its policy {:?} back", volume.native_policy());
@@ -43,21 +47,36 @@ pub fn step(view: &View, volume: &Volume) -> Option<Step> {
     Some(step)
 }
 
-fn why_kept(view: &View, volume: &Volume) -> Option<String> {
-    let ownership = owner(volume, view.class_of(volume));
-    match (&ownership.policy, Recycling::stored(volume)) {
-        (Err(invalid), _) => return Some(invalid.to_string()),
-        (_, Err(invalid)) => return Some(invalid.to_string()),
-        (_, Ok(Some(state))) => {
+/// Reasons that hold with or without a claim. No provisioner knows Holystone's annotations.
+pub fn why_always_retained(fate: &Fate) -> Option<String> {
+    match fate {
+        Fate::Keep(Keeping::AnnotatedRetain) => Some(format!("{} is Retain", names::RECLAIM)),
+        Fate::Unclear(wait) if wait.kind() != Reason::NoStorageClass => Some(wait.message.clone()),
+        _ => None,
+    }
+}
+
+fn why_kept(view: &View, volume: &Volume, now: Timestamp) -> Option<String> {
+    match Recycling::stored(volume) {
+        Err(invalid) => return Some(invalid.to_string()),
+        Ok(Some(state)) => {
             return Some(format!(
                 "claim {} left it, and it may be partly erased",
                 state.claim.key()
             ));
         }
-        _ if ownership.owner == Owner::Keeper => {
-            return Some("it is annotated Retain or abandoned".into());
-        }
+        Ok(None) => {}
+    }
+    let fate = fate(&Facts::new(volume, view.class_of(volume)), now);
+    if let Some(why) = why_always_retained(&fate) {
+        return Some(why);
+    }
+    match fate {
+        Fate::Keep(Keeping::Abandoned) => return Some("recovery abandoned it".into()),
         _ if view.awaits_saving(volume) => return Some(AWAITS_SAVING.into()),
+        Fate::Hold { until: None, .. } if volume.claim().is_some() => {
+            return Some(HELD_WITH_NO_END.into());
+        }
         _ => {}
     }
     // A provisioner goes by the phase alone, so even a stale Released would have it delete the storage.

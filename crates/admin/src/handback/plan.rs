@@ -41,7 +41,7 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
         None => view.volumes.iter().map(|volume| &**volume).collect(),
     };
     let others = volumes.into_iter().filter(|volume| !disks::is_agents(volume));
-    plan.volumes.extend(others.filter_map(|volume| other_volumes::step(view, volume)));
+    plan.volumes.extend(others.filter_map(|volume| other_volumes::step(view, volume, now)));
     if view.only_node.is_none() {
         leftovers::of_the_controller(view, &mut plan);
     }

@@ -229,6 +229,45 @@ fn what_the_agent_would_not_erase_is_retained() {
 }
 
 #[test]
+fn an_agents_suspended_policy_comes_back_unless_the_data_is_still_kept() {
+    let released = |time| {
+        World::released().annotated(UNDO_PERIOD, "1h").annotated(RELEASE, &released_at(time))
+    };
+    let just_restored = World::bound().volume(json!({ "status": { "phase": "Released" } }));
+    let cases = [
+        (released("2026-01-01T11:30:00Z"), "Retain"),
+        (released("2026-01-01T10:00:00Z"), "Delete"),
+        (World::released().annotated(RECLAIM, "Retain"), "Retain"),
+        (World::bound(), "Delete"),
+        (just_restored, "Retain"),
+    ];
+    for (world, expected) in cases {
+        let end = world.suspended().handed_back();
+        assert_eq!(policy(&end), expected, "{end}");
+        assert!(end["PersistentVolume"]["metadata"]["annotations"][SUSPENDED_POLICY].is_null());
+    }
+}
+
+#[test]
+fn what_a_claim_was_promised_counts_and_stays_on_the_volume() {
+    let (period, retain) =
+        (r#"{"claimUID":"c1","undoPeriod":"1h"}"#, r#"{"claimUID":"c1","retain":true}"#);
+    let classless = World::bound().with("StorageClass", Value::Null);
+    let cases = [
+        (World::released(), period, "Retain"),
+        (World::released(), "{", "Retain"),
+        (classless.clone(), retain, "Retain"),
+        (classless.foreign(), retain, "Retain"),
+        (World::bound(), period, "Delete"),
+    ];
+    for (world, promise, expected) in cases {
+        let end = world.annotated(PROMISE, promise).handed_back();
+        assert_eq!(policy(&end), expected, "{end}");
+        assert_eq!(end["PersistentVolume"]["metadata"]["annotations"][PROMISE], promise);
+    }
+}
+
+#[test]
 fn a_claim_that_is_deleted_midway_is_still_saved() {
     let end = World(World::bound().handed_back()).claim_deleted().handed_back();
     assert_eq!(policy(&end), "Retain");

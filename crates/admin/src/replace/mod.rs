@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use holystone_api::Object;
+use holystone_api::fate::Fate;
 use holystone_api::kubernetes::Claim;
 use holystone_controllers::recovery::{Replacement, Replica, Source};
 use holystone_controllers::statefulset::{StatefulSet, split_ordinal};
@@ -32,6 +33,8 @@ pub struct Proposal {
     resumed: bool,
     /// What to show before asking.
     pub preview: Vec<String>,
+    /// What the preview says of each volume that is given up, by the name of its PV.
+    pub fates: Vec<(String, Fate)>,
 }
 
 impl Proposal {
@@ -51,11 +54,14 @@ impl Proposal {
             let began = replacement.started_at;
             let preview =
                 vec![format!("Going on with the replacement of {pod} that began at {began:.0}.")];
-            return Ok(Self { set, replacement, resumed: true, preview });
+            return Ok(Self { set, replacement, resumed: true, preview, fates: Vec::new() });
         }
         let replacement = propose(&set, replica, request.all_claims, context.now())?;
         let preview = preview::lines(&set, &replicas, replica, &replacement);
-        Ok(Self { set, replacement, resumed: false, preview })
+        let old = replacement.old_claims(replica).into_iter();
+        let fates = old.filter_map(|held| preview::fate_of(held, replacement.started_at));
+        let fates = fates.map(|(located, fate)| (located.volume.name().to_owned(), fate)).collect();
+        Ok(Self { set, replacement, resumed: false, preview, fates })
     }
 
     /// Asks, and then follows the replacement until the pod is Ready or `timeout` has passed.

@@ -1,10 +1,12 @@
 //! What a person is shown before a replica's data is given up.
 
 use holystone_api::Object;
-use holystone_api::policy::{Policy, Reclaim, UndoPeriod};
+use holystone_api::fate::{Fate, forecast};
 use holystone_controllers::recovery::{Located, Replacement, Replica, ReplicaClaim};
 use holystone_controllers::statefulset::StatefulSet;
-use jiff::SignedDuration;
+use jiff::Timestamp;
+
+use crate::text::describe_fate;
 
 pub fn lines(
     set: &StatefulSet,
@@ -16,7 +18,9 @@ pub fn lines(
     let mut lines = vec![format!("Pod {pod} is stopped, and starts again without the data of:")];
     let (old, kept): (Vec<_>, Vec<_>) =
         replica.claims.iter().partition(|held| replacement.gives_up(&held.claim));
-    lines.extend(old.into_iter().map(|held| format!("  {}", describe(held))));
+    lines.extend(
+        old.into_iter().map(|held| format!("  {}", describe(held, replacement.started_at))),
+    );
     lines.extend(kept.into_iter().map(|held| format!("It keeps claim {}.", held.claim.name())));
 
     let others = set.replicas() - 1;
@@ -41,9 +45,11 @@ pub fn lines(
     lines
 }
 
-fn describe(held: &ReplicaClaim) -> String {
+fn describe(held: &ReplicaClaim, now: Timestamp) -> String {
     let claim = held.claim.name();
-    let Some(located) = &held.bound else { return format!("claim {claim}, which has no volume") };
+    let Some((located, fate)) = fate_of(held, now) else {
+        return format!("claim {claim}, which has no volume");
+    };
     let volume = &located.volume;
     let size = volume.spec.capacity.storage.as_deref().unwrap_or("no size");
     let place = match (located.loss(), volume.path().zip(located.homes().next())) {
@@ -51,30 +57,61 @@ fn describe(held: &ReplicaClaim) -> String {
         (None, Some((path, node))) => format!(", {path} on node {}", node.name()),
         (None, None) => String::new(),
     };
-    format!("claim {claim}, volume {} ({size}{place}): {}", volume.name(), fate(located))
+    format!(
+        "claim {claim}, volume {} ({size}{place}): {}",
+        volume.name(),
+        describe_fate(&fate, volume, now)
+    )
 }
 
-fn fate(located: &Located) -> String {
-    let policy = match Policy::of(&located.volume, located.class.as_deref()) {
-        Ok(policy) => policy,
-        Err(invalid) => {
-            return format!(
-                "its policy is broken ({invalid}); do not count on the data being kept"
-            );
+/// What becomes of the claim's volume when the claim is deleted.
+pub fn fate_of(held: &ReplicaClaim, now: Timestamp) -> Option<(&Located, Fate)> {
+    let located = held.bound.as_ref()?;
+    Some((located, forecast(&located.facts(), Some(&held.claim), now)))
+}
+
+#[cfg(test)]
+mod tests {
+    use holystone_api::names::{NODE, PROVISIONED_BY, RECLAIM, UNDO_FINALIZER, UNDO_PERIOD};
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// For a Delete volume whose class has an undo period.
+    fn described(metadata: Value, claim_finalizers: &[&str]) -> String {
+        let spec = json!({ "csi": {}, "persistentVolumeReclaimPolicy": "Delete", "claimRef": { "uid": "c1" } });
+        let class = json!({ "metadata": { "annotations": { UNDO_PERIOD: "24h" } } });
+        let claim = json!({ "metadata": { "uid": "c1", "finalizers": claim_finalizers } });
+        let located = Located {
+            volume: serde_json::from_value(json!({ "metadata": metadata, "spec": spec })).unwrap(),
+            class: serde_json::from_value(class).unwrap(),
+            ..Located::default()
+        };
+        let held =
+            ReplicaClaim { claim: serde_json::from_value(claim).unwrap(), bound: Some(located) };
+        describe(&held, Timestamp::UNIX_EPOCH)
+    }
+
+    #[test]
+    fn it_says_what_will_happen_to_each_kind_of_volume() {
+        let (guarded, unguarded) = (&[UNDO_FINALIZER][..], &[][..]);
+        let of_static = json!({ "annotations": { PROVISIONED_BY: "local-volume-provisioner-n1" } });
+        let retained = json!({ "annotations": { RECLAIM: "Retain" } });
+        let cases = [
+            (json!({}), guarded, "held for 24h"),
+            (json!({ "labels": { NODE: "n1" } }), unguarded, "held for 24h"),
+            (
+                of_static,
+                unguarded,
+                "destroyed, with no undo period, by local-volume-provisioner-n1",
+            ),
+            (retained.clone(), guarded, "its data is retained"),
+            (retained, unguarded, "has not guarded its claim"),
+            (json!({}), unguarded, "has not guarded its claim"),
+        ];
+        for (metadata, finalizers, words) in cases {
+            let text = described(metadata, finalizers);
+            assert!(text.contains(words), "{words}: {text}");
         }
-    };
-    match (policy.opt_in.unwrap_or(located.volume.spec.reclaim_policy), policy.undo_period) {
-        // Only the agent puts the annotation above a native policy that destroys.
-        (Reclaim::Retain, _)
-            if located.is_agents() || located.volume.spec.reclaim_policy == Reclaim::Retain =>
-        {
-            "its data is retained".to_owned()
-        }
-        (_, Some(UndoPeriod::Forever)) => "its data is held until holystone reclaim".to_owned(),
-        (_, Some(UndoPeriod::For(period))) if !period.is_zero() => {
-            let period = SignedDuration::try_from(period).unwrap_or(SignedDuration::MAX);
-            format!("its data is held for {period:#}, and then destroyed")
-        }
-        _ => "its data is destroyed, with no undo period".to_owned(),
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use holystone_api::reason::Reason;
 use holystone_api::{Object, Plan, Reference, Wait};
 use holystone_controllers::recovery::{Replacement, Replica, Source, is_eviction, try_eviction};
 use holystone_controllers::statefulset::StatefulSet;
@@ -75,7 +76,7 @@ impl<'a> Steps<'a> {
             .with_context(|| format!("{} was deleted", self.set))?;
         let replica = source.replica(&set, self.replacement.ordinal).await?;
         // Without the CRDs nobody can have paused anything.
-        let pause = source.pause().await?.filter(|pause| pause.reason != "NoCRDs");
+        let pause = source.pause().await?.filter(|pause| pause.kind() != Reason::NoCRDs);
         let stored = Replacement::stored(&set).map_err(|wait| anyhow::anyhow!(wait.message))?;
         let is_same = |one: &Replacement, other: &Replacement| {
             (one.started_at, &one.claims) == (other.started_at, &other.claims)
@@ -157,5 +158,5 @@ impl<'a> Steps<'a> {
 }
 
 fn budget(answer: &str) -> Wait {
-    Wait::new("AwaitingDisruptionBudget", format!("waiting for a disruption budget: {answer}"))
+    Reason::AwaitingDisruptionBudget.wait(format!("waiting for a disruption budget: {answer}"))
 }

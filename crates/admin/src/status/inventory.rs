@@ -2,12 +2,14 @@
 
 use holystone_api::Object;
 use holystone_api::disk::{LocalDisk, State};
+use holystone_api::estimate::Estimate;
 use holystone_api::kubernetes::{ClaimRef, Volume};
+use holystone_api::reason::Reason;
 use holystone_api::recycling::Recycling;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::why::{Finding, Verdict, World, disk, volume};
+use crate::why::{Code, Finding, Verdict, World, disk, volume};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Use {
@@ -79,7 +81,7 @@ fn of_volume(world: &World, volume: &Volume) -> Entry {
         path: volume.path().map(String::from),
         bytes: volume.spec.capacity.bytes().unwrap_or(0),
         r#use,
-        reason: root_reason(&finding).to_owned(),
+        reason: root_reason(&finding).to_string(),
         claim: (recycling.as_ref().map(|state| &state.claim))
             .or(volume.claim())
             .or_else(|| disk?.status.claim.as_ref())
@@ -101,7 +103,7 @@ fn of_disk(world: &World, disk: &LocalDisk) -> Entry {
         path: Some(disk.spec.path.clone()),
         bytes: disk.status.size_bytes.unwrap_or(0),
         r#use,
-        reason: root_reason(&finding).to_owned(),
+        reason: root_reason(&finding).to_string(),
         claim: disk.status.claim.clone(),
         erasure: (r#use == Use::Erasing).then(|| erasure(disk)),
         finding,
@@ -109,7 +111,7 @@ fn of_disk(world: &World, disk: &LocalDisk) -> Entry {
 }
 
 /// The reason of the last link, short of a recycler pod's own affairs.
-fn root_reason(finding: &Finding) -> &str {
+fn root_reason(finding: &Finding) -> &Code {
     let mut causes = finding.causes.iter().filter(|cause| cause.namespace.is_empty());
     causes.next().map_or(&finding.reason, root_reason)
 }
@@ -118,9 +120,13 @@ fn use_of(finding: &Finding) -> Use {
     match (finding.verdict, root_reason(finding)) {
         (Verdict::Fine, _) => Use::Free,
         (Verdict::NeedsPerson | Verdict::Unknown, _) => Use::Unusable,
-        (_, "Held" | "Paused") => Use::Held,
-        (_, "Retained" | "Reserved") => Use::Retained,
-        (Verdict::Kept, _) | (_, "Checking" | "Found" | "Pending") => Use::Unusable,
+        (_, Code::Wait(Reason::Held | Reason::Paused) | Code::Disk(State::Held)) => Use::Held,
+        (_, Code::Wait(Reason::Retained | Reason::Reserved) | Code::Disk(State::Retained)) => {
+            Use::Retained
+        }
+        (Verdict::Kept, _) | (_, Code::Disk(State::Checking | State::Found) | Code::Pending) => {
+            Use::Unusable
+        }
         _ => Use::Erasing,
     }
 }
@@ -129,17 +135,12 @@ fn erasure(disk: &LocalDisk) -> Erasure {
     let status = &disk.status;
     let (begun, progress) = (status.erasure.as_ref(), status.progress.as_ref());
     let progress = progress.filter(|_| status.state == State::Erasing);
-    // Only the agent knows the rate, and how many files to expect. It writes `42%, 3m 20s left`.
-    let summary = progress.map_or("", |progress| &progress.summary);
-    let left = || {
-        let left = summary.split_once(", ")?.1.strip_suffix(" left")?;
-        Some(holystone_api::duration::parse(left).ok()?.as_secs())
-    };
+    let estimate = progress.and_then(Estimate::stored);
     Erasure {
         method: begun.map(|begun| begun.method.clone()),
         started_at: begun.map(|begun| begun.started_at),
-        percent: summary.split_once('%').and_then(|(percent, _)| percent.parse().ok()),
-        seconds_left: left(),
+        percent: estimate.map(|estimate| estimate.percent),
+        seconds_left: estimate.and_then(|estimate| estimate.left).map(|left| left.as_secs()),
         files: progress.map(|progress| progress.files),
     }
 }

@@ -1,7 +1,7 @@
 //! A PersistentVolumeClaim.
 
+use holystone_api::fate::{Fate, forecast};
 use holystone_api::kubernetes::{Claim, ClaimRef, Volume, true_condition};
-use holystone_api::owner::owner;
 use holystone_api::policy::Reclaim;
 use holystone_api::{Object, names};
 
@@ -116,18 +116,21 @@ pub fn terminating(world: &World, claim: &Claim) -> Finding {
 
 /// For a volume whose data would go with its claim.
 pub fn offer_retain(world: &World, finding: Finding, volume: &Volume) -> Finding {
-    let ownership = owner(volume, world.class_of(volume));
-    let opt_in = ownership.policy.ok().and_then(|policy| policy.opt_in);
-    let command = match (opt_in, volume.native_policy()) {
-        (Some(Reclaim::Retain), _) | (None, Reclaim::Retain) => return finding,
-        // An opt-in can beat the native policy, so patching that might not save the data.
-        (Some(_), _) => {
-            format!("{} --overwrite {}=Retain", kubectl("annotate", volume), names::RECLAIM)
-        }
-        (None, _) => {
-            let patch = r#"'{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'"#;
-            format!("{} -p {patch}", kubectl("patch", volume))
-        }
+    let is_kept = |volume: &Volume| {
+        let facts = world.facts(volume);
+        matches!(forecast(&facts, world.claim_of(volume), world.now), Fate::Keep(_))
+    };
+    if is_kept(volume) {
+        return finding;
+    }
+    // The native policy protects it even without Holystone, but an opt-in can overrule that.
+    let mut patched = volume.clone();
+    patched.spec.reclaim_policy = Reclaim::Retain;
+    let command = if is_kept(&patched) {
+        let patch = r#"'{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'"#;
+        format!("{} -p {patch}", kubectl("patch", volume))
+    } else {
+        format!("{} --overwrite {}=Retain", kubectl("annotate", volume), names::RECLAIM)
     };
     finding.remedy("To keep the data when the claim goes", command)
 }

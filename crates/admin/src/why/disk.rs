@@ -1,15 +1,15 @@
 //! A LocalDisk: what its agent says, and whether that can still be believed.
 
 use holystone_api::disk::{LocalDisk, State};
+use holystone_api::fate::Fate;
 use holystone_api::kubernetes::{Phase, Volume};
-use holystone_api::policy::Policy;
-use holystone_api::release::ReleaseState;
+use holystone_api::reason::Reason;
 use holystone_api::{Object, Wait};
 use jiff::Timestamp;
 
+use super::code::Code;
 use super::finalizers::FIND_HOLYSTONE;
 use super::finding::{Finding, Verdict};
-use super::node::NODE_GONE;
 use super::released::restore_command;
 use super::world::{PATIENCE, World};
 
@@ -18,7 +18,7 @@ pub fn explain(world: &World, disk: &LocalDisk) -> Finding {
     let message =
         format!("{} was {:?} when its agent last wrote", disk.spec.path, disk.status.state);
     let mut finding = Finding::new(disk, Verdict::NeedsPerson, "OutOfReach", message);
-    if node.reason == NODE_GONE && !is_bound(world, disk) {
+    if node.reason == Reason::NodeGone && !is_bound(world, disk) {
         finding =
             forget(finding, disk, "If the node is gone for good, to give the disk up unerased");
     }
@@ -49,7 +49,7 @@ pub fn on_live_node(world: &World, disk: &LocalDisk) -> Finding {
         State::Checking => (Verdict::Waiting, format!("is being checked for data{progress}")),
         _ => (world.patience(status.since), "waits for its agent's next step".into()),
     };
-    Finding::new(disk, verdict, &format!("{:?}", status.state), format!("{place} {what}"))
+    Finding::new(disk, verdict, Code::Disk(status.state), format!("{place} {what}"))
         .since(status.since)
 }
 
@@ -58,66 +58,61 @@ fn due_since(world: &World, disk: &LocalDisk, volume: &Volume) -> Option<Timesta
     volume.release()?;
     match disk.status.state {
         State::Available | State::Bound => volume.status.last_phase_transition_time,
-        State::Held => hold_end(world, disk).filter(|end| *end < world.now),
+        State::Held => world.hold_end(volume).filter(|end| *end < world.now),
         _ => None,
     }
 }
 
-fn hold_end(world: &World, disk: &LocalDisk) -> Option<Timestamp> {
-    let volume = world.volume_of(disk)?;
-    let period = Policy::of(volume, world.class_of(volume)).ok()?.undo_period?;
-    period.end(ReleaseState::of(volume, world.now).ok()??.released_at)
-}
-
+/// The agent's message is shown whole or not at all. Commands are never taken from it, as a failure may quote a
+/// tenant's file name.
 fn waiting(world: &World, disk: &LocalDisk, wait: &Wait, place: &str) -> Finding {
-    let (name, status) = (disk.name(), &disk.status);
-    let volume = status.persistent_volume.as_deref().unwrap_or(name);
-    let whole =
-        |verdict| Finding::new(disk, verdict, &wait.reason, format!("{place}: {}", wait.message));
-    // Commands are made here, never taken from the message: a failure may quote a tenant's file name.
-    let cause = |verdict| {
-        let clauses = wait.message.split("; ").filter(|clause| !clause.contains(": holystone "));
-        let message = [place].into_iter().chain(clauses).collect::<Vec<_>>();
-        Finding { message: message.join("; ").replacen("; ", ": ", 1), ..whole(verdict) }
-    };
+    let (name, status, volume) = (disk.name(), &disk.status, world.volume_of(disk));
+    let saying =
+        |verdict, what: &str| Finding::new(disk, verdict, wait, format!("{place}: {what}"));
+    let quoting = |verdict| saying(verdict, &wait.message);
     let restorable = |finding: Finding| match &status.claim {
         Some(claim) => finding.remedy("To bring the claim back", restore_command(claim)),
         None => finding,
     };
     let erase = format!("holystone disk erase {name}");
-    match (wait.reason.as_str(), status.state) {
-        (_, State::Quarantined) => quarantined(cause(Verdict::NeedsPerson), disk),
-        ("Held", _) => {
-            let mut held = cause(Verdict::Kept);
-            if hold_end(world, disk).is_some() {
-                held.verdict = Verdict::Waiting;
-                held.message += ", and then erased";
-            }
-            restorable(held).risky_remedy("To erase it now", format!("holystone reclaim {volume}"))
+    let reclaim =
+        format!("holystone reclaim {}", status.persistent_volume.as_deref().unwrap_or(name));
+    match wait.kind() {
+        _ if status.state == State::Quarantined => quarantined(quoting(Verdict::NeedsPerson), disk),
+        Reason::Held => {
+            let held = match volume.and_then(|volume| world.fate(volume)) {
+                Some(Fate::Hold { until: Some(_), .. } | Fate::Destroy(_)) => {
+                    saying(Verdict::Waiting, "held")
+                }
+                Some(_) => saying(Verdict::Kept, "held"),
+                None => quoting(Verdict::Kept),
+            };
+            restorable(held).risky_remedy("To erase it now", reclaim)
         }
-        ("Retained", _) => restorable(cause(Verdict::Kept)).risky_remedy("To free the disk", erase),
-        ("Reserved", _) => whole(Verdict::Kept),
-        ("Cordoned", _) => {
-            Finding { message: format!("{place} is cordoned"), ..whole(Verdict::Kept) }
-                .remedy("To offer it again", format!("holystone disk uncordon {name}"))
-        }
-        ("Paused", _) => cause(Verdict::Kept)
+        Reason::Retained => restorable(saying(Verdict::Kept, "its policy is Retain"))
+            .risky_remedy("To free the disk", erase),
+        Reason::Reserved => quoting(Verdict::Kept),
+        Reason::Cordoned => saying(Verdict::Kept, "cordoned")
+            .remedy("To offer it again", format!("holystone disk uncordon {name}")),
+        Reason::Paused => saying(Verdict::Kept, &world.pause().as_ref().unwrap_or(wait).message)
             .risky_remedy("To let all erasures go on", "holystone resume".into()),
-        ("DiskMissing", _) if is_bound(world, disk) => cause(Verdict::NeedsPerson),
-        ("DiskMissing", _) => forget(
-            cause(Verdict::NeedsPerson),
+        Reason::DiskMissing if is_bound(world, disk) => quoting(Verdict::NeedsPerson),
+        Reason::DiskMissing => forget(
+            quoting(Verdict::NeedsPerson),
             disk,
             "If it is gone for good, to give it up unerased",
         ),
-        ("VolumeFailedDelete", _) => {
-            let is_released = world.volume_of(disk).is_some_and(|pv| pv.release().is_some());
-            let retry = if is_released { format!("holystone reclaim {volume}") } else { erase };
-            cause(Verdict::NeedsPerson)
-                .risky_remedy("Once the cause is mended, to try again", retry)
+        Reason::VolumeFailedDelete => {
+            let is_released = volume.is_some_and(|volume| volume.release().is_some());
+            let retry = if is_released { reclaim } else { erase };
+            quoting(Verdict::NeedsPerson)
+                .risky_remedy("Once the cause is fixed, to try again", retry)
         }
-        ("Queued" | "EarlierJob", _) => whole(Verdict::Waiting),
-        ("InUse" | "ClaimExists" | "JobTerminating", _) => whole(world.patience(status.since)),
-        _ => whole(Verdict::NeedsPerson),
+        Reason::Queued | Reason::EarlierJob => quoting(Verdict::Waiting),
+        Reason::InUse | Reason::ClaimExists | Reason::JobTerminating => {
+            quoting(world.patience(status.since))
+        }
+        _ => quoting(Verdict::NeedsPerson),
     }
 }
 
@@ -125,7 +120,7 @@ fn quarantined(finding: Finding, disk: &LocalDisk) -> Finding {
     let name = disk.name();
     let claim = disk.status.claim.as_ref().map_or("NAMESPACE/NAME".into(), |claim| claim.key());
     let adopt = format!("holystone disk adopt {name} --claim {}", crate::text::quoted(&claim));
-    let message = format!("{}, so it is quarantined", finding.message);
+    let message = format!("quarantined at {}", finding.message);
     Finding { message, ..finding }
         .remedy("To give it, with its data, to one claim", adopt)
         .risky_remedy("To erase it and offer it again", format!("holystone disk erase {name}"))

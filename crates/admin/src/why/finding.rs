@@ -1,9 +1,11 @@
 //! What is said about one object, with the objects that it waits for.
 
+use holystone_api::fate::Fate;
 use holystone_api::{Object, Reference};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::code::Code;
 use crate::text::quoted;
 
 /// From best to worst.
@@ -51,12 +53,15 @@ pub struct Finding {
     pub namespace: String,
     pub name: String,
     pub verdict: Verdict,
-    pub reason: String,
+    pub reason: Code,
     pub message: String,
     pub since: Option<Timestamp>,
     /// Alternatives, the safest first.
     pub remedies: Vec<Remedy>,
     pub causes: Vec<Finding>,
+    /// For a PV: what becomes of its data, or would if its claim were deleted now.
+    #[serde(skip)]
+    pub fate: Option<Fate>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -72,7 +77,7 @@ impl Finding {
     pub fn new(
         about: &impl Subject,
         verdict: Verdict,
-        reason: &str,
+        reason: impl Into<Code>,
         message: impl Into<String>,
     ) -> Self {
         let Reference { kind, namespace, name, .. } = about.subject();
@@ -81,11 +86,12 @@ impl Finding {
             namespace,
             name,
             verdict,
-            reason: reason.to_owned(),
+            reason: reason.into(),
             message: message.into(),
             since: None,
             remedies: Vec::new(),
             causes: Vec::new(),
+            fate: None,
         }
     }
 

@@ -3,6 +3,7 @@
 //! [`gather`] reads a [`World`]. One plain function per kind turns that into a [`Finding`]; `status` uses them too.
 
 pub(crate) mod claim;
+mod code;
 pub(crate) mod disk;
 mod finalizers;
 mod finding;
@@ -30,6 +31,7 @@ use holystone_runtime::{Client, Query};
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub use self::code::Code;
 pub use self::finding::{Finding, Named, Verdict};
 pub(crate) use self::gather::Gatherer;
 pub use self::target::{Sort, Target, parse};

@@ -1,6 +1,7 @@
 //! Where a volume is, and whether that node can be used.
 
 use holystone_api::kubernetes::{Node, Volume, true_condition};
+use holystone_api::reason::Reason;
 use holystone_api::{Object, names};
 
 use super::finding::{Finding, Named, Verdict, kubectl};
@@ -46,7 +47,7 @@ impl World {
             let message = "there is no such node; if it joins again, its disks come back with it";
             let gone = Named::new::<Node>("", name);
             return (self.nodes.is_complete("") && !name.is_empty())
-                .then(|| Finding::new(&gone, Verdict::NeedsPerson, NODE_GONE, message));
+                .then(|| Finding::new(&gone, Verdict::NeedsPerson, Reason::NodeGone, message));
         };
         let conditions = &node.status.conditions;
         if true_condition(conditions, "Ready").is_some() {
@@ -72,5 +73,3 @@ impl World {
         })
     }
 }
-
-pub const NODE_GONE: &str = "NodeGone";

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holystone_api::disk::LocalDisk;
+use holystone_api::disk::{LocalDisk, State};
 use holystone_api::kubernetes::{Claim, Class, Volume};
+use holystone_api::reason::Reason;
 use holystone_api::{Object, names};
 use holystone_controllers::statefulset::Selector;
 
+use super::code::Code;
 use super::finding::{Finding, Named, Verdict, kubectl};
 use super::world::World;
 use super::{disk, pod, volume};
@@ -93,7 +95,7 @@ struct Search<'a> {
 impl Search<'_> {
     fn named_volume(&self) -> Finding {
         let (world, claim, name) = (self.world, self.claim, &self.claim.spec.volume_name);
-        let stuck = |reason, why: &str| {
+        let stuck = |reason: &str, why: &str| {
             Finding::new(claim, Verdict::NeedsPerson, reason, format!("it asks for {name}, {why}"))
         };
         let Some(wanted) = world.volumes.get("", name) else {
@@ -244,5 +246,9 @@ fn is_taken(volume: &Volume) -> bool {
 
 /// A hold ends by itself too, but a claim that waits a day for it needs a person.
 fn is_coming(finding: &Finding) -> bool {
-    finding.verdict == Verdict::Waiting && finding.chain().iter().all(|link| link.reason != "Held")
+    finding.verdict == Verdict::Waiting
+        && finding
+            .chain()
+            .iter()
+            .all(|link| !matches!(link.reason, Code::Wait(Reason::Held) | Code::Disk(State::Held)))
 }

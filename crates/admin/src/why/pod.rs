@@ -58,7 +58,7 @@ pub fn on_its_own(world: &World, pod: &Pod) -> Finding {
         let verdict = if failed { Verdict::NeedsPerson } else { Verdict::Fine };
         let message = format!("it has ended. {} {}", pod.status.reason, pod.status.message);
         let finding =
-            Finding::new(pod, verdict, &pod.status.phase, message.trim_end_matches([' ', '.']));
+            Finding::new(pod, verdict, &*pod.status.phase, message.trim_end_matches([' ', '.']));
         return if failed { describe(finding) } else { finding };
     }
     if node.is_empty() {
@@ -70,7 +70,7 @@ pub fn on_its_own(world: &World, pod: &Pod) -> Finding {
                     .iter()
                     .fold(&*refusal.message, |why, more| why.split(more).next().unwrap_or(why));
                 let message = format!("it has no node: {}", why.trim_end_matches('.'));
-                describe(Finding::new(pod, Verdict::NeedsPerson, &refusal.reason, message))
+                describe(Finding::new(pod, Verdict::NeedsPerson, &*refusal.reason, message))
             }
             None => {
                 let verdict = world.patience(meta.creation_timestamp);
@@ -114,7 +114,7 @@ fn failing(pod: &Pod, container: &ContainerStatus) -> Option<Finding> {
         message => message.to_owned(),
     };
     let message = format!("container {name} does not run: {detail}");
-    let finding = Finding::new(pod, Verdict::NeedsPerson, &state.reason, message);
+    let finding = Finding::new(pod, Verdict::NeedsPerson, &*state.reason, message);
     let logs = format!("{} -c {name}", kubectl("logs", pod));
     Some(match state.reason.as_str() {
         _ if crashed.is_some() => finding.remedy("To see its last words", logs),

@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
+use holystone_api::fate::{Fate, Keeping};
 use holystone_api::kubernetes::{ClaimRef, Phase, Volume};
-use holystone_api::owner::{Owner, owner};
-use holystone_api::policy::Reclaim;
+use holystone_api::reason::Reason;
 use holystone_api::recycling::{Attempt, Recycling};
-use holystone_api::release::{Hold, ReleaseState};
-use holystone_api::{Object, Plan, Wait, names};
+use holystone_api::{Object, Plan, names};
 use holystone_controllers::reclaim::{self, Settings, Site, View, recycler_name};
 use jiff::Timestamp;
 
+use super::code::Code;
 use super::finalizers::{self, FIND_HOLYSTONE};
 use super::finding::{Finding, Verdict, kubectl};
-use super::node::NODE_GONE;
 use super::world::World;
 use super::{disk, pod};
-use crate::text::quoted;
+use crate::text::{describe_fate, name_other, quoted};
 
 pub fn restore_command(claim: &ClaimRef) -> String {
     format!("holystone restore -n {} {}", quoted(&claim.namespace), quoted(&claim.name))
@@ -29,15 +28,17 @@ pub fn explain(world: &World, volume: &Volume) -> Finding {
     if let Some(attempt) = recycling.as_ref().and_then(|state| state.attempt.as_ref()) {
         return case.being_emptied(attempt);
     }
-    match owner(volume, world.class_of(volume)).owner {
-        Owner::Agent => case.with_agent(),
-        // Its class may give it an owner and an undo period.
-        _ if !world.classes.is_complete("") => {
-            case.finding(Verdict::Unknown, "Released", "its StorageClass could not be read")
-        }
-        Owner::Nobody => case.left_to_others(),
-        _ => case.with_controller(),
-    }
+    let fate = world.fate(volume);
+    let finding = match &fate {
+        _ if world.facts(volume).is_agents() => case.with_agent(fate.as_ref()),
+        None => case.finding(Verdict::Unknown, "Released", "its StorageClass could not be read"),
+        Some(
+            fate @ (Fate::LeftToOthers { .. }
+            | Fate::Keep(Keeping::NativeRetain | Keeping::Unserved(_))),
+        ) => case.without_holystone(fate),
+        Some(fate) => case.with_controller(fate),
+    };
+    Finding { fate, ..finding }
 }
 
 struct Case<'a> {
@@ -51,18 +52,23 @@ impl Case<'_> {
         self.volume.status.last_phase_transition_time
     }
 
-    fn finding(&self, verdict: Verdict, reason: &str, what: &str) -> Finding {
+    fn finding(&self, verdict: Verdict, reason: impl Into<Code>, what: &str) -> Finding {
         let message = format!("claim {} has left it; {what}", self.claim.key());
         Finding::new(self.volume, verdict, reason, message).since(self.released_at())
     }
 
-    fn restorable(&self, verdict: Verdict, reason: &str, what: &str) -> Finding {
+    fn restorable(&self, verdict: Verdict, reason: impl Into<Code>, what: &str) -> Finding {
         let command = format!("{} --volume {}", restore_command(&self.claim), self.volume.name());
         self.finding(verdict, reason, what).remedy("To bring the claim back", command)
     }
 
-    fn with_agent(&self) -> Finding {
-        let finding = self.finding(Verdict::Waiting, "Released", "its disk's agent deals with it");
+    fn describe(&self, fate: &Fate) -> String {
+        describe_fate(fate, self.volume, self.world.now)
+    }
+
+    fn with_agent(&self, fate: Option<&Fate>) -> Finding {
+        let what = fate.map_or("its disk's agent deals with it".into(), |fate| self.describe(fate));
+        let finding = self.finding(Verdict::Waiting, "Released", &what);
         match self.world.disk_of(self.volume) {
             Some(disk) => finding.resting_on(disk::explain(self.world, disk)),
             None if !self.world.disks.is_complete("") => {
@@ -93,47 +99,45 @@ impl Case<'_> {
         finding.because(recycler.map(|pod| pod::on_its_own(self.world, pod)))
     }
 
-    fn with_controller(&self) -> Finding {
+    fn with_controller(&self, fate: &Fate) -> Finding {
         let (world, volume) = (self.world, self.volume);
         let reclaim = format!("holystone reclaim {}", volume.name());
-        let release = ReleaseState::stored(volume).ok().flatten();
-        let ownership = owner(volume, world.class_of(volume));
-        let Some(Wait { reason, message }) = self.plan().waiting else {
-            let period = ownership.policy.ok().and_then(|policy| policy.undo_period);
-            let release = release.filter(|release| release.reclaim_requests == 0);
-            let due = period.zip(release).and_then(|(period, state)| period.end(state.released_at));
-            return self.awaiting("Holystone's reclaim controller", due.or(self.released_at()));
+        let Some(wait) = &self.plan().waiting else {
+            let whom = format!("Holystone's reclaim controller; {}", self.describe(fate));
+            let due = world.hold_end(volume).filter(|_| fate.is_due());
+            return self.awaiting(&whom, due.or(self.released_at()));
         };
-        let hold = release.map(|release| ownership.hold(&release, world.now));
-        match (reason.as_str(), hold) {
-            ("Held", Some(Hold::Until(end))) => self
-                .restorable(
-                    Verdict::Waiting,
-                    "Held",
-                    &format!("its data is held until {end:.0}, and then destroyed"),
-                )
+        let setbacks = Recycling::stored(volume).ok().flatten().unwrap_or_default().setbacks;
+        match (wait.kind(), fate) {
+            (Reason::Held, Fate::Hold { until: Some(_), .. }) => self
+                .restorable(Verdict::Waiting, wait, &self.describe(fate))
                 .risky_remedy("To end the hold now", reclaim),
-            ("Held", _) => self
-                .restorable(Verdict::Kept, "Held", "its data is held with no end")
+            (Reason::Held, _) => self
+                .restorable(Verdict::Kept, wait, "its data is held with no end")
                 .risky_remedy("To end the hold", reclaim),
-            ("Retained", _) => self.restorable(Verdict::Kept, &reason, &message),
-            ("Paused", _) => self
-                .finding(Verdict::Kept, &reason, &message)
+            (Reason::Retained, _) => self.restorable(Verdict::Kept, wait, &wait.message),
+            (Reason::Paused, _) => self
+                .finding(Verdict::Kept, wait, &wait.message)
                 .risky_remedy("To let all erasures go on", "holystone resume".into()),
-            ("NotHeld", _) => self.left_to_others(),
-            ("BackOff" | "GracePeriod" | "Queued", _) => {
-                self.finding(Verdict::Waiting, &reason, &message)
+            (Reason::BackOff | Reason::GracePeriod | Reason::Queued, _) => {
+                self.finding(Verdict::Waiting, wait, &wait.message)
             }
             _ if !world.nodes.is_complete("") => {
                 self.finding(Verdict::Unknown, "Released", "the nodes could not be read")
             }
-            ("ReclaimFailed", _) if message.contains(&reclaim) => {
-                let cause = message.replace(&format!("; to try again, run: {reclaim}"), "");
-                self.finding(Verdict::NeedsPerson, &reason, &format!("its erasure failed: {cause}"))
-                    .risky_remedy("Once the cause is mended, to try again", reclaim)
+            (Reason::ReclaimFailed, _)
+                if setbacks.given_up && !volume.metadata.is_terminating() =>
+            {
+                let what = format!("its erasure failed: {}", setbacks.last_error);
+                self.finding(Verdict::NeedsPerson, wait, &what)
+                    .risky_remedy("Once the cause is fixed, to try again", reclaim)
             }
+            // For a deleted PV the controller's message also says how to drop it.
+            (Reason::ReclaimFailed, _) if setbacks.given_up => self
+                .finding(Verdict::NeedsPerson, wait, &wait.message)
+                .risky_remedy("Once the cause is fixed, to try again", reclaim),
             _ => self
-                .finding(Verdict::NeedsPerson, &reason, &message)
+                .finding(Verdict::NeedsPerson, wait, &wait.message)
                 .because(world.trouble_at_home(volume)),
         }
     }
@@ -163,52 +167,54 @@ impl Case<'_> {
     }
 
     /// Holystone has no part in it, and need not be installed.
-    fn left_to_others(&self) -> Finding {
+    fn without_holystone(&self, fate: &Fate) -> Finding {
         let (world, volume) = (self.world, self.volume);
         if volume.metadata.is_terminating() {
             return finalizers::explain(world, volume);
         }
-        let warning = world.last_warning(volume);
-        let finding = match volume.spec.reclaim_policy {
-            Reclaim::Retain => self.offer_recycling(self.restorable(
+        let finding = match fate {
+            Fate::Keep(Keeping::NativeRetain) => self.offer_recycling(self.restorable(
                 Verdict::Kept,
-                "Retained",
+                Reason::Retained,
                 "its policy is Retain, so its data stays and no claim can have it",
             )),
             _ if volume.status.phase == Phase::Failed => {
                 let what = format!("reclaiming it failed: {}", volume.status.message);
-                let finding = self.finding(Verdict::NeedsPerson, "ReclaimFailed", &what);
+                let finding = self.finding(Verdict::NeedsPerson, Reason::ReclaimFailed, &what);
                 if volume.is_destroyed_by_others() {
                     finding
                 } else {
                     self.offer_recycling(finding)
                 }
             }
-            policy => {
-                let provisioner = volume.metadata.annotation(names::PROVISIONED_BY);
-                let whom = match policy {
-                    Reclaim::Delete => provisioner.unwrap_or("its provisioner"),
-                    _ => "the stock recycler",
-                };
+            Fate::LeftToOthers { to, .. } => {
+                let warning = world.last_warning(volume);
                 let verdict = match warning {
                     Some(_) => Verdict::NeedsPerson,
                     // Erasing a large disk takes hours, and other provisioners show no progress.
                     None if volume.path().is_some() => Verdict::Waiting,
                     None => world.patience(self.released_at()),
                 };
-                let warning = warning.unwrap_or_default();
+                let (whom, warning) = (name_other(*to, volume), warning.unwrap_or_default());
                 let what = format!("it waits for {whom} to destroy its data{warning}");
                 self.finding(verdict, "Deleting", &what)
                     .remedy("To see its events", kubectl("describe", volume))
             }
+            _ => self.offer_recycling(self.restorable(
+                Verdict::NeedsPerson,
+                "Released",
+                &self.describe(fate),
+            )),
         };
         match world.trouble_at_home(volume) {
-            Some(node) if node.reason == NODE_GONE => Finding { remedies: Vec::new(), ..finding }
-                .risky_remedy(
-                    "If the node is gone for good, to remove it",
-                    kubectl("delete", volume),
-                )
-                .because([node]),
+            Some(node) if node.reason == Reason::NodeGone => {
+                Finding { remedies: Vec::new(), ..finding }
+                    .risky_remedy(
+                        "If the node is gone for good, to remove it",
+                        kubectl("delete", volume),
+                    )
+                    .because([node])
+            }
             _ if finding.verdict == Verdict::Kept => finding,
             trouble => finding.because(trouble),
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use holystone_api::kubernetes::{Claim, Pod};
 use holystone_api::names::{CLAIM_SIZE, REPLACING, UNSTICK};
+use holystone_api::reason::Reason;
 use holystone_api::{Object, Plan};
 use holystone_controllers::recovery::{
     self, Located, PlacedPod, Replica, ReplicaClaim, SetView, plan_set,
@@ -11,6 +12,7 @@ use holystone_controllers::recovery::{
 use holystone_controllers::statefulset::{Ordinal, StatefulSet};
 use holystone_controllers::{growth, unstick};
 
+use super::code::Code;
 use super::finding::{Finding, Verdict};
 use super::world::World;
 
@@ -37,15 +39,17 @@ pub fn amend(mut finding: Finding, world: &World, set: &StatefulSet) -> Finding 
     }
     let case = Case { world, set: Arc::new(set.clone()) };
     for plan in [case.recovery(), case.growth()] {
-        let Some(wait) = plan.waiting.filter(|wait| wait.reason != "NotOptedIn") else { continue };
-        if finding.is_fine() || finding.reason == "Degraded" {
-            finding.reason.clone_from(&wait.reason);
+        let Some(wait) = plan.waiting.filter(|wait| wait.kind() != Reason::NotOptedIn) else {
+            continue;
+        };
+        if finding.is_fine() || finding.reason == Code::Degraded {
+            finding.reason = Code::from(&wait);
         }
         let asks = plan.events.iter().any(|event| event.warning);
         finding.verdict =
             finding.verdict.max(if asks { Verdict::NeedsPerson } else { Verdict::Waiting });
         finding.message += &format!("; {}", wait.message);
-        if wait.reason == "ReplicaLost" && world.paused.is_none() {
+        if wait.kind() == Reason::ReplicaLost && world.paused.is_none() {
             finding =
                 finding.remedy("To keep that from happening for now", "holystone pause".into());
         }

@@ -1,9 +1,11 @@
 //! A StatefulSet, under either controller.
 
-use holystone_api::Object;
 use holystone_api::kubernetes::{Pod, true_condition};
+use holystone_api::reason::Reason;
+use holystone_api::{Object, Wait};
 use holystone_controllers::statefulset::{Ordinal, StatefulSet, Strategy, revision_of};
 
+use super::code::Code;
 use super::finding::{Finding, Named, Verdict, kubectl};
 use super::world::World;
 use super::{claim, finalizers, pod, repairs};
@@ -42,7 +44,7 @@ pub fn explain(world: &World, set: &StatefulSet) -> Finding {
         _ if set.status.observed_generation < set.metadata.generation => case.unobserved(),
         true => case.with_healthy_pods(),
         false => {
-            case.stuck_rollout().unwrap_or_else(|| case.finding(Verdict::Fine, "Degraded", ""))
+            case.stuck_rollout().unwrap_or_else(|| case.finding(Verdict::Fine, Code::Degraded, ""))
         }
     };
     repairs::amend(summary.because(troubled.into_iter().take(SHOWN)), world, set)
@@ -55,7 +57,7 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
-    fn finding(&self, verdict: Verdict, reason: &str, more: &str) -> Finding {
+    fn finding(&self, verdict: Verdict, reason: impl Into<Code>, more: &str) -> Finding {
         let (ready, wanted) = (self.set.status.ready_replicas, self.set.replicas());
         Finding::new(
             self.set,
@@ -97,7 +99,8 @@ impl Case<'_> {
         let blocking = claims.filter(|claim| claim.metadata.is_terminating());
         let blocking: Vec<_> = blocking.map(|claim| claim::terminating(world, claim)).collect();
         let own_word = true_condition(&set.status.conditions, WAITING)
-            .filter(|waiting| !waiting.reason.starts_with("PodNot"))
+            .map(|waiting| Wait::new(&waiting.reason, &waiting.message))
+            .filter(|wait| !matches!(wait.kind(), Reason::PodNotReady | Reason::PodNotAvailable))
             .map(|waiting| format!("; {}", waiting.message));
         let complaint =
             own_word.or_else(|| world.last_warning(set)).filter(|_| blocking.is_empty());

@@ -2,14 +2,16 @@
 
 use holystone_api::Object;
 use holystone_api::disk::State;
+use holystone_api::fate::{self, Fate};
 use holystone_api::kubernetes::{Claim, Phase, Volume};
-use holystone_api::owner::owner;
+use holystone_api::reason::Reason;
 use holystone_api::recycling::Recycling;
 
+use super::code::Code;
 use super::finding::{Finding, Named, Verdict, kubectl};
-use super::node::NODE_GONE;
 use super::world::World;
 use super::{claim, disk, finalizers, released};
+use crate::text::describe_fate;
 
 pub fn explain(world: &World, volume: &Volume) -> Finding {
     let recycling = matches!(Recycling::stored(volume), Ok(Some(_)));
@@ -38,7 +40,11 @@ pub fn explain(world: &World, volume: &Volume) -> Finding {
 pub fn bound(world: &World, volume: &Volume) -> Finding {
     let claim = volume.claim().cloned().unwrap_or_default();
     let place = world.node_name(volume).map(|node| format!(" on {node}")).unwrap_or_default();
-    let message = format!("it is bound to claim {}{place}", claim.key());
+    let mut message = format!("it is bound to claim {}{place}", claim.key());
+    let fate = world.fate(volume);
+    if let Some(fate) = &fate {
+        message += &format!("; if that is deleted, {}", describe_fate(fate, volume, world.now));
+    }
     let mut finding = Finding::new(volume, Verdict::Fine, "Bound", &message);
     if volume.metadata.is_terminating() {
         let message = format!(
@@ -52,19 +58,21 @@ pub fn bound(world: &World, volume: &Volume) -> Finding {
             kubectl("delete", &Named::new::<Claim>(&claim.namespace, &claim.name)),
         );
     }
+    finding.fate = fate;
     let on_disk = || {
         let disk = world.disk_of(volume).filter(|disk| disk.status.waiting.is_some())?;
         Some(disk::on_live_node(world, disk))
     };
     let Some(trouble) = world.trouble_at_home(volume).or_else(on_disk) else {
-        return match owner(volume, world.class_of(volume)).policy {
-            Err(invalid) => {
-                Finding::new(volume, Verdict::NeedsPerson, "InvalidPolicy", invalid.to_string())
+        return match fate::fate(&world.facts(volume), world.now) {
+            Fate::Unclear(wait) if wait.kind() == Reason::InvalidPolicy => {
+                let invalid = Finding::new(volume, Verdict::NeedsPerson, &wait, &wait.message);
+                Finding { fate: finding.fate, ..invalid }
             }
-            Ok(_) => finding,
+            _ => finding,
         };
     };
-    if trouble.reason == NODE_GONE || trouble.reason == "DiskMissing" {
+    if trouble.reason == Reason::NodeGone || trouble.reason == Reason::DiskMissing {
         finding = offer_fresh_volumes(world, Finding { reason: "Lost".into(), ..finding }, volume);
     }
     finding.because([trouble])
@@ -100,22 +108,26 @@ fn unbound(world: &World, volume: &Volume) -> Finding {
     let (verdict, reason, message) = match &volume.spec.claim_ref {
         Some(_) if volume.is_reserved() => (
             Verdict::Kept,
-            "Withheld",
+            "Withheld".into(),
             "Holystone keeps it from every claim until it is clean".into(),
         ),
-        Some(claim) => (Verdict::Kept, "Reserved", format!("it is kept for claim {}", claim.key())),
+        Some(claim) => (
+            Verdict::Kept,
+            Reason::Reserved.into(),
+            format!("it is kept for claim {}", claim.key()),
+        ),
         None if volume.status.phase == Phase::Available => {
-            (Verdict::Fine, "Available", "it is open to any claim that it fits".into())
+            (Verdict::Fine, "Available".into(), "it is open to any claim that it fits".into())
         }
         None => (
             world.patience(volume.status.last_phase_transition_time),
-            "Pending",
+            Code::Pending,
             "kube-controller-manager has yet to offer it".into(),
         ),
     };
     let finding = Finding::new(volume, verdict, reason, message);
     match world.trouble_at_home(volume) {
-        Some(node) if node.reason == NODE_GONE => finding
+        Some(node) if node.reason == Reason::NodeGone => finding
             .risky_remedy("If the node is gone for good, to remove it", kubectl("delete", volume))
             .because([node]),
         trouble => finding.because(trouble),

@@ -5,7 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holystone_api::disk::{Identity, LocalDisk};
+use holystone_api::fate::{Facts, Fate, fate, forecast};
 use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
+use holystone_api::reason::Reason;
+use holystone_api::recycling::Recycling;
+use holystone_api::release::ReleaseState;
 use holystone_api::{Meta, Object, Wait, duration, key, object};
 use holystone_controllers::statefulset::{Selector, StatefulSet};
 use jiff::Timestamp;
@@ -47,11 +51,35 @@ impl World {
 
     pub fn pause(&self) -> Option<Wait> {
         let reason = self.paused.as_ref()?;
-        Some(Wait::new("Paused", format!("all destruction is paused ({reason})")))
+        Some(Reason::Paused.wait(format!("all destruction is paused ({reason})")))
     }
 
     pub fn class_of(&self, volume: &Volume) -> Option<&Class> {
         self.classes.get("", &volume.spec.storage_class_name)
+    }
+
+    pub fn facts<'a>(&'a self, volume: &'a Volume) -> Facts<'a> {
+        Facts::new(volume, self.class_of(volume)).with_disk(self.disk_of(volume))
+    }
+
+    /// What becomes of the volume's data. `None` if that depends on something that could not be read.
+    pub fn fate(&self, volume: &Volume) -> Option<Fate> {
+        let facts = self.facts(volume);
+        let is_released =
+            volume.release().is_some() || matches!(Recycling::stored(volume), Ok(Some(_)));
+        let claim = if is_released { None } else { Some(self.claim_of(volume)?) };
+        let is_known = (self.class_of(volume).is_some() || self.classes.is_complete(""))
+            && (!facts.is_agents() || self.disk_of(volume).is_some() || self.disks.is_complete(""));
+        is_known.then(|| forecast(&facts, claim, self.now))
+    }
+
+    /// When the hold of a noted release ends, or ended.
+    pub fn hold_end(&self, volume: &Volume) -> Option<Timestamp> {
+        let released_at = ReleaseState::stored(volume).ok()??.released_at;
+        match fate(&self.facts(volume), released_at) {
+            Fate::Hold { until, .. } => until,
+            _ => None,
+        }
     }
 
     pub fn disk_of(&self, volume: &Volume) -> Option<&LocalDisk> {

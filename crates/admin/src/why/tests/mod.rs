@@ -173,7 +173,7 @@ fn warning(about: &str, reason: &str, message: &str) -> Value {
 }
 
 pub fn reasons(finding: &Finding) -> String {
-    let links: Vec<_> = finding.chain().iter().map(|link| link.reason.as_str()).collect();
+    let links: Vec<_> = finding.chain().iter().map(|link| link.reason.to_string()).collect();
     format!("{:?}: {}", finding.verdict, links.join(" "))
 }
 

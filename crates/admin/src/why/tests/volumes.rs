@@ -154,3 +154,30 @@ fn a_recycler_pod_is_followed() {
         "NeedsPerson: Erasing Unschedulable"
     );
 }
+
+#[test]
+fn a_bound_volume_says_what_deleting_its_claim_would_do() {
+    let told = |annotations: Value, finalizers: &[&str]| {
+        let [volume, claim] = bound("a", "n1", "data");
+        let volume = with(volume, json!({ "metadata": { "annotations": annotations } }));
+        why([volume, with(claim, json!({ "metadata": { "finalizers": finalizers } }))]).message
+    };
+    let held = |by: &str| json!({ names::PROVISIONED_BY: by, names::UNDO_PERIOD: "1h" });
+    assert!(told(held("csi"), &[names::UNDO_FINALIZER]).contains("held for 1h"));
+    assert!(told(held("csi"), &[]).contains("no undo period, by csi"));
+    assert!(told(held("local-volume-provisioner-n1"), &[]).contains("no undo period"));
+}
+
+#[test]
+fn a_released_volume_is_explained_by_what_will_happen_to_it() {
+    let annotated = |annotations: Value| {
+        why([with(
+            released("a", "n1", "data"),
+            json!({ "metadata": { "annotations": annotations } }),
+        )])
+    };
+    // It still says Delete, and its provisioner ignores the annotation.
+    let too_late = annotated(json!({ names::PROVISIONED_BY: "csi", names::RECLAIM: "Retain" }));
+    assert_eq!(reasons(&too_late), "Waiting: Deleting");
+    assert!(annotated(json!({})).message.ends_with("nothing carries out its policy Delete"));
+}
