@@ -5,6 +5,7 @@ mod common;
 mod failures;
 mod fixture;
 mod habits;
+mod reclaim;
 mod records;
 mod status;
 mod why;
@@ -26,6 +27,7 @@ fn main() -> std::process::ExitCode {
         .test("node_gone", why::node_gone)
         .test("stuck_rollout", why::stuck_rollout)
         .test("tenant", why::tenant)
+        .test("reclaim_asks_only_on_a_terminal", reclaim::asks_only_on_a_terminal)
         .test("choosing_objects", habits::choosing_objects)
         .test("plugin", habits::plugin)
         .test("completions", habits::completions)

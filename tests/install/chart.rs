@@ -1,6 +1,6 @@
 //! Running Helm on the chart.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use holystone_lab::{Cluster, Command, HOLYSTONE_IMAGE, Program, eventually};
 use serde_json::Value;
 
@@ -23,15 +23,17 @@ pub async fn install(cluster: &Cluster, values: &Value) -> Result<()> {
         .map(drop)
 }
 
-/// Waits until its pods are gone.
+/// Waits until its pods are gone, and returns the warnings that Helm printed.
 #[allow(dead_code, reason = "the trial removes its whole cluster")]
-pub async fn uninstall(cluster: &Cluster) -> Result<()> {
-    helm(cluster).await?.args(["uninstall", "holystone"]).run().await?;
+pub async fn uninstall(cluster: &Cluster) -> Result<String> {
+    let output = helm(cluster).await?.args(["uninstall", "holystone"]).output().await?;
+    ensure!(output.status.success(), "{output:?}");
     eventually("Holystone's pods to go", async || {
         let pods = cluster.list("Pod", NAMESPACE).await?;
         let is_own =
             |pod: &&Value| pod["metadata"]["labels"]["app.kubernetes.io/name"] == "holystone";
         pods.iter().find(is_own).map_or(Ok(()), |pod| bail!("{}", pod["metadata"]["name"]))
     })
-    .await
+    .await?;
+    Ok(output.stderr)
 }

@@ -6,23 +6,17 @@ use holystone_lab::{Cluster, Match, Moment};
 use serde_json::json;
 
 use crate::chart;
-use crate::common::{Objects, agent_command, controller_command, holystone, manifests, text};
+use crate::common::{Objects, agent_command, controller_command, holystone, manifests};
 use crate::predecessor::{Provisioner, bind};
 use crate::switch_over::{has_data, prepare, start_agent};
 
 const CLAIM_SIZE_POLICY: &str = include_str!("../../deploy/chart/policies/claim-size.yaml");
 
-/// What the static provisioner would do with an entry, by its own rules.
+/// What the static provisioner would do with an entry that has been handed back.
 async fn fate(old: &Provisioner, entry: &str) -> Result<&'static str> {
-    let Some(volume) = old.volume(entry).find().await? else { return Ok("publish") };
-    ensure!(volume["metadata"]["annotations"][PROVISIONED_BY] == old.name().await?, "{volume}");
+    let volume = old.volume(entry).find().await?.unwrap_or_default();
     ensure!(volume["metadata"]["labels"][NODE].is_null(), "{volume}");
-    let (spec, is_released) = (&volume["spec"], volume["status"]["phase"] == "Released");
-    Ok(match (spec["claimRef"].is_null(), text(&spec["persistentVolumeReclaimPolicy"])) {
-        (true, _) => "offer",
-        (_, "Delete") if is_released => "erase",
-        _ => "leave",
-    })
+    old.would(entry).await
 }
 
 pub async fn of_one_node(cluster: Cluster) -> Result<()> {
@@ -88,7 +82,9 @@ pub async fn of_the_cluster(cluster: Cluster) -> Result<()> {
         !refused.status.success() && refused.stderr.contains("holystone-controller"),
         "{refused:?}"
     );
-    chart::uninstall(&cluster).await?;
+    let warnings = chart::uninstall(&cluster).await?;
+    let due = format!("PV {} is not held", old.volume("clean-due").name);
+    ensure!(warnings.contains(&due) && warnings.contains("bound volumes still have"), "{warnings}");
     let shown = handback.clone().arg("--dry-run").run().await?;
     for words in [
         "held for its undo period",

@@ -16,6 +16,7 @@ mod switch_over;
 mod tour;
 mod trial;
 mod undecodable;
+mod uninstall;
 
 use std::process::ExitCode;
 
@@ -27,9 +28,10 @@ fn main() -> ExitCode {
         let installed = switch_over::add_to(policies::add_to(installed))
             .test("each_controllers_role_covers_its_watches", roles::suffice_for_every_watch)
             .test("one_node_is_handed_back", handback::of_one_node)
-            // The last three change the whole cluster.
+            // The last four change the whole cluster.
             .concurrency(1)
             .test("the_pause_outlasts_its_crd", pause::outlasts_its_crd)
+            .test("an_uninstall_keeps_held_data_and_warns", uninstall::keeps_held_data_and_warns)
             .test("the_cluster_is_handed_back_through_crashes", handback::of_the_cluster)
             .test("undecodable_objects_stop_nothing_else", undecodable::stop_nothing_else);
         let suite = monitoring::add_to(rendering::add_to(Suite::new().overlapping()));

@@ -19,11 +19,14 @@ pub fn add_to(group: Group) -> Group {
         .test("a_dirty_volumes_claim_ref_cannot_be_cleared", guards_the_claim_ref)
 }
 
+pub fn values() -> Value {
+    let controller = json!({ "controllers": crate::roles::CONTROLLERS });
+    json!({ "useJobForCleaning": true, "removeNodeNotReadyTaint": true, "provisionerNotReadyNodeTaintKey": TAINT, "controller": controller })
+}
+
 /// Installs the chart, whose pods have no node to run on, and waits until both policies are enforced.
 pub async fn install(cluster: Cluster) -> Result<Cluster> {
-    let controller = json!({ "controllers": crate::roles::CONTROLLERS });
-    let values = json!({ "useJobForCleaning": true, "removeNodeNotReadyTaint": true, "provisionerNotReadyNodeTaintKey": TAINT, "controller": controller });
-    chart::install(&cluster, &values).await?;
+    chart::install(&cluster, &values()).await?;
     let mut used = volume("probe", "probe", "probe");
     crate::predecessor::release(&mut used);
     cluster.create(used).await?;

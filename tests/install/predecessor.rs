@@ -42,6 +42,19 @@ impl Provisioner {
         self.cluster.create(volume).await
     }
 
+    /// What it would do with an entry, by its own rules. It knows none of Holystone's marks.
+    pub async fn would(&self, entry: &str) -> Result<&'static str> {
+        let Some(volume) = self.volume(entry).find().await? else { return Ok("publish") };
+        let owner = &volume["metadata"]["annotations"]["pv.kubernetes.io/provisioned-by"];
+        anyhow::ensure!(*owner == self.name().await?, "{volume}");
+        let (spec, is_released) = (&volume["spec"], volume["status"]["phase"] == "Released");
+        Ok(match (spec["claimRef"].is_null(), spec["persistentVolumeReclaimPolicy"] == "Delete") {
+            (true, _) => "offer",
+            (_, true) if is_released => "erase",
+            _ => "leave",
+        })
+    }
+
     /// Binds the entry's PV to a new claim of the entry's name.
     pub async fn claim(&self, namespace: &str, entry: &str) -> Result<Handle> {
         bind(&self.cluster, &self.volume(entry), namespace, entry).await
