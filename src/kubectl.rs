@@ -17,7 +17,7 @@ pub fn is_completer() -> bool {
     is_called(COMPLETER)
 }
 
-/// What the person typed to run this program.
+/// What was typed to run this program.
 pub fn own_name() -> &'static str {
     if is_called(PLUGIN) { "kubectl holystone" } else { "holystone" }
 }

@@ -26,7 +26,7 @@ pub struct OutputArgs {
 }
 
 impl OutputArgs {
-    /// `data` for a program, or else what `text` makes for a person.
+    /// `data` for a program, or else what `text` makes for a terminal.
     pub fn render(
         &self,
         data: &impl Serialize,

@@ -1,4 +1,4 @@
-//! Talking to a person: questions and status on stderr, data on stdout.
+//! Terminal input and output: questions and status on stderr, data on stdout.
 
 use std::io::{self, IsTerminal, Write};
 

@@ -26,7 +26,7 @@ pub enum Command {
     Agent(agent::Args),
     /// Run the cluster-wide controllers
     Controller(controller::Args),
-    /// Show what is where, and what needs a person
+    /// Show what is where, and what needs an admin
     Status(status::Args),
     /// Explain what an object waits for, and what to do about it
     Why(why::Args),

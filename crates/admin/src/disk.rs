@@ -1,4 +1,4 @@
-//! `holystone disk`: a person's decisions. The agent checks each again before it acts.
+//! `holystone disk`: an admin's decisions. The agent checks each again before it acts.
 
 use anyhow::{Result, bail, ensure};
 use holystone_api::disk::{Contents, DecidedAction, Decision, Identity, LocalDisk, State};
@@ -97,7 +97,7 @@ async fn decide(
         }
     };
     confirm(person, &disk, &what)?;
-    // The decision names the claim that the person was shown, so it needs no guard against other changes.
+    // The decision names the claim that the admin was shown, so it needs no guard against other changes.
     let claim_uid = disk.status.claim.as_ref().map(|claim| claim.uid.clone()).unwrap_or_default();
     let decision = json!({ "spec": { "decision": Decision { action, claim_uid, reserve_for } } });
     client.write(&Write::patch(&disk, decision).at_any_version()).await?;
@@ -159,7 +159,7 @@ async fn remove_volume(client: &Client, disk: &LocalDisk) -> Result<()> {
     bail!("the disk's PV keeps changing; try again")
 }
 
-/// Fails if a claim has it.
+/// The disk's PV. Fails if that is bound.
 async fn own_volume(client: &Client, disk: &LocalDisk) -> Result<Option<Volume>> {
     let Some(name) = &disk.status.persistent_volume else { return Ok(None) };
     let volume = client.get::<Volume>("", name).await?;

@@ -41,7 +41,7 @@ pub fn name_other(other: Other, volume: &Volume) -> &str {
     }
 }
 
-/// `word` as a shell takes it, for commands that a person will paste.
+/// `word` as a shell takes it, for commands that will be pasted.
 pub fn quoted(word: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@".contains(c);
     if !word.is_empty() && word.chars().all(is_plain) {

@@ -63,7 +63,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "Too many nodes were lost at once, so recovery waits for a person. Run: holystone status"
+          summary: "Too many nodes were lost at once, so recovery waits for an admin. Run: holystone status"
       - alert: HolystoneAPIErrors
         expr: >-
           sum by (node) (rate(holystone_api_requests_total{result=~"error|timeout|refused|throttled"}[10m]))

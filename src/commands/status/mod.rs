@@ -22,7 +22,7 @@ const REST: u32 = 5;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit code: 0 if nothing needs a person, else 3.")]
+#[command(after_help = "Exit code: 0 if nothing needs an admin, else 3.")]
 pub struct Args {
     /// Only this StorageClass
     #[arg(long, value_name = "NAME")]
@@ -78,7 +78,7 @@ impl Args {
         self.output.render(report, |style| text::render(report, style, Timestamp::now()))
     }
 
-    /// Reads afresh rather than watching, so that a lost connection can never pass for a quiet cluster.
+    /// Reads afresh rather than watching, so that a lost connection is not mistaken for a cluster with no changes.
     async fn follow(&self, client: &Client, first: Report) -> Result<Exit> {
         let is_text = matches!(self.output.output, None | Some(Format::Wide));
         let redraws = is_text && output::is_screen();

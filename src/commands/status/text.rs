@@ -1,4 +1,4 @@
-//! The report for a person, the urgent part first.
+//! The report as text, the urgent part first.
 
 use std::time::Duration;
 

@@ -17,7 +17,7 @@ use crate::{Cli, kubectl};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exit code: 0 fine, 3 needs a person, 4 goes on by itself or is kept on purpose."
+    after_help = "Exit code: 0 fine, 3 needs an admin, 4 goes on by itself or is kept on purpose."
 )]
 pub struct Args {
     /// pv/NAME, pvc/NAME, pod/NAME, sts/NAME or disk/NAME; a kind alone means all of that kind

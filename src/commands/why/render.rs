@@ -49,8 +49,8 @@ fn add(
         lines.push(format!("{indent}{}{}:", printable(&remedy.purpose), risk.unwrap_or_default()));
         lines.push(format!("{indent}  {}", printable(&remedy.command)));
     }
-    let is_dull = |cause: &Finding| cause.chain().iter().all(|link| link.is_fine());
-    for cause in finding.causes.iter().filter(|cause| style.wide || !is_dull(cause)) {
+    let is_healthy = |cause: &Finding| cause.chain().iter().all(|link| link.is_fine());
+    for cause in finding.causes.iter().filter(|cause| style.wide || !is_healthy(cause)) {
         add(lines, cause, &finding.namespace, depth + 1, style, now);
     }
 }

@@ -1,4 +1,4 @@
-//! Holystone's pods that still run. They would undo a hand-back, or erase what it retains.
+//! Holystone's pods that still run. They would undo the changes of `handback`, or erase what it retains.
 
 use holystone_api::{Meta, Object, names, object};
 use holystone_controllers::reclaim::has_stopped;

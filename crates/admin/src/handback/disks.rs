@@ -55,7 +55,7 @@ pub fn hand_back(view: &View, published: &[Published], now: Timestamp, plan: &mu
     let lasting = published.iter().filter(|it| !it.volume.metadata.is_terminating());
     let mut covered: HashSet<_> = lasting.map(|it| (it.node, it.volume.path())).collect();
     // For each disk that has a PV: whether that is kept.
-    let mut fates = BTreeMap::<&str, bool>::new();
+    let mut kept_disks = BTreeMap::<&str, bool>::new();
 
     for published in published {
         let Published { volume, node, identity, .. } = published;
@@ -65,7 +65,7 @@ pub fn hand_back(view: &View, published: &[Published], now: Timestamp, plan: &mu
         if is_agents(volume) {
             let protection = case.protection();
             is_kept = protection.is_some();
-            plan.volumes.extend(let_go(view, published, protection));
+            plan.volumes.extend(give_to_provisioner(view, published, protection));
             if volume.metadata.is_terminating() {
                 is_kept = true;
                 if let Some(path) = volume.path().filter(|_| covered.insert((node, volume.path())))
@@ -73,26 +73,26 @@ pub fn hand_back(view: &View, published: &[Published], now: Timestamp, plan: &mu
                     let class = &volume.spec.storage_class_name;
                     let place = Place { node, class, path, identity: identity.as_ref() };
                     let why = format!("{} was deleted, and its disk may hold data", volume.name());
-                    plan.groundwork.push(placeholder::create(view, &place, &why, &mut taken));
+                    plan.preparations.push(placeholder::create(view, &place, &why, &mut taken));
                 }
             }
         } else if view.awaits_saving(volume) {
             is_kept = true;
         }
         if let Some(disk) = disk {
-            *fates.entry(disk.name()).or_default() |= is_kept;
+            *kept_disks.entry(disk.name()).or_default() |= is_kept;
         }
     }
 
     for disk in disks() {
         let spec = &disk.spec;
-        let is_kept = match (fates.get(disk.name()), why_unfit(disk)) {
+        let is_kept = match (kept_disks.get(disk.name()), why_unfit(disk)) {
             (Some(is_kept), _) => *is_kept,
             (None, None) if disk.status.contents == Contents::Clean => false,
             (None, why) => {
                 if covered.insert((&spec.node, Some(&spec.path))) {
                     let why = why.unwrap_or_else(|| "its disk is not known to be clean".into());
-                    plan.groundwork.push(placeholder::create(
+                    plan.preparations.push(placeholder::create(
                         view,
                         &Place::of(disk),
                         &why,
@@ -102,7 +102,7 @@ pub fn hand_back(view: &View, published: &[Published], now: Timestamp, plan: &mu
                 true
             }
         };
-        plan.leftovers.extend(if is_kept { disarm(disk) } else { Some(forget(disk)) });
+        plan.leftovers.extend(if is_kept { mark_dirty(disk) } else { Some(forget(disk)) });
     }
 }
 
@@ -193,14 +193,14 @@ impl Case<'_> {
 
 /// What keeps the agent from both erasing and offering a disk. An unknown reason counts.
 fn why_unfit(disk: &LocalDisk) -> Option<String> {
-    let is_grave = |wait: &&Wait| {
+    let is_serious = |wait: &&Wait| {
         use Reason::{DiskShrunk, EarlierJob, Held, JobTerminating, Paused, Queued, Reserved};
         !matches!(
             wait.kind(),
             DiskShrunk | EarlierJob | Held | JobTerminating | Paused | Queued | Reserved
         )
     };
-    let why = match (disk.status.state, disk.status.waiting.as_ref().filter(is_grave)) {
+    let why = match (disk.status.state, disk.status.waiting.as_ref().filter(is_serious)) {
         (State::Quarantined, _) => "is quarantined".into(),
         (State::Missing, _) => "is missing".into(),
         _ if disk.spec.cordoned => "is cordoned".into(),
@@ -211,10 +211,16 @@ fn why_unfit(disk: &LocalDisk) -> Option<String> {
     Some(format!("its disk {why}"))
 }
 
-fn let_go(view: &View, published: &Published, protection: Option<Protection>) -> Option<Step> {
+fn give_to_provisioner(
+    view: &View,
+    published: &Published,
+    protection: Option<Protection>,
+) -> Option<Step> {
     let volume = published.volume;
     let mut edit = other_volumes::unmarked(volume).unlabel();
-    if let Some(node) = view.nodes.get(published.node).filter(|_| published.has_uid) {
+    if let Some(node) = view.nodes.get(published.node)
+        && published.has_uid
+    {
         edit = edit.annotate(names::PROVISIONED_BY, Some(&placeholder::owner_with_uid(node)));
     }
     if protection.as_ref().is_none_or(|protection| protection.retained.is_none()) {
@@ -253,7 +259,7 @@ fn forget(disk: &LocalDisk) -> Step {
 
 /// A `LocalDisk` that stays tells a later agent that the disk is dirty. It must not tell it that it is clean, or to
 /// erase it.
-fn disarm(disk: &LocalDisk) -> Option<Step> {
+fn mark_dirty(disk: &LocalDisk) -> Option<Step> {
     let mut status = disk.status.clone();
     status.contents = status.contents.after(DiskEvent::Unwatched);
     status.damaged |= status.erasure.take().is_some_and(|erasure| erasure.destroyed);

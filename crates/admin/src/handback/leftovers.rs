@@ -30,7 +30,7 @@ pub fn cleanup_jobs(view: &View, published: &[Published], plan: &mut Plan) {
             plan.blockers.push(format!("Job {} is erasing; wait for it, or delete it", job.key()));
         } else {
             let with_pods = Operation::Delete(json!({ "propagationPolicy": "Background" }));
-            plan.groundwork.push(Step::new(Write::guarded(job, with_pods), "deleted"));
+            plan.preparations.push(Step::new(Write::guarded(job, with_pods), "deleted"));
         }
     }
 }
@@ -68,7 +68,7 @@ pub fn of_the_controller(view: &View, plan: &mut Plan) {
         .filter(|set| set.metadata.annotation(REPLACING).is_some());
     plan.leftovers.extend(replacing.map(|set| {
         let effect =
-            "the replacement of a replica is called off; if its pod stays Pending, delete it";
+            "the replacement of a replica is cancelled; if its pod stays Pending, delete it";
         Step::new(Write::annotate(set, REPLACING, None), effect)
     }));
     let binding =
@@ -89,7 +89,7 @@ fn is_for_recycling(meta: &Meta) -> bool {
     meta.annotation(names::RECYCLES).is_some_and(|volume| meta.name == recycler_name(volume))
 }
 
-/// If it has a volume, that tells: anyone can dress a claim up as a temporary one.
+/// A tenant can copy a temporary claim's name and annotations, so its volume must agree.
 fn is_temporary(view: &View, claim: &Claim) -> bool {
     let mut own = view.volumes.iter().filter(|volume| claims::has(claim, volume));
     is_for_recycling(&claim.metadata) && own.all(|it| matches!(Recycling::stored(it), Ok(Some(_))))

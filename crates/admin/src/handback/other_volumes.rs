@@ -16,7 +16,7 @@ use super::view::View;
 pub const AWAITS_SAVING: &str = "its claim was deleted, and waits to be saved";
 pub const HELD_WITH_NO_END: &str = "its claim was promised a hold with no end";
 
-/// Takes off the finalizers, and the marks on which a later Holystone would destroy something without having watched.
+/// Takes off the finalizers, and the marks on which a later install would destroy data although it missed what happened since.
 /// What describes a release stays, so that `restore` still knows the claim, and whether its data is whole.
 /// So does what the claim was promised, which a later Holystone keeps.
 pub fn unmarked(volume: &Volume) -> VolumeEdit<'_> {
@@ -31,9 +31,9 @@ pub fn step(view: &View, volume: &Volume, now: Timestamp) -> Option<Step> {
     let is_suspended = SuspendedPolicy::stored(volume).is_some();
     // Its provisioner has it already, and may have deleted the storage.
     let is_too_late = volume.release().is_some() && volume.is_destroyed_by_others();
-    let is_open_to_harm =
+    let could_be_destroyed =
         is_suspended || (volume.spec.reclaim_policy != Reclaim::Retain && !is_too_late);
-    let mut step = match why_kept(view, volume, now).filter(|_| is_open_to_harm) {
+    let mut step = match why_kept(view, volume, now).filter(|_| could_be_destroyed) {
         Some(why) => retain(edit, &why)?,
         None if is_suspended => {
             let effect = format!("gets its policy {:?} back", volume.native_policy());

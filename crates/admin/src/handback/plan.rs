@@ -1,4 +1,4 @@
-//! What a hand-back has still to do, with no I/O. After any part of it, planning again gives the rest.
+//! What `handback` has still to do, with no I/O. After any part of it, planning again gives the rest.
 
 use std::collections::HashSet;
 
@@ -8,15 +8,15 @@ use jiff::Timestamp;
 use super::view::View;
 use super::{blockers, disks, leftovers, other_volumes};
 
-/// Each stage rests on the whole of the one before.
+/// A stage starts only when all of the one before has succeeded.
 #[derive(Debug, Default)]
 pub struct Plan {
     /// What has to stop first.
     pub blockers: Vec<String>,
-    /// What must be there, or gone, before a PV is let go.
-    pub groundwork: Vec<Step>,
+    /// What must be created or deleted before a PV is given to its provisioner.
+    pub preparations: Vec<Step>,
     pub volumes: Vec<Step>,
-    /// What guards a volume, or tells why to keep it, until its PV is safe.
+    /// Finalizers and LocalDisks, which must stay until their PV is safe.
     pub leftovers: Vec<Step>,
 }
 
@@ -50,7 +50,7 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
 
 impl Plan {
     pub fn stages(&self) -> [&[Step]; 3] {
-        [&self.groundwork, &self.volumes, &self.leftovers]
+        [&self.preparations, &self.volumes, &self.leftovers]
     }
 
     pub fn steps(&self) -> impl Iterator<Item = &Step> {

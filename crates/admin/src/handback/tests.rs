@@ -371,7 +371,7 @@ fn recycling(phase: &str) -> World {
 }
 
 #[test]
-fn a_finished_recycler_goes_but_a_claim_dressed_up_as_its_claim_stays() {
+fn a_finished_recycler_goes_but_a_claim_that_imitates_its_claim_stays() {
     let state =
         json!({ "volumeUID": "v1", "claim": { "uid": "c0" }, "attempt": { "claimUID": "c1" } });
     let end = recycling("Failed").annotated(RECYCLING, &state.to_string()).handed_back();
@@ -419,7 +419,7 @@ fn whatever_of_holystone_runs_is_in_the_way() {
 }
 
 #[test]
-fn one_nodes_hand_back_leaves_the_rest_alone() {
+fn one_nodes_handback_leaves_the_rest_alone() {
     for world in [World::bound().claim_deleted(), World::released().foreign().suspended()] {
         assert_eq!(world.with("only", "n2".into()).plan().steps().count(), 0);
     }

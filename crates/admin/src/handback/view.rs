@@ -1,4 +1,4 @@
-//! All that a hand-back is decided on, read live.
+//! All that `handback` decides on, read live.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -53,7 +53,7 @@ object!(
 );
 
 impl View {
-    /// An object that cannot be decoded is an error: it may be all that tells of a disk's data.
+    /// An object that cannot be decoded is an error: it may be the only record that a disk holds data.
     pub async fn read(client: &Client, only_node: Option<&str>) -> Result<Self> {
         let (reader, all) = (Reader::live(client), Query::default());
         let labelled = |label: &str| Query { labels: label.into(), ..Query::default() };

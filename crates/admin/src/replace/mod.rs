@@ -98,7 +98,7 @@ impl Proposal {
     }
 }
 
-/// Running the command again after an interruption must not cost the replica its new volumes too.
+/// The replacement to go on with, so that a second run does not delete the replica's new claims too.
 fn to_resume(
     set: &StatefulSet,
     replicas: &[Replica],
@@ -119,7 +119,7 @@ fn to_resume(
         );
         return Ok(None);
     }
-    // Until then it is the controller's guards that decide.
+    // Until its first claim is deleted, the controller's guards may still cancel it.
     ensure!(
         earlier.loss.is_none() || earlier.is_past_return(replica),
         "the recovery controller has begun to replace pod {pod}; see the events of StatefulSet {}",

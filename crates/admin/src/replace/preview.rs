@@ -1,4 +1,4 @@
-//! What a person is shown before a replica's data is given up.
+//! What `replace` shows before it asks.
 
 use holystone_api::Object;
 use holystone_api::fate::{Fate, forecast};

@@ -17,7 +17,7 @@ pub struct Steps<'a> {
     context: &'a Context,
     person: &'a dyn Person,
     set: Reference,
-    /// What was under way when the person was asked. Anything newer was not part of the question.
+    /// What was under way when the admin was asked. The answer does not cover a later replacement.
     superseded: Option<Replacement>,
     replacement: Replacement,
     begun: bool,
@@ -75,7 +75,7 @@ impl<'a> Steps<'a> {
             .filter(|set| set.metadata.uid == *uid)
             .with_context(|| format!("{} was deleted", self.set))?;
         let replica = source.replica(&set, self.replacement.ordinal).await?;
-        // Without the CRDs nobody can have paused anything.
+        // `replace` also works where the CRDs are not installed.
         let pause = source.pause().await?.filter(|pause| pause.kind() != Reason::NoCRDs);
         let stored = Replacement::stored(&set).map_err(|wait| anyhow::anyhow!(wait.message))?;
         let is_same = |one: &Replacement, other: &Replacement| {
@@ -88,7 +88,7 @@ impl<'a> Steps<'a> {
             }
             _ if self.begun && self.replacement.is_complete(&replica) => return Ok(true),
             _ if self.begun => {
-                bail!("the replacement was called off; see the events of {}", self.set)
+                bail!("the replacement was cancelled; see the events of {}", self.set)
             }
             Some(other)
                 if !self.superseded.as_ref().is_some_and(|known| is_same(known, &other)) =>
@@ -123,7 +123,7 @@ impl<'a> Steps<'a> {
                 Err(Error::Api { code: 429, message, .. }) => {
                     return Ok(Plan::wait(budget(&message)));
                 }
-                // Such as a pod under two budgets, which no wait mends.
+                // Such as a pod under two budgets, which waiting does not fix.
                 Err(Error::Api { code: 500, message, .. }) => {
                     bail!("the pod cannot be evicted: {message}")
                 }
@@ -144,8 +144,12 @@ impl<'a> Steps<'a> {
             }
             self.begun = true;
         }
-        plan.events.into_iter().for_each(|event| self.context.events.publish_if_changed(event));
-        plan.waiting.into_iter().for_each(|wait| self.tell(&wait.message));
+        for event in plan.events {
+            self.context.events.publish_if_changed(event);
+        }
+        if let Some(wait) = plan.waiting {
+            self.tell(&wait.message);
+        }
         Ok(())
     }
 

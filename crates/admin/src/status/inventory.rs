@@ -1,4 +1,4 @@
-//! Every volume and disk once, with what it is good for now.
+//! Every volume and disk once, with its current use.
 
 use holystone_api::Object;
 use holystone_api::disk::{LocalDisk, State};
@@ -93,7 +93,7 @@ fn of_volume(world: &World, volume: &Volume) -> Entry {
 
 fn of_disk(world: &World, disk: &LocalDisk) -> Entry {
     let finding = disk::explain(world, disk);
-    // With no PV, no claim can have it, whatever it says of itself.
+    // With no PV no claim can bind it, whatever its state.
     let r#use = if finding.is_fine() { Use::Unusable } else { use_of(&finding) };
     Entry {
         class: disk.spec.storage_class.clone(),
@@ -110,7 +110,7 @@ fn of_disk(world: &World, disk: &LocalDisk) -> Entry {
     }
 }
 
-/// The reason of the last link, short of a recycler pod's own affairs.
+/// The reason of the deepest cause that is not a pod or claim.
 fn root_reason(finding: &Finding) -> &Code {
     let mut causes = finding.causes.iter().filter(|cause| cause.namespace.is_empty());
     causes.next().map_or(&finding.reason, root_reason)

@@ -49,13 +49,17 @@ pub async fn read(client: &Client, selection: &Selection) -> Result<Report> {
     Ok(report)
 }
 
-/// A mistyped name must not read as all being well.
+/// A mistyped name must not give an empty, healthy report.
 fn check_names(selection: &Selection, world: &World) -> Result<()> {
     let (classes, nodes) = (&world.classes, &world.nodes);
-    if let Some(class) = selection.class.as_ref().filter(|_| classes.is_complete("")) {
+    if let Some(class) = selection.class.as_ref()
+        && classes.is_complete("")
+    {
         ensure!(classes.get("", class).is_some(), "there is no StorageClass {class}");
     }
-    if let Some(node) = selection.node.as_ref().filter(|_| nodes.is_complete("")) {
+    if let Some(node) = selection.node.as_ref()
+        && nodes.is_complete("")
+    {
         ensure!(nodes.get("", node).is_some(), "there is no node {node}");
     }
     Ok(())

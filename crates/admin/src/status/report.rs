@@ -81,7 +81,7 @@ impl Filter {
             && self.nodes.as_ref().is_none_or(|nodes| node.is_some_and(|node| nodes.contains(node)))
     }
 
-    /// A free volume is any namespace's to take.
+    /// Free volumes show for every namespace.
     fn admits_entry(&self, entry: &Entry) -> bool {
         let is_its = entry.claim.as_ref().is_some_and(|claim| claim.namespace == self.namespace);
         self.admits(&entry.class, entry.node.as_ref())
@@ -93,7 +93,7 @@ impl Filter {
         self.admits(pending::class_name(claim), volume.and_then(|pv| world.node_name(pv)).as_ref())
     }
 
-    /// Sets without claims are no concern of a storage operator.
+    /// Sets without claims are left out.
     fn admits_set(&self, world: &World, set: &StatefulSet) -> bool {
         let mut claims = world.claims.within(&set.metadata.namespace);
         let is_open = self.class.is_none() && self.nodes.is_none();
@@ -142,12 +142,12 @@ pub fn compile(world: &World, filter: &Filter) -> Report {
     };
     let capacity = places.into_iter().map(sum).collect();
 
-    // Workloads first, and of the rest only what their chains have not shown.
+    // Workloads first. A claim or volume is listed only if no earlier finding has it as a cause.
     let sets = filter.unsettled_sets(world).map(|set| set::explain(world, set));
     let claims = filter.unsettled_claims(world).map(|claim| claim::explain(world, claim));
     let (bound, idle): (Vec<_>, Vec<_>) =
         volumes.iter().partition(|entry| entry.r#use == Use::Bound);
-    // The idle disks of a dead node are one problem, so the first stands for all.
+    // The idle disks of a dead node are one problem, so only the first is listed.
     let mut dead_nodes = HashSet::new();
     let idle = idle.into_iter().filter(|entry| {
         let node = entry.finding.chain().into_iter().find(|link| link.kind == "Node");

@@ -1,4 +1,4 @@
-//! A LocalDisk: what its agent says, and whether that can still be believed.
+//! Explains a LocalDisk from its status, unless its agent has stopped updating that.
 
 use holystone_api::disk::{LocalDisk, State};
 use holystone_api::fate::Fate;

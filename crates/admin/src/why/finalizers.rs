@@ -17,11 +17,11 @@ pub fn explain(world: &World, object: &impl Object) -> Finding {
     for (position, name) in meta.finalizers.iter().enumerate() {
         awaited.push(format!(
             "{name}, {}",
-            keeper(name).unwrap_or("which its own controller removes")
+            remover(name).unwrap_or("which its own controller removes")
         ));
         if name.starts_with("holystone.dev/") {
             finding = finding.remedy("To see whether Holystone runs", FIND_HOLYSTONE.into());
-        } else if keeper(name).is_none() {
+        } else if remover(name).is_none() {
             // The test makes the patch fail, rather than remove another, if the list has changed.
             let path = format!("/metadata/finalizers/{position}");
             let patch = json!([
@@ -47,7 +47,7 @@ pub fn explain(world: &World, object: &impl Object) -> Finding {
 }
 
 /// Who removes a finalizer that guards data, and so is never offered for removal by hand.
-fn keeper(finalizer: &str) -> Option<&'static str> {
+fn remover(finalizer: &str) -> Option<&'static str> {
     Some(match finalizer {
         "kubernetes.io/pv-protection" | "kubernetes.io/pvc-protection" => {
             "which the protection controller of kube-controller-manager or Holystone removes"

@@ -113,7 +113,7 @@ impl Finding {
         self
     }
 
-    /// Adds what it waits for, and is no better off than that.
+    /// Adds what it waits for, and takes the worst verdict.
     pub fn because(mut self, causes: impl IntoIterator<Item = Self>) -> Self {
         for cause in causes {
             self.verdict = self.verdict.max(cause.verdict);
@@ -123,12 +123,12 @@ impl Finding {
     }
 
     /// Adds the one object that decides its verdict.
-    pub fn resting_on(self, cause: Self) -> Self {
+    pub fn decided_by(self, cause: Self) -> Self {
         let verdict = if cause.is_fine() { self.verdict } else { cause.verdict };
         Self { verdict, ..self.beside([cause]) }
     }
 
-    /// Adds what bears on it without deciding its verdict.
+    /// Adds related objects, which do not change its verdict.
     pub fn beside(mut self, related: impl IntoIterator<Item = Self>) -> Self {
         self.causes.extend(related);
         self
@@ -148,7 +148,7 @@ impl Finding {
         format!("{}/{}", short_kind(self.kind), self.name)
     }
 
-    /// Spells its commands so that, when pasted, they run the same program against the same cluster.
+    /// Rewrites its commands so that, when pasted, they run the same program against the same cluster.
     pub fn address(&mut self, program: &str, cluster_flags: &str) {
         for Remedy { command, .. } in &mut self.remedies {
             if let Some(arguments) = command.strip_prefix("holystone ") {

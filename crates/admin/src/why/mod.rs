@@ -117,7 +117,7 @@ impl Search<'_> {
         let behind_volume = world.volumes.get("", name).and_then(|volume| world.disk_of(volume));
         match (self.target.sort, behind_volume) {
             (Sort::Disk, Some(disk)) => Ok(vec![disk::explain(world, disk)]),
-            // Whoever asks for a deleted claim wants to know where its data is.
+            // For a deleted claim, show the volumes that still hold its data.
             (Sort::Claim, _) if !claim::left_behind(world, namespace, name).is_empty() => {
                 Ok(vec![claim::explain_named(world, namespace, name)])
             }

@@ -30,7 +30,7 @@ impl World {
     }
 
     /// What is wrong with the node that a volume is pinned to.
-    pub fn trouble_at_home(&self, volume: &Volume) -> Option<Finding> {
+    pub fn node_trouble(&self, volume: &Volume) -> Option<Finding> {
         let name = self.node_name(volume)?;
         match self.nodes.get("", &name) {
             Some(node) if volume.required_nodes()?.admits(node) == Some(false) => {
@@ -62,8 +62,8 @@ impl World {
     }
 
     /// What keeps a new pod from a volume's node.
-    pub fn barrier_at_home(&self, volume: &Volume) -> Option<Finding> {
-        self.trouble_at_home(volume).or_else(|| {
+    pub fn node_barrier(&self, volume: &Volume) -> Option<Finding> {
+        self.node_trouble(volume).or_else(|| {
             let node = self.nodes.get("", &self.node_name(volume)?)?;
             let message = "it is cordoned, and a pod cannot take its volume elsewhere";
             node.spec.unschedulable.then(|| {

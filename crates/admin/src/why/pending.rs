@@ -53,8 +53,7 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
         }
         _ => {}
     }
-    let usable =
-        |volume: &&Volume| search.is_open(volume) && world.barrier_at_home(volume).is_none();
+    let usable = |volume: &&Volume| search.is_open(volume) && world.node_barrier(volume).is_none();
     let free: Vec<_> = search.fitting().filter(usable).collect();
     let refused = consumer.filter(|pod| is_late && pod::refusal(pod).is_some());
     let provisioner = search.class.map(|class| &class.provisioner);
@@ -170,7 +169,7 @@ impl Search<'_> {
         let world = self.world;
         let volumes = self.fitting().filter_map(|volume| match self.is_open(volume) {
             true => {
-                let barrier = world.barrier_at_home(volume)?;
+                let barrier = world.node_barrier(volume)?;
                 let free = Finding::new(volume, Verdict::Waiting, "OutOfReach", "it is free");
                 Some(free.because([barrier]))
             }
@@ -244,7 +243,7 @@ fn is_taken(volume: &Volume) -> bool {
     volume.claim().is_some() && volume.release().is_none() && !is_recycled
 }
 
-/// A hold ends by itself too, but a claim that waits a day for it needs a person.
+/// A hold ends by itself too, but a claim that waits a day for it needs an admin.
 fn is_coming(finding: &Finding) -> bool {
     finding.verdict == Verdict::Waiting
         && finding

@@ -33,7 +33,7 @@ pub fn explain(world: &World, pod: &Pod) -> Finding {
     let volumes = claims_of(pod).filter_map(|name| {
         world.volumes.get("", &world.claims.get(namespace, &name)?.spec.volume_name)
     });
-    let barrier = volumes.into_iter().find_map(|volume| world.barrier_at_home(volume));
+    let barrier = volumes.into_iter().find_map(|volume| world.node_barrier(volume));
     own.beside(claims).because(barrier)
 }
 
@@ -46,7 +46,7 @@ fn unmet<'a>(pod: &'a Pod, condition: &str) -> Option<&'a Condition> {
     pod.status.conditions.iter().find(|found| found.r#type == condition && found.status != "True")
 }
 
-/// Leaves its claims out, as one of them may be what asks.
+/// Leaves its claims out, as a claim's explanation calls this.
 pub fn on_its_own(world: &World, pod: &Pod) -> Finding {
     let (meta, node) = (&pod.metadata, &pod.spec.node_name);
     let describe = |finding: Finding| finding.remedy("To see its events", kubectl("describe", pod));
@@ -64,9 +64,9 @@ pub fn on_its_own(world: &World, pod: &Pod) -> Finding {
     if node.is_empty() {
         let finding = match refusal(pod) {
             Some(refusal) => {
-                // The scheduler goes on to say what else it has tried in vain.
-                let afterthoughts = [" no new claims to deallocate", " preemption: "];
-                let why = afterthoughts
+                // Drops the scheduler's notes on preemption and resource claims.
+                let suffixes = [" no new claims to deallocate", " preemption: "];
+                let why = suffixes
                     .iter()
                     .fold(&*refusal.message, |why, more| why.split(more).next().unwrap_or(why));
                 let message = format!("it has no node: {}", why.trim_end_matches('.'));
@@ -117,8 +117,8 @@ fn failing(pod: &Pod, container: &ContainerStatus) -> Option<Finding> {
     let finding = Finding::new(pod, Verdict::NeedsPerson, &*state.reason, message);
     let logs = format!("{} -c {name}", kubectl("logs", pod));
     Some(match state.reason.as_str() {
-        _ if crashed.is_some() => finding.remedy("To see its last words", logs),
-        "CrashLoopBackOff" => finding.remedy("To see its last words", logs + " --previous"),
+        _ if crashed.is_some() => finding.remedy("To see its log", logs),
+        "CrashLoopBackOff" => finding.remedy("To see its log", logs + " --previous"),
         _ => finding.remedy("To see its events", kubectl("describe", pod)),
     })
 }

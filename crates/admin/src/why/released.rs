@@ -1,4 +1,4 @@
-//! A released volume: who is to deal with its data, and what they wait for.
+//! A released volume: who erases or keeps its data, and what they wait for.
 
 use std::sync::Arc;
 
@@ -70,7 +70,7 @@ impl Case<'_> {
         let what = fate.map_or("its disk's agent deals with it".into(), |fate| self.describe(fate));
         let finding = self.finding(Verdict::Waiting, "Released", &what);
         match self.world.disk_of(self.volume) {
-            Some(disk) => finding.resting_on(disk::explain(self.world, disk)),
+            Some(disk) => finding.decided_by(disk::explain(self.world, disk)),
             None if !self.world.disks.is_complete("") => {
                 self.finding(Verdict::Unknown, "Released", "its LocalDisk could not be read")
             }
@@ -81,7 +81,7 @@ impl Case<'_> {
     fn awaiting(&self, whom: &str, since: Option<Timestamp>) -> Finding {
         self.finding(self.world.patience(since), "Released", &format!("it waits for {whom}"))
             .remedy("To see whether Holystone runs", FIND_HOLYSTONE.into())
-            .because(self.world.trouble_at_home(self.volume))
+            .because(self.world.node_trouble(self.volume))
     }
 
     fn being_emptied(&self, attempt: &Attempt) -> Finding {
@@ -138,7 +138,7 @@ impl Case<'_> {
                 .risky_remedy("Once the cause is fixed, to try again", reclaim),
             _ => self
                 .finding(Verdict::NeedsPerson, wait, &wait.message)
-                .because(world.trouble_at_home(volume)),
+                .because(world.node_trouble(volume)),
         }
     }
 
@@ -206,7 +206,7 @@ impl Case<'_> {
                 &self.describe(fate),
             )),
         };
-        match world.trouble_at_home(volume) {
+        match world.node_trouble(volume) {
             Some(node) if node.reason == Reason::NodeGone => {
                 Finding { remedies: Vec::new(), ..finding }
                     .risky_remedy(

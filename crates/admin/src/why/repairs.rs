@@ -16,20 +16,20 @@ use super::code::Code;
 use super::finding::{Finding, Verdict};
 use super::world::World;
 
-/// Whether one of them may have something to say although all its pods are ready.
+/// Whether one of them may be waiting although all its pods are ready.
 pub fn may_concern(set: &StatefulSet) -> bool {
     [CLAIM_SIZE, REPLACING].iter().any(|name| set.metadata.annotation(name).is_some())
 }
 
 /// The pod that `unstick` would delete, if the set had opted in.
-pub fn abandoned_pod<'a>(world: &'a World, set: &StatefulSet) -> Option<&'a Pod> {
+pub fn superseded_pod<'a>(world: &'a World, set: &StatefulSet) -> Option<&'a Pod> {
     let mut opted_in = set.clone();
     opted_in.metadata.annotations.insert(UNSTICK.into(), "true".into());
     let own = world.pods.within(&set.metadata.namespace).filter(|pod| set.controls(*pod));
     let pods = own.cloned().map(Arc::new).collect();
     let plan = unstick::plan(&unstick::View { set: Arc::new(opted_in), pods, pause: None });
-    let doomed = &plan.writes.first()?.target;
-    world.pods.get(&doomed.namespace, &doomed.name)
+    let target = &plan.writes.first()?.target;
+    world.pods.get(&target.namespace, &target.name)
 }
 
 /// Adds what `recovery` and `growth` wait for.

@@ -98,12 +98,12 @@ impl Case<'_> {
         let claims = set.claim_names(ordinal).filter_map(|name| world.claims.get(namespace, &name));
         let blocking = claims.filter(|claim| claim.metadata.is_terminating());
         let blocking: Vec<_> = blocking.map(|claim| claim::terminating(world, claim)).collect();
-        let own_word = true_condition(&set.status.conditions, WAITING)
+        let reported = true_condition(&set.status.conditions, WAITING)
             .map(|waiting| Wait::new(&waiting.reason, &waiting.message))
             .filter(|wait| !matches!(wait.kind(), Reason::PodNotReady | Reason::PodNotAvailable))
             .map(|waiting| format!("; {}", waiting.message));
         let complaint =
-            own_word.or_else(|| world.last_warning(set)).filter(|_| blocking.is_empty());
+            reported.or_else(|| world.last_warning(set)).filter(|_| blocking.is_empty());
         let verdict = if complaint.is_some() { Verdict::NeedsPerson } else { Verdict::Waiting };
         let message = format!("it has not been created{}", complaint.unwrap_or_default());
         Some(Finding::new(&pod, verdict, "NotCreated", message).because(blocking))
@@ -114,9 +114,9 @@ impl Case<'_> {
         if set.spec.update_strategy.r#type != Strategy::RollingUpdate {
             return None;
         }
-        // No template mends a pod that lacks its node or its volume.
+        // No template fixes a pod that lacks its node or its volume.
         let is_sound = |pod: &Pod| pod::explain(world, pod).causes.iter().all(Finding::is_fine);
-        if let Some(pod) = repairs::abandoned_pod(world, set).filter(|pod| is_sound(pod)) {
+        if let Some(pod) = repairs::superseded_pod(world, set).filter(|pod| is_sound(pod)) {
             let more = format!(
                 "; {} is of an earlier template and not ready, and the rollout waits for it",
                 pod.name()

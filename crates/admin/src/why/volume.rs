@@ -36,7 +36,7 @@ pub fn explain(world: &World, volume: &Volume) -> Finding {
     }
 }
 
-/// Looks down at the disk and the node, never up at the claim, which may be what asks.
+/// Follows the disk and the node but not the claim, whose own explanation calls this.
 pub fn bound(world: &World, volume: &Volume) -> Finding {
     let claim = volume.claim().cloned().unwrap_or_default();
     let place = world.node_name(volume).map(|node| format!(" on {node}")).unwrap_or_default();
@@ -63,7 +63,7 @@ pub fn bound(world: &World, volume: &Volume) -> Finding {
         let disk = world.disk_of(volume).filter(|disk| disk.status.waiting.is_some())?;
         Some(disk::on_live_node(world, disk))
     };
-    let Some(trouble) = world.trouble_at_home(volume).or_else(on_disk) else {
+    let Some(trouble) = world.node_trouble(volume).or_else(on_disk) else {
         return match fate::fate(&world.facts(volume), world.now) {
             Fate::Unclear(wait) if wait.kind() == Reason::InvalidPolicy => {
                 let invalid = Finding::new(volume, Verdict::NeedsPerson, &wait, &wait.message);
@@ -99,7 +99,7 @@ fn unbound(world: &World, volume: &Volume) -> Finding {
         let cause = disk::explain(world, disk);
         if !cause.is_fine() || disk.status.state != State::Available {
             let message = "no claim can use it";
-            return Finding::new(volume, Verdict::Waiting, "Withheld", message).resting_on(cause);
+            return Finding::new(volume, Verdict::Waiting, "Withheld", message).decided_by(cause);
         }
     }
     if volume.metadata.is_terminating() {
@@ -126,7 +126,7 @@ fn unbound(world: &World, volume: &Volume) -> Finding {
         ),
     };
     let finding = Finding::new(volume, verdict, reason, message);
-    match world.trouble_at_home(volume) {
+    match world.node_trouble(volume) {
         Some(node) if node.reason == Reason::NodeGone => finding
             .risky_remedy("If the node is gone for good, to remove it", kubectl("delete", volume))
             .because([node]),

@@ -92,7 +92,7 @@ impl World {
         Identity::of(volume).filter(|identity| identity.id == disk.spec.identity.id).map(|_| volume)
     }
 
-    /// The very claim that the volume refers to, not a later one of its name.
+    /// The claim, by UID, that the volume refers to, not a later one of its name.
     pub fn claim_of(&self, volume: &Volume) -> Option<&Claim> {
         let bound = volume.claim()?;
         let claim = self.claims.get(&bound.namespace, &bound.name);

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::ahead;
 use super::sizes::{self, Size};
-use crate::recovery::ask_for_person;
+use crate::recovery::ask_for_admin;
 use crate::statefulset::{Ordinal, StatefulSet};
 
 /// Events expire, so a refusal is published again. The publisher skips it until the last one has expired.
@@ -51,7 +51,7 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
     let reminder = duration::after(now, REMINDER);
     let wanted = match sizes::wanted(set) {
         Ok(wanted) => wanted,
-        Err(refusal) => return ask_for_person(set, refusal).until(reminder),
+        Err(refusal) => return ask_for_admin(set, refusal).until(reminder),
     };
     let mut draft = Draft::default();
     for (template, found) in set.spec.volume_claim_templates.iter().zip(&view.templates) {

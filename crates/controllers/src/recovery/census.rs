@@ -13,7 +13,7 @@ const NODES_NAMED: usize = 5;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Census {
-    /// Nodes that are gone or miss a disk, with a bound volume. Leftovers of nodes retired long ago are no outage.
+    /// Nodes that are gone or miss a disk, with a bound volume. Unbound PVs of nodes that were retired long ago do not count.
     pub lost: BTreeSet<String>,
     /// The other nodes that have a local volume.
     pub intact: usize,

@@ -18,7 +18,7 @@ const WORKERS: usize = 10;
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "recovery-flags")]
 pub struct Flags {
-    /// Stop and ask for a person when more than this share of the storage nodes is lost at once
+    /// Stop and wait for an admin when more than this share of the storage nodes is lost at once
     #[arg(long, value_name = "PERCENT", default_value_t = MAX_LOST_PERCENT, value_parser = clap::value_parser!(u8).range(..=100))]
     pub max_lost_nodes_percent: u8,
     /// How long a node is gone before the PVs of its replaced claims are retired [default: 24h, or 0 for --storageclass-names]

@@ -75,7 +75,9 @@ impl Source<'_> {
             let ours = |claim: &Arc<Claim>| [name, ""].contains(&claim.spec.volume_name.as_str());
             view.claim = claim.filter(|claim| refers_to(&volume, claim)).filter(ours);
         }
-        if let Some(claim) = view.claim.as_ref().filter(|_| view.set.is_none()) {
+        if let Some(claim) = view.claim.as_ref()
+            && view.set.is_none()
+        {
             let users = self.users(claim).await?;
             view.users = try_join_all(users.into_iter().map(|pod| self.place(pod))).await?;
         }

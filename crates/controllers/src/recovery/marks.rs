@@ -12,14 +12,16 @@ use serde_json::{Map, Value, json};
 
 use super::presence::{Located, Loss};
 
-/// Starts the delay and, with a reason to halt, leaves the volume to a person until it is found again. Without that
+/// Starts the delay and, with a reason to halt, leaves the volume to an admin until it is found again. Without that
 /// mark, the last node to come back from an outage would have its volumes replaced as soon as the others are there.
 pub(super) fn note_loss(located: &Located, halt: Option<&str>, now: Timestamp) -> Option<Write> {
     let mut notes = Map::new();
     if located.lost_since().is_none() {
         notes.insert(LOST_SINCE.into(), json!(now));
     }
-    if let Some(reason) = halt.filter(|_| halted(&located.volume).is_none()) {
+    if let Some(reason) = halt
+        && halted(&located.volume).is_none()
+    {
         notes.insert(RECOVERY_HALTED.into(), reason.into());
     }
     annotate(&located.volume, notes)
@@ -37,7 +39,7 @@ pub(super) fn halted(volume: &Volume) -> Option<&str> {
 }
 
 /// Keeps every reclaimer from the volume's data. `reason` must differ from one attempt to the next, so that a
-/// [`take_back`] that was planned for an earlier one fails.
+/// [`unabandon`] that was planned for an earlier one fails.
 pub(super) fn abandon(located: &Located, reason: &str) -> Vec<Write> {
     let volume = &*located.volume;
     let edit = VolumeEdit::of(volume).annotate(ABANDONED, Some(reason));
@@ -62,7 +64,7 @@ pub(super) fn abandon_disk(located: &Located, reason: &str) -> Option<Write> {
 }
 
 /// Undoes [`abandon`]. The PV's mark goes last, as it is the one that leads here after a crash.
-pub(super) fn take_back(located: &Located) -> Vec<Write> {
+pub(super) fn unabandon(located: &Located) -> Vec<Write> {
     let volume = &*located.volume;
     let disk = located.disk.as_deref().filter(|disk| disk.metadata.annotation(ABANDONED).is_some());
     let annotations = json!({ ABANDONED: null, POLICY_BEFORE_ABANDONED: null });
@@ -72,7 +74,7 @@ pub(super) fn take_back(located: &Located) -> Vec<Write> {
     on_disk.into_iter().chain([Write::patch(volume, patch)]).collect()
 }
 
-/// The volume and its disk as [`take_back`] would leave them.
+/// The volume and its disk as [`unabandon`] would leave them.
 pub(super) fn unmarked(located: &Located) -> Located {
     let mut unmarked = located.clone();
     let volume = Arc::make_mut(&mut unmarked.volume);
@@ -97,8 +99,8 @@ pub(super) fn tell_owner(claim: &Claim, loss: &Loss) -> Event {
     Event::warning(claim, reason, format!("volume {} is lost: {loss}", claim.spec.volume_name))
 }
 
-/// A wait that only a person, or the return of what was lost, can end.
-pub(crate) fn ask_for_person(about: &impl Object, wait: Wait) -> Plan {
+/// A wait that only an admin, or the return of what was lost, can end.
+pub(crate) fn ask_for_admin(about: &impl Object, wait: Wait) -> Plan {
     let event = Event::warning(about, &wait.reason, &wait.message);
     Plan::wait(wait).with_event(event)
 }

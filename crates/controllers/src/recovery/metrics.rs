@@ -46,7 +46,9 @@ impl Deletions {
         }
         if write.target.kind == Claim::KIND {
             (if succeeded { &self.claims } else { &self.claim_failures }).inc();
-        } else if let Some(phase) = phase.filter(|_| write.target.kind == Volume::KIND) {
+        } else if let Some(phase) = phase
+            && write.target.kind == Volume::KIND
+        {
             let family = if succeeded { &self.volumes } else { &self.volume_failures };
             family.get_or_create(&[("phase", phase_name(phase))]).inc();
         }

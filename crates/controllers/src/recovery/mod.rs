@@ -25,7 +25,7 @@ mod wake;
 pub(crate) use caches::{claim_stems, stem_of};
 pub use census::Census;
 pub use flags::Flags;
-pub(crate) use marks::{ask_for_person, report};
+pub(crate) use marks::{ask_for_admin, report};
 pub use pods::{is_eviction, try_eviction};
 pub(crate) use presence::backs;
 pub use presence::{Located, Loss, Pin};

@@ -1,4 +1,4 @@
-//! Taking a replica's pod out of the way.
+//! Evicting or deleting a replica's pod.
 
 use holystone_api::kubernetes::Pod;
 use holystone_api::{Event, Object, Operation, Plan, Write};
@@ -33,7 +33,7 @@ fn eviction(pod: &Pod, dry_run: Value) -> Write {
     Write { subresource: Some(EVICTION), ..Write::guarded(pod, Operation::Create(body)) }
 }
 
-/// Removes a pod that keeps its claims from going. One that is not scheduled keeps nothing.
+/// Removes a pod that keeps its claims from going. An unscheduled pod does not block them.
 pub(super) fn remove(placed: &PlacedPod) -> Option<Write> {
     let pod = &*placed.pod;
     if placed.is_stranded() {
@@ -65,7 +65,7 @@ pub(super) fn remove_if_misplaced(set: &StatefulSet, replica: &Replica) -> Optio
         return None;
     }
     let message = format!(
-        "pod {} was assigned to node {}, where claim {} has no volume; the pod is made anew and its claims are kept",
+        "pod {} was assigned to node {}, where claim {} has no volume; the pod is recreated and its claims are kept",
         pod.name(),
         node.name(),
         unusable.claim.name(),

@@ -1,4 +1,4 @@
-//! Whether a volume's node and disk are there. Whatever is in doubt is there.
+//! Whether a volume's node and disk are there. In doubt, they count as present.
 
 use std::fmt;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ impl Pin {
         labels.chain([Self::Name(node.name().to_owned())])
     }
 
-    /// Pins that between them find every node that may have the volume, the most telling first. There are none if
+    /// Pins that between them find every node that may have the volume, the most specific first. There are none if
     /// the volume cannot be lost with a node: it is not local, or its affinity is not understood or names no node.
     pub fn of_volume(volume: &Volume) -> Vec<Self> {
         let pins = || {
@@ -49,7 +49,7 @@ impl Pin {
         let lists = |requirement: &&Requirement| requirement.operator == "In";
         let mut labels = term.match_expressions.iter().filter(lists);
         let hostnames = labels.clone().filter(|label| label.key == names::HOSTNAME);
-        // Names and hostname labels get mixed up, and a node that answers to either is not gone.
+        // Names and hostname labels get mixed up, and a node that matches either is not gone.
         let named: Vec<_> = (term.match_fields.iter().filter(lists).chain(hostnames))
             .flat_map(|requirement| &requirement.values)
             .flat_map(|name| [Self::Name(name.clone()), Self::hostname(name)])
@@ -160,12 +160,12 @@ impl Located {
             return Some(Loss::Node { node: pin.to_string() });
         }
         let disk = self.missing_disk()?;
-        // The word of an agent whose node has gone silent may be out of date.
+        // If the node is not Ready, its agent's report may be out of date.
         let node = self.homes().find(|node| node.name() == disk.spec.node && is_ready(node))?;
         Some(Loss::Disk { node: node.name().to_owned(), disk: disk.name().to_owned() })
     }
 
-    /// Its node is there but not Ready, so nobody knows how its data is.
+    /// Its node is there but not Ready, so the state of its data is unknown.
     pub fn is_silent(&self) -> bool {
         self.homes().next().is_some() && !self.homes().any(is_ready)
     }

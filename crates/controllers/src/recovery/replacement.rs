@@ -1,4 +1,4 @@
-//! Giving one replica fresh claims, once that has been decided by recovery or by a person.
+//! Giving one replica fresh claims, once that has been decided by recovery or by an admin.
 //!
 //! The decision is stored on the set, which makes it the lock for "one replica at a time". Each step follows from
 //! it and from what exists, so any process can go on from any point.
@@ -24,7 +24,7 @@ pub struct Replacement {
     pub set_uid: String,
     pub ordinal: Ordinal,
     pub started_at: Timestamp,
-    /// What was lost; the old volumes are then abandoned. Absent if a person asked, and they are released as usual.
+    /// What was lost; the old volumes are then abandoned. Absent if an admin asked, and they are released as usual.
     pub loss: Option<String>,
     /// The UIDs of the old claims, by name. No other claim is ever deleted.
     pub claims: BTreeMap<String, String>,
@@ -58,7 +58,7 @@ impl Replacement {
         }
     }
 
-    /// The one under way. One that was copied over from an earlier set of this name is none.
+    /// The one under way. One that was copied over from an earlier set of this name is ignored.
     pub fn stored(set: &StatefulSet) -> Result<Option<Self>, Wait> {
         let Some(text) = set.metadata.annotation(REPLACING) else { return Ok(None) };
         let stored: Self = serde_json::from_str(text).map_err(|error| {
@@ -82,7 +82,7 @@ impl Replacement {
 
     pub fn cancel(&self, set: &StatefulSet, why: &str) -> Plan {
         let message =
-            format!("the replacement of pod {} is called off: {why}", set.pod_name(self.ordinal));
+            format!("the replacement of pod {} is cancelled: {why}", set.pod_name(self.ordinal));
         Plan::write(Write::annotate(set, REPLACING, None)).with_event(Event::normal(
             set,
             "ReplacementCancelled",
@@ -98,7 +98,7 @@ impl Replacement {
         replica.claims.iter().filter(|held| self.gives_up(&held.claim)).collect()
     }
 
-    /// A claim's deletion cannot be taken back, and the others must follow it.
+    /// Whether a claim has been deleted. That cannot be undone, so the others must be deleted too.
     pub fn is_past_return(&self, replica: &Replica) -> bool {
         let intact =
             self.old_claims(replica).into_iter().filter(|old| !old.claim.metadata.is_terminating());
@@ -132,7 +132,7 @@ impl Replacement {
             Some(placed) if !set.controls(&*placed.pod) => {
                 let message =
                     format!("pod {} does not belong to this set; delete it", placed.pod.name());
-                marks::ask_for_person(set, Reason::ForeignPod.wait(message))
+                marks::ask_for_admin(set, Reason::ForeignPod.wait(message))
             }
             _ if old.is_empty() => self.await_successor(set, replica),
             _ => self.give_up(set, replica, &old),

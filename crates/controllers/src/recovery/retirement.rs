@@ -13,7 +13,7 @@ use holystone_node::{Evidence, Subject, record};
 use jiff::Timestamp;
 
 use super::flags::Flags;
-use super::marks::{self, ask_for_person};
+use super::marks::{self, ask_for_admin};
 use super::presence::{Located, Loss};
 use super::view::VolumeView;
 
@@ -31,7 +31,7 @@ pub(super) fn plan(view: &VolumeView, loss: &Loss, flags: &Flags, now: Timestamp
             let advice = format!("delete the PV, or annotate its class with {REPLACE_LOST_AFTER}");
             return Plan::wait(wait(Reason::NotOptedIn, &advice));
         }
-        Err(invalid) => return ask_for_person(volume, invalid),
+        Err(invalid) => return ask_for_admin(volume, invalid),
     };
     let since = located.lost_since().unwrap_or(now);
     let due = match hold(located, since, now) {
@@ -41,7 +41,7 @@ pub(super) fn plan(view: &VolumeView, loss: &Loss, flags: &Flags, now: Timestamp
             let why = "the PV is retained or held; to give it up, end any hold with holystone reclaim, and delete it";
             return Plan::wait(wait(Reason::Retained, why));
         }
-        Err(unclear) => return ask_for_person(volume, unclear),
+        Err(unclear) => return ask_for_admin(volume, unclear),
     };
     if now < due {
         let until_due =
@@ -60,7 +60,7 @@ pub(super) fn plan(view: &VolumeView, loss: &Loss, flags: &Flags, now: Timestamp
     view.pause.clone().map_or_else(|| retire(located, loss, now), Plan::wait)
 }
 
-/// One that a person has set aside for a claim by name is left to that person.
+/// A PV that an admin has reserved for a claim by name does not count.
 fn is_unclaimed(volume: &Volume) -> bool {
     let free = volume.spec.claim_ref.is_none() || volume.is_reserved();
     let set_aside = !free && volume.claim().is_none();

@@ -94,7 +94,9 @@ impl Worker<'_> {
 
     async fn carry_out(&self, mut plan: Plan, phase: Option<Phase>) -> Result<Next, Error> {
         if self.context.client.is_dry_run() {
-            if let Some(wait) = plan.waiting.as_ref().filter(|_| !plan.writes.is_empty()) {
+            if let Some(wait) = plan.waiting.as_ref()
+                && !plan.writes.is_empty()
+            {
                 tracing::info!("dry run: {}", wait.message);
             }
             return self.context.carry_out(plan).await;

@@ -8,7 +8,7 @@ use holystone_api::{Object, Plan, Wait, duration};
 use jiff::Timestamp;
 
 use super::flags::{Flags, annotated_delay};
-use super::marks::{self, ask_for_person, report};
+use super::marks::{self, ask_for_admin, report};
 use super::pods;
 use super::presence::Loss;
 use super::replacement::Replacement;
@@ -17,7 +17,7 @@ use super::view::{Replica, SetView};
 pub fn plan_set(view: &SetView, flags: &Flags, now: Timestamp) -> Plan {
     match Replacement::stored(&view.set) {
         Ok(under_way) => Planner { view, flags, now, under_way }.plan(),
-        Err(wait) => ask_for_person(&*view.set, wait),
+        Err(wait) => ask_for_admin(&*view.set, wait),
     }
 }
 
@@ -28,7 +28,7 @@ struct Planner<'a> {
     under_way: Option<Replacement>,
 }
 
-enum Verdict {
+enum Decision {
     Replace,
     NotNow(Plan),
 }
@@ -47,7 +47,7 @@ impl Planner<'_> {
             return Plan::default();
         }
         if let Some(Err(invalid)) = annotated_delay(set) {
-            return ask_for_person(set, invalid);
+            return ask_for_admin(set, invalid);
         }
         let mut opted_in =
             self.replicas().filter(|replica| matches!(self.delay(replica), Ok(Some(_))));
@@ -58,8 +58,8 @@ impl Planner<'_> {
         // Lowest first: under OrderedReady no later pod comes back before it.
         let Some((replica, loss)) = self.lost().next() else { return Plan::default() };
         match self.judge(replica, &loss) {
-            Verdict::Replace => self.begin(replica, &loss),
-            Verdict::NotNow(plan) => plan,
+            Decision::Replace => self.begin(replica, &loss),
+            Decision::NotNow(plan) => plan,
         }
     }
 
@@ -72,14 +72,14 @@ impl Planner<'_> {
         let judged = replica.loss().map(|loss| (self.judge(replica, &loss), loss));
         if replacement.loss.is_some() && !replacement.is_past_return(replica) {
             match judged {
-                Some((Verdict::Replace, _)) => {}
-                Some((Verdict::NotNow(plan), _)) => {
+                Some((Decision::Replace, _)) => {}
+                Some((Decision::NotNow(plan), _)) => {
                     let why = plan.waiting.map(|wait| wait.message).unwrap_or_default();
                     return replacement.cancel(set, &why);
                 }
                 None => return replacement.cancel(set, "its volumes are back"),
             }
-        } else if let Some((Verdict::Replace, loss)) = judged
+        } else if let Some((Decision::Replace, loss)) = judged
             && replacement.old_claims(replica).is_empty()
             && set.wanted().contains(&replica.ordinal)
         {
@@ -95,7 +95,7 @@ impl Planner<'_> {
             .begin(&self.view.set)
     }
 
-    fn judge(&self, replica: &Replica, loss: &Loss) -> Verdict {
+    fn judge(&self, replica: &Replica, loss: &Loss) -> Decision {
         let set = &*self.view.set;
         let pod = set.pod_name(replica.ordinal);
         let by_hand = format!("holystone replace -n {} {pod}", set.metadata.namespace);
@@ -107,35 +107,35 @@ impl Planner<'_> {
             Ok(None) => {
                 let advice =
                     format!("annotate the set with {REPLACE_LOST_AFTER}, or run: {by_hand}");
-                return Verdict::NotNow(Plan::wait(wait(Reason::NotOptedIn, advice)));
+                return Decision::NotNow(Plan::wait(wait(Reason::NotOptedIn, advice)));
             }
-            Err(invalid) => return Verdict::NotNow(ask_for_person(set, invalid)),
+            Err(invalid) => return Decision::NotNow(ask_for_admin(set, invalid)),
         };
         if let Some((volume, reason)) = self.halted() {
             let why = format!(
                 "recovery has stopped because {reason}. Bring back what was lost, or run: {by_hand}, \
-                 or remove {RECOVERY_HALTED} from PV {volume} to have it judged again"
+                 or remove {RECOVERY_HALTED} from PV {volume} to have the guards checked again"
             );
-            return Verdict::NotNow(ask_for_person(set, wait(Reason::RecoveryHalted, why)));
+            return Decision::NotNow(ask_for_admin(set, wait(Reason::RecoveryHalted, why)));
         }
         let since = replica.lost_volumes().filter_map(|(_, located, _)| located.lost_since()).min();
         let due = duration::after(since.unwrap_or(self.now), delay);
         let plan = if self.now < due {
             let why = format!("it gets fresh claims at {due:.0} unless that changes");
-            ask_for_person(set, wait(Reason::ReplicaLost, why)).until(due)
+            ask_for_admin(set, wait(Reason::ReplicaLost, why)).until(due)
         } else if let Some((down, all)) =
             self.half_or_more(|replica| self.is_down(replica) || is_silent(replica))
         {
             let why = format!(
                 "{down} of {all} replicas are lost or on nodes that are not Ready. Bring those back, or run: {by_hand}"
             );
-            ask_for_person(set, wait(Reason::TooFewReplicasLeft, why))
+            ask_for_admin(set, wait(Reason::TooFewReplicasLeft, why))
         } else if let Some(pause) = &self.view.pause {
             report(set, pause.clone())
         } else {
-            return Verdict::Replace;
+            return Decision::Replace;
         };
-        Verdict::NotNow(plan)
+        Decision::NotNow(plan)
     }
 
     fn note_losses(&self) -> Plan {
@@ -159,8 +159,8 @@ impl Planner<'_> {
                     (Some(reason), _) => {
                         Some(Reason::RecoveryHalted.wait(format!("recovery stops: {reason}")))
                     }
-                    (None, Verdict::NotNow(later)) => later.waiting,
-                    (None, Verdict::Replace) => Some(
+                    (None, Decision::NotNow(later)) => later.waiting,
+                    (None, Decision::Replace) => Some(
                         Reason::ReplicaLost.wait(format!("pod {pod} gets fresh claims: {loss}")),
                     ),
                 };

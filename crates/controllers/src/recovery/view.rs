@@ -44,7 +44,7 @@ pub struct PlacedPod {
 #[derive(Clone, Debug, Default)]
 pub struct VolumeView {
     pub located: Located,
-    /// The very claim that the volume refers to, if it still exists.
+    /// The claim, by UID, that the volume refers to, if it still exists.
     pub claim: Option<Arc<Claim>>,
     /// The StatefulSet whose claim that is, by its name.
     pub set: Option<Arc<StatefulSet>>,

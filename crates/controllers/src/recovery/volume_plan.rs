@@ -8,7 +8,7 @@ use holystone_api::{Event, Object, Plan, Wait, Write, duration};
 use jiff::Timestamp;
 
 use super::flags::Flags;
-use super::marks::{self, ask_for_person, report};
+use super::marks::{self, ask_for_admin, report};
 use super::presence::Loss;
 use super::replacement::Replacement;
 use super::retirement;
@@ -18,11 +18,13 @@ use crate::statefulset::POD_NAME_LABEL;
 pub fn plan_volume(view: &VolumeView, flags: &Flags, now: Timestamp) -> Plan {
     let (located, volume) = (&view.located, &*view.located.volume);
     let loss = located.loss();
-    if let Some(claim) = view.claim.as_deref().filter(|_| was_spared(view, loss.as_ref())) {
+    if let Some(claim) = view.claim.as_deref()
+        && was_spared(view, loss.as_ref())
+    {
         let event = Event::normal(volume, "VolumeKept", "its claim was not replaced after all");
         // Another leader may yet send the deletion that it planned. The claim's new version makes that fail.
         let mut plan = Plan::write(Write::annotate(claim, NUDGED, Some(&now.to_string())));
-        plan.writes.extend(marks::take_back(located));
+        plan.writes.extend(marks::unabandon(located));
         return plan.with_event(event);
     }
     match (loss, view.claim.as_deref()) {
@@ -42,17 +44,17 @@ fn was_spared(view: &VolumeView, loss: Option<&Loss>) -> bool {
     let Some(claim) = view.claim.as_deref().filter(|claim| !claim.metadata.is_terminating()) else {
         return false;
     };
-    let doomed = || match view.set.as_deref().map(Replacement::stored) {
+    let is_being_replaced = || match view.set.as_deref().map(Replacement::stored) {
         Some(Ok(under_way)) => {
             under_way.is_some_and(|under_way| under_way.loss.is_some() && under_way.gives_up(claim))
         }
         Some(Err(_)) => true,
         None => loss.is_some(),
     };
-    view.located.volume.metadata.annotation(ABANDONED).is_some() && !doomed()
+    view.located.volume.metadata.annotation(ABANDONED).is_some() && !is_being_replaced()
 }
 
-/// The agent speaks for its own disks. Another provisioner's would lie Released without a word.
+/// The agent reports its own disks. Another provisioner's PV would stay Released with no explanation.
 fn explain_if_kept(view: &VolumeView) -> Plan {
     let volume = &*view.located.volume;
     let reason = volume.metadata.annotation(ABANDONED);
@@ -66,13 +68,13 @@ fn explain_if_kept(view: &VolumeView) -> Plan {
     let message = format!(
         "its node is there and its data is kept, although {reason}; to let the data go, {advice}"
     );
-    ask_for_person(volume, Reason::AbandonedDataKept.wait(message))
+    ask_for_admin(volume, Reason::AbandonedDataKept.wait(message))
 }
 
 fn leave_to_owner(view: &VolumeView, claim: &Claim, loss: &Loss) -> Plan {
     let event = marks::tell_owner(claim, loss);
     let plan = Plan::wait(Wait::new(&event.reason, &event.message));
-    // Only the agent's disks are reported unasked, and only by the agent's own word: a node cache can lag.
+    // With no opt-in, warn only of a disk that its agent reports missing. A node cache can lag.
     if view.located.is_agents() && !loss.is_node() { plan.with_event(event) } else { plan }
 }
 
@@ -97,7 +99,7 @@ fn plan_lone_claim(
                 format!("delete the claim, or annotate its class with {REPLACE_LOST_AFTER}");
             return Plan::wait(wait(Reason::NotOptedIn, advice));
         }
-        Err(invalid) => return ask_for_person(claim, invalid),
+        Err(invalid) => return ask_for_admin(claim, invalid),
     };
     let since = located.lost_since().unwrap_or(now);
     let due = duration::after(since, delay);
@@ -115,11 +117,11 @@ fn plan_lone_claim(
     if let Some(reason) = marks::halted(volume) {
         let why = format!(
             "recovery has stopped because {reason}. Bring the node back, or delete the claim, \
-             or remove {RECOVERY_HALTED} from the PV to have it judged again"
+             or remove {RECOVERY_HALTED} from the PV to have the guards checked again"
         );
-        return ask_for_person(claim, wait(Reason::RecoveryHalted, why));
+        return ask_for_admin(claim, wait(Reason::RecoveryHalted, why));
     }
-    // By the label, which a pod keeps while its set is deleted and made anew.
+    // By the label, which a pod keeps while its set is deleted and recreated.
     if let Some(user) =
         view.users.iter().find(|user| user.pod.metadata.label(POD_NAME_LABEL).is_some())
     {
@@ -128,7 +130,7 @@ fn plan_lone_claim(
             user.pod.name()
         );
         let recheck = duration::after(now, flags.recheck_interval());
-        return ask_for_person(claim, wait(Reason::UsedByStatefulSet, why)).until(recheck);
+        return ask_for_admin(claim, wait(Reason::UsedByStatefulSet, why)).until(recheck);
     }
     if now < due {
         return report(claim, until_due).until(due);

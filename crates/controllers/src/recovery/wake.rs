@@ -1,4 +1,4 @@
-//! Which change makes which set or volume worth another look.
+//! Which sets and volumes each change wakes.
 
 use holystone_api::disk::State;
 use holystone_api::kubernetes::{Node, Volume};
@@ -24,7 +24,9 @@ impl Queues {
 
         let this = queues.clone();
         caches.sets.on_change(move |old, new| {
-            new.into_iter().for_each(|set| this.sets.add(set.key()));
+            if let Some(set) = new {
+                this.sets.add(set.key());
+            }
             let [before, after] =
                 [old, new].map(|set| set.map(|set| set.metadata.annotation(REPLACING)));
             if before != after {
@@ -55,7 +57,9 @@ impl Queues {
             if old.map(|old| old.status.phase) != new.map(|new| new.status.phase) {
                 this.caches.forget_census();
             }
-            new.or(old).into_iter().for_each(|volume| this.add_volume(volume));
+            if let Some(volume) = new.or(old) {
+                this.add_volume(volume);
+            }
         });
         let this = queues.clone();
         caches.nodes.on_change(move |old, new| this.node_changed(old, new));
@@ -114,7 +118,9 @@ impl Queues {
         if volume.path().is_some() {
             self.volumes.add(volume.name());
         }
-        volume.claim().into_iter().for_each(|claim| self.add_set_of(&claim.key()));
+        if let Some(claim) = volume.claim() {
+            self.add_set_of(&claim.key());
+        }
     }
 
     fn add_volume_named(&self, name: &str) {

@@ -26,7 +26,7 @@ pub struct Catalogue {
     read_at: Timestamp,
 }
 
-/// A release, seen as a claim that may come back.
+/// A released volume whose claim might be restored.
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub volume: Volume,

@@ -14,7 +14,7 @@ use holystone_runtime::Client;
 
 pub use self::candidate::{Candidate, Catalogue, Keep};
 
-/// Whoever asked for the restore.
+/// The admin who runs a command.
 pub trait Person {
     fn agrees(&self, question: &str) -> Result<bool>;
 

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Restorer;
 use super::candidate::Candidate;
 
-/// Creates it if it is gone. One that was created again may be another tenant's, so that takes a yes.
+/// Creates it if it is gone. One that was created again may be another tenant's, so it asks first.
 pub async fn prepare(restorer: &Restorer<'_>, candidate: &Candidate) -> Result<()> {
     let name = &restorer.namespace;
     let Some(namespace) = restorer.client.get::<Namespace>("", name).await? else {

@@ -39,7 +39,7 @@ pub async fn bind(restorer: &Restorer<'_>, candidate: &Candidate, name: &str) ->
     let Err(cause) = outcome.context("the restore is not finished; run this command again")? else {
         return Ok(claim);
     };
-    // Left alone it would bind to the emptied volume, and pass for restored.
+    // Otherwise the new claim would bind to the emptied volume, and look restored.
     let is_withdrawn =
         is_own && client.write(&Write::delete(&claim).at_any_version()).await.is_ok();
     let rest = if is_withdrawn { "" } else { "; the claim exists, but without the old data" };

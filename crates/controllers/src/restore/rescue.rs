@@ -55,11 +55,11 @@ pub async fn release(restorer: &Restorer<'_>, claim: &Claim, volume: &Volume) ->
             volume.name()
         );
         ensure!(clock.instant() < deadline, "claim {} does not go; run this again", claim.key());
-        let let_go = Write::patch(&whole, json!({ "metadata": { "finalizers": null } }));
+        let unblock = Write::patch(&whole, json!({ "metadata": { "finalizers": null } }));
         let steps = async {
             send(restorer, hold(&volume, &SavedClaim::describe(&whole, &namespace.metadata.uid)))
                 .await?;
-            send(restorer, Some(let_go)).await
+            send(restorer, Some(unblock)).await
         };
         match steps.await {
             Err(error) if error.is_stale() => clock.sleep(PAUSE).await,

@@ -5,7 +5,7 @@ use holystone_api::kubernetes::Pod;
 use holystone_api::names::UNSTICK;
 use holystone_api::{Event, Object, Plan, Wait, Write};
 
-use crate::recovery::{ask_for_person, report};
+use crate::recovery::{ask_for_admin, report};
 use crate::statefulset::{Ordinal, StatefulSet, Strategy, revision_of};
 
 /// A container's waiting reasons that are unlikely to end by themselves.
@@ -46,7 +46,7 @@ pub fn plan(view: &View) -> Plan {
         Some("false") | None => false,
         Some(value) => {
             let message = format!("{UNSTICK} is {value:?}; it must be true or false");
-            return ask_for_person(set, Wait::new("InvalidPolicy", message));
+            return ask_for_admin(set, Wait::new("InvalidPolicy", message));
         }
     };
     let Some((ordinal, pod)) = first_stuck(set, &members) else { return Plan::default() };
