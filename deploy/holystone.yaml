@@ -229,6 +229,22 @@ rules:
     - get
     - list
     - watch
+    - patch
+  - apiGroups:
+    - storage.k8s.io
+    resources:
+    - storageclasses
+    verbs:
+    - create
+  - apiGroups:
+    - storage.k8s.io
+    resourceNames:
+    - pause.holystone.dev
+    resources:
+    - storageclasses
+    verbs:
+    - patch
+    - delete
 ---
 # Source: holystone/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -380,6 +396,7 @@ rules:
     resources:
     - storageclasses
     verbs:
+    - get
     - list
     - watch
   - apiGroups:
@@ -431,6 +448,14 @@ rules:
     - events
     verbs:
     - create
+  - apiGroups:
+    - storage.k8s.io
+    resources:
+    - storageclasses
+    verbs:
+    - get
+    - list
+    - watch
   - apiGroups:
     - apiextensions.k8s.io
     resourceNames:
@@ -957,6 +982,77 @@ spec:
       messageExpression: "'the agent of ' + variables.node + ' may only remove the start-up taint from its own node'"
       reason: Forbidden
 ---
+# Source: holystone/templates/policy-retain.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: holystone-retain
+  labels:
+    app.kubernetes.io/name: "holystone"
+    app.kubernetes.io/instance: "holystone"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [persistentvolumes]
+        operations: [UPDATE]
+  matchConditions:
+    - name: suspended-and-not-retained
+      expression: >-
+        object.metadata.?annotations[?'holystone.dev/suspended-policy'].hasValue()
+          && object.metadata.annotations[?'holystone.dev/reclaim'].orValue('').lowerAscii() != 'retain'
+    - name: by-hand
+      expression: >-
+        !request.userInfo.username.startsWith('system:serviceaccount:')
+          && request.userInfo.username != 'system:kube-controller-manager'
+  validations:
+    - expression: >-
+        object.spec != oldObject.spec
+          || ['labels', 'annotations', 'finalizers'].exists(field, object.metadata[?field] != oldObject.metadata[?field])
+      messageExpression: >-
+        'nothing changed, and Retain is only temporary on this PV; to keep its data, run: kubectl annotate --overwrite pv '
+        + request.name + ' holystone.dev/reclaim=Retain'
+---
+# Source: holystone/templates/policy-uninstall.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: holystone-uninstall
+  labels:
+    app.kubernetes.io/name: "holystone"
+    app.kubernetes.io/instance: "holystone"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: v1, kind: PersistentVolume}
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "holystone"}
+    resourceRules:
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [daemonsets]
+        resourceNames: [holystone-agent]
+        operations: [DELETE]
+  variables:
+    - name: guarded
+      expression: params != null && params.metadata.?finalizers.orValue([]).exists(name, name.startsWith('holystone.dev/'))
+    - name: phase
+      expression: "variables.guarded ? params.?status.?phase.orValue('') : ''"
+  validations:
+    - expression: params != null
+      message: "to finish uninstalling Holystone, wait until its pods are gone and run: holystone handback"
+    - expression: variables.phase != 'Bound'
+      message: bound volumes still have Holystone's finalizers; until handback, deleting them or their claims can hang
+    - expression: "!(variables.phase in ['Released', 'Failed'])"
+      messageExpression: >-
+        'released PV ' + params.metadata.name + (params.spec.persistentVolumeReclaimPolicy == 'Retain'
+          ? ' stays as it is; see: holystone restore --list'
+          : ' is not held; a provisioner that starts before handback may erase it')
+---
 # Source: holystone/templates/policy-claim-ref.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -982,3 +1078,43 @@ metadata:
 spec:
   policyName: holystone-own-node
   validationActions: [Deny]
+---
+# Source: holystone/templates/policy-retain.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: holystone-retain
+  labels:
+    app.kubernetes.io/name: "holystone"
+    app.kubernetes.io/instance: "holystone"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: holystone-retain
+  validationActions: [Warn]
+---
+# Source: holystone/templates/policy-uninstall.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: holystone-uninstall
+  labels:
+    app.kubernetes.io/name: "holystone"
+    app.kubernetes.io/instance: "holystone"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: holystone-uninstall
+  validationActions: [Warn]
+---
+# Source: holystone/templates/policy-uninstall.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: holystone-uninstall-pvs
+  labels:
+    app.kubernetes.io/name: "holystone"
+    app.kubernetes.io/instance: "holystone"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: holystone-uninstall
+  validationActions: [Warn]
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
