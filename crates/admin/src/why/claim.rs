@@ -1,6 +1,6 @@
 //! A PersistentVolumeClaim.
 
-use holystone_api::fate::{Fate, forecast};
+use holystone_api::fate::{Fate, Keeping, forecast};
 use holystone_api::kubernetes::{Claim, ClaimRef, Volume, true_condition};
 use holystone_api::policy::Reclaim;
 use holystone_api::{Object, names};
@@ -118,7 +118,8 @@ pub fn terminating(world: &World, claim: &Claim) -> Finding {
 pub fn offer_retain(world: &World, finding: Finding, volume: &Volume) -> Finding {
     let is_kept = |volume: &Volume| {
         let facts = world.facts(volume);
-        matches!(forecast(&facts, world.claim_of(volume), world.now), Fate::Keep(_))
+        let fate = forecast(&facts, world.claim_of(volume), world.now);
+        matches!(fate, Fate::Keep(keeping) if !matches!(keeping, Keeping::Unserved(_)))
     };
     if is_kept(volume) {
         return finding;

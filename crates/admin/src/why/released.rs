@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use holystone_api::fate::{Fate, Keeping};
+use holystone_api::fate::{Fate, Keeping, held};
 use holystone_api::kubernetes::{ClaimRef, Phase, Volume};
 use holystone_api::reason::Reason;
 use holystone_api::recycling::{Attempt, Recycling};
-use holystone_api::{Object, Plan, names};
+use holystone_api::release::ReleaseState;
+use holystone_api::{Object, Operation, Plan, names};
 use holystone_controllers::reclaim::{self, Settings, Site, View, recycler_name};
 use jiff::Timestamp;
 
@@ -102,7 +103,13 @@ impl Case<'_> {
     fn with_controller(&self, fate: &Fate) -> Finding {
         let (world, volume) = (self.world, self.volume);
         let reclaim = format!("holystone reclaim {}", volume.name());
-        let Some(wait) = &self.plan().waiting else {
+        let wait = match fate {
+            Fate::Hold { until, .. } if matches!(ReleaseState::stored(volume), Ok(Some(_))) => {
+                Some(held(volume, *until))
+            }
+            _ => self.plan().waiting,
+        };
+        let Some(wait) = &wait else {
             let whom = format!("Holystone's reclaim controller; {}", self.describe(fate));
             let due = world.hold_end(volume).filter(|_| fate.is_due());
             return self.awaiting(&whom, due.or(self.released_at()));
@@ -142,6 +149,23 @@ impl Case<'_> {
         }
     }
 
+    /// The PV with the notes that the controller writes before all else. An older controller never writes them.
+    fn with_notes(&self) -> Volume {
+        let mut volume = self.volume.clone();
+        let notes = self.world.facts(self.volume).update_notes().unwrap_or_default();
+        for write in notes.writes {
+            let Operation::Patch(patch) = write.operation else { continue };
+            for (name, value) in patch["metadata"]["annotations"].as_object().into_iter().flatten()
+            {
+                match value.as_str() {
+                    Some(value) => volume.metadata.annotations.insert(name.clone(), value.into()),
+                    None => volume.metadata.annotations.remove(name),
+                };
+            }
+        }
+        volume
+    }
+
     /// What the controller would do now, with its default flags.
     fn plan(&self) -> Plan {
         let (world, volume, claim) = (self.world, self.volume, &self.claim);
@@ -155,7 +179,7 @@ impl Case<'_> {
             None => Site::default(),
         };
         let view = View {
-            volume: world.volumes.shared("", volume.name()),
+            volume: Some(Arc::new(self.with_notes())),
             class: world.classes.shared("", &volume.spec.storage_class_name),
             claim: world.claims.shared(&claim.namespace, &claim.name),
             users: users.cloned().map(Arc::new).collect(),

@@ -179,5 +179,9 @@ fn a_released_volume_is_explained_by_what_will_happen_to_it() {
     // It still says Delete, and its provisioner ignores the annotation.
     let too_late = annotated(json!({ names::PROVISIONED_BY: "csi", names::RECLAIM: "Retain" }));
     assert_eq!(reasons(&too_late), "Waiting: Deleting");
-    assert!(annotated(json!({})).message.ends_with("nothing carries out its policy Delete"));
+    assert!(
+        why([released("a", "n1", "data")])
+            .message
+            .ends_with("nothing carries out its policy Delete")
+    );
 }

@@ -27,7 +27,7 @@ fn all_local_claims_are_marked_before_any_is_deleted_and_network_claims_stay() {
     ];
     assert_eq!(writes(&plan), expected);
     assert_eq!(body(&plan, 0)["spec"]["persistentVolumeReclaimPolicy"], "Retain");
-    assert_eq!(body(&plan, 1)["spec"], Value::Null);
+    assert_eq!(body(&plan, 1)["spec"]["persistentVolumeReclaimPolicy"], "Retain");
     assert_eq!(body(&plan, 3)["preconditions"]["uid"], "uid-data-db-1");
     assert_eq!(body(&plan, 5)["gracePeriodSeconds"], 0);
 }
