@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use holystone_api::fate::{Fate, Keeping, held};
 use holystone_api::kubernetes::{ClaimRef, Phase, Volume};
+use holystone_api::policy::Reclaim;
 use holystone_api::reason::Reason;
 use holystone_api::recycling::{Attempt, Recycling};
 use holystone_api::release::ReleaseState;
@@ -202,6 +203,13 @@ impl Case<'_> {
                 Reason::Retained,
                 "its policy is Retain, so its data stays and no claim can have it",
             )),
+            // A temporary copy, or a PV that an admin switched back too late.
+            Fate::LeftToOthers { .. } if volume.spec.reclaim_policy == Reclaim::Retain => self
+                .finding(
+                    Verdict::Kept,
+                    Reason::Retained,
+                    "its policy is Retain, but its provisioner was told to delete the storage",
+                ),
             _ if volume.status.phase == Phase::Failed => {
                 let what = format!("reclaiming it failed: {}", volume.status.message);
                 let finding = self.finding(Verdict::NeedsPerson, Reason::ReclaimFailed, &what);
