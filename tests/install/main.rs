@@ -24,7 +24,9 @@ use holystone_lab::{Group, Options, Suite};
 
 fn main() -> ExitCode {
     trial::run_if_asked().unwrap_or_else(|| {
-        let installed = Group::with_setup("installed", Options::control_plane(), policies::install);
+        // Without the Node authorizer, the API server stops watching PVs for policies at the first uninstall.
+        let options = Options::control_plane().api_server_flag("--authorization-mode=Node");
+        let installed = Group::with_setup("installed", options, policies::install);
         let installed = switch_over::add_to(policies::add_to(installed))
             .test("each_controllers_role_covers_its_watches", roles::suffice_for_every_watch)
             .test("one_node_is_handed_back", handback::of_one_node)
