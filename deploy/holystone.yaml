@@ -768,20 +768,22 @@ spec:
             timeoutSeconds: 3
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
-          # Without propagation the pod would miss new disks, and keep the node from unmounting old ones.
           volumeMounts:
             - name: provisioner-config
               mountPath: /etc/provisioner/config
               readOnly: true
+            # Only names are read here. The agent unmounts the copies of pods' volumes that come with it.
             - name: kubelet-pods
               mountPath: "/var/lib/kubelet/pods"
-              mountPropagation: HostToContainer
+              mountPropagation: None
               readOnly: true
+              recursiveReadOnly: IfPossible
             - name: node-proc
               mountPath: /node/proc
               readOnly: true
             - name: state
               mountPath: /var/lib/holystone
+            # Without propagation the pod would miss new disks, and keep the node from unmounting old ones.
             - name: "provisioner-dev"
               mountPath: "/dev"
             - name: "holystone-disks"

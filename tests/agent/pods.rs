@@ -120,10 +120,12 @@ pub async fn a_force_deleted_writer_is_waited_for(machines: Machines) -> Result<
 pub async fn an_unknown_kubelet_folder_stops_erasing(machines: Machines) -> Result<()> {
     let (site, _turn) = machines.site(POD_NODE, "").await?;
     site.add_mount("a").await?;
-    let _agent =
-        site.command().arg("--kubelet-dir").arg(site.cluster.temp_dir()?).spawn("agent")?;
+    let wrong = site.cluster.temp_dir()?;
+    let _agent = site.command().arg("--kubelet-dir").arg(&wrong).spawn("agent")?;
     site.claim_and_write("a").await?.leave().await?;
     site.until_waiting("a", "NoKubeletFolder", "--kubelet-dir").await?;
+    std::fs::create_dir(wrong.join("pods"))?;
+    site.until_waiting("a", "NoKubeletFolder", "is not the kubelet's folder").await?;
     assert!(site.has_marker("a"));
     site.unmount("a").await
 }

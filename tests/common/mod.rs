@@ -6,10 +6,12 @@
 
 pub mod manifests;
 mod objects;
+mod own_pods;
 mod product;
 mod roles;
 
 pub use objects::{Handle, Objects, has_finalizer, text};
+pub use own_pods::{cannot_reach_volume, report_of, start_bystander, until_logged};
 pub use product::{
     AgentConfig, agent_command, binary, controller_command, holystone, install_crds,
 };

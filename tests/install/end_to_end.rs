@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::RwLock;
 
 use crate::chart::{self, NAMESPACE};
-use crate::common::{Handle, Objects, binary, holystone, manifests, text};
+use crate::common::{Handle, Objects, binary, cannot_reach_volume, holystone, manifests, text};
 use crate::predecessor::{Provisioner, bind};
 use crate::{handback, monitoring};
 
@@ -197,6 +197,9 @@ async fn leaves_the_pod_alone(installed: Installed) -> Result<()> {
     let node = installed.cluster.object("Node", "", installed.node.name());
     node.until("to lose the start-up taint", |node| !node["spec"].to_string().contains(TAINT))
         .await?;
+    let agent = installed.pod("agent").await?;
+    let agent = installed.cluster.object("Pod", NAMESPACE, text(&agent["metadata"]["name"]));
+    cannot_reach_volume(&installed.cluster, &agent, "/var/lib/kubelet", &installed.writer).await?;
     installed.ensure_undisturbed().await
 }
 

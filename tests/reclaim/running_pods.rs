@@ -7,7 +7,7 @@ use holystone_api::names;
 use holystone_lab::{consistently, eventually};
 use serde_json::{Value, json};
 
-use crate::common::{Objects, manifests, text};
+use crate::common::{Objects, manifests, text, until_logged};
 use crate::recycling::{folder, is_empty};
 use crate::support::{Lab, NODE, as_host_path, native_policy, recycle, recycle_after, refused};
 
@@ -38,16 +38,9 @@ async fn outlast_writer(lab: &Lab, volume: Value) -> Result<()> {
     writer.force_delete().await?;
     tenancy.claim.delete().await?;
 
-    let log_path = format!("{}/pods/{}/log", lab.namespace, tenancy.pod.name);
     let until_waiting = async || {
-        eventually("the recycler to wait", async || {
-            let request = kube::core::Request::new(format!("/api/v1/namespaces/{log_path}"))
-                .list(&Default::default())?;
-            let log = lab.cluster.client().request_text(request).await?;
-            ensure!(log.contains("Waiting for"), "{log}");
-            tenancy.pod.uid().await
-        })
-        .await
+        until_logged(&lab.cluster, &tenancy.pod, "Waiting for").await?;
+        tenancy.pod.uid().await
     };
     // A recycler that is itself forced out is seen to stop, and is followed by another.
     let first = until_waiting().await?;

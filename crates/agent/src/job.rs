@@ -7,7 +7,7 @@ use holystone_api::kubernetes::{Condition, Pod, Volume, true_condition};
 use holystone_api::release::{Release, ReleaseState};
 use holystone_api::{Meta, Object, Reference, Write, names, object};
 use holystone_erase::{Outcome, Request};
-use holystone_node::{DEVICE_VARIABLE, FOLDER_VARIABLE, Guards, Invocation, unexpanded};
+use holystone_node::{DEVICE_VARIABLE, FOLDER_VARIABLE, Guards, Invocation, kubelet, unexpanded};
 use holystone_runtime::{Client, Error, Query};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -216,22 +216,27 @@ impl NewJob<'_> {
             Path::new(path).parent().unwrap_or(Path::new("/")).to_string_lossy().into_owned()
         };
         let (host_dir, mount_dir) = (folder(&disk.path), folder(&disk.agent_path));
-        let kubelet_pods = self.settings.kubelet_dir.join("pods").to_string_lossy().into_owned();
         let disks_name = format!("mount-{:x}", fnv32a(&[&host_dir, &mount_dir]));
-        let mut folders = vec![
-            (&*disks_name, &*host_dir, &*mount_dir),
-            ("kubelet-pods", &kubelet_pods, &kubelet_pods),
-            ("node-proc", "/proc", NODE_PROC),
+        let kubelet_dir = &self.settings.kubelet_dir;
+        let kubelet_pods = kubelet_dir.join("pods");
+        let mut volumes = vec![
+            json!({ "name": "kubelet-pods", "hostPath": { "path": kubelet_pods.to_string_lossy(), "type": "Directory" } }),
+            json!({ "name": "node-proc", "hostPath": { "path": "/proc" } }),
         ];
-        folders.extend((mount_dir != "/dev").then_some(("dev", "/dev", "/dev")));
-        let volumes = folders
-            .iter()
-            .map(|(name, host, _)| json!({ "name": name, "hostPath": { "path": host } }));
-        // Without propagation the pod would pin every volume of the node that was mounted when it started.
-        let mounts = folders.iter().map(|(name, _, path)| match *path {
-            NODE_PROC => json!({ "name": name, "mountPath": path, "readOnly": true }),
-            _ => json!({ "name": name, "mountPath": path, "mountPropagation": "HostToContainer" }),
-        });
+        let mut mounts = vec![
+            kubelet::mount("kubelet-pods", kubelet_dir),
+            json!({ "name": "node-proc", "mountPath": NODE_PROC, "readOnly": true }),
+        ];
+        let dev = (mount_dir != "/dev").then_some(("dev", "/dev", "/dev"));
+        for (name, on_node, in_pod) in
+            [(&*disks_name, &*host_dir, &*mount_dir)].into_iter().chain(dev)
+        {
+            volumes.push(json!({ "name": name, "hostPath": { "path": on_node } }));
+            // Without propagation the pod would pin every disk that was mounted when it started.
+            mounts.push(
+                json!({ "name": name, "mountPath": in_pod, "mountPropagation": "HostToContainer" }),
+            );
+        }
         let is_device = disk.identity.kind == DiskKind::Device;
         let variable = if is_device { DEVICE_VARIABLE } else { FOLDER_VARIABLE };
         let command = [vec!["holystone".to_owned(), "erase".into()], self.invocation().args()];
@@ -246,7 +251,7 @@ impl NewJob<'_> {
             .collect();
         pod["restartPolicy"] = "Never".into();
         pod["automountServiceAccountToken"] = false.into();
-        pod["volumes"] = volumes.collect();
+        pod["volumes"] = volumes.into();
         pod["containers"] = json!([{
             "name": CONTAINER,
             "image": self.settings.job_image,
@@ -254,7 +259,7 @@ impl NewJob<'_> {
             "env": [{ "name": variable, "value": unexpanded(&disk.agent_path) }],
             "securityContext": { "privileged": true },
             "terminationMessagePolicy": "FallbackToLogsOnError",
-            "volumeMounts": mounts.collect::<Vec<_>>(),
+            "volumeMounts": mounts,
         }]);
         pod
     }

@@ -19,20 +19,52 @@ const DOUBT_PERIOD: Duration = Duration::from_secs(30);
 /// As a rule the kubelet stops a pod and then tears down its volumes. With a pod that was force-deleted while the
 /// kubelet was down it does the reverse, which leaves no trace of which volumes the pod had. So a pod that has lost a
 /// volume and still runs counts as a user of every volume.
+///
+/// It is an error if the folder cannot be the running kubelet's, as that would make every volume look unused.
 pub fn pods_using(kubelet_dir: &Path, proc: &Path, volume: &str) -> io::Result<Vec<String>> {
     let (mut users, mut stripped) = (Vec::new(), Vec::new());
-    for pod in std::fs::read_dir(kubelet_dir.join("pods"))? {
-        let pod = pod?;
-        let uid = pod.file_name().to_string_lossy().into_owned();
-        match hold_on(&pod.path(), volume)? {
+    for uid in names_in(&kubelet_dir.join("pods"))? {
+        let hold = hold_on(&kubelet_dir.join("pods").join(&uid), volume)?;
+        let uid = uid.to_string_lossy().into_owned();
+        match hold {
             Hold::Has => users.push(uid),
             Hold::MayHaveLost => stripped.push(uid),
             Hold::None => {}
         }
     }
-    users.extend(still_running(proc, stripped)?);
+    if !stripped.is_empty() {
+        for uid in running_pods(proc)? {
+            let uid = uid?;
+            users.extend(stripped.extract_if(.., |stripped| *stripped == uid));
+        }
+    }
+    if users.is_empty() {
+        refuse_wrong_folder(kubelet_dir, proc)?;
+    }
     users.sort();
     Ok(users)
+}
+
+fn refuse_wrong_folder(kubelet_dir: &Path, proc: &Path) -> io::Result<()> {
+    let pods = kubelet_dir.join("pods");
+    let mut lacks = None;
+    for uid in running_pods(proc)? {
+        let uid = uid?;
+        if pods.join(&uid).try_exists()? {
+            return Ok(());
+        }
+        lacks = Some(format!("the running pod {uid}"));
+    }
+    // A kubelet makes `plugins` when it starts. A pod sees only `pods`, but that then holds the pod itself.
+    if lacks.is_none()
+        && names_in(&pods)?.is_empty()
+        && !kubelet_dir.join("plugins").try_exists()?
+    {
+        lacks = Some("`plugins`".into());
+    }
+    lacks.map_or(Ok(()), |what| {
+        Err(io::Error::other(format!("it is not the kubelet's folder, as it lacks {what}")))
+    })
 }
 
 enum Hold {
@@ -65,19 +97,26 @@ fn has_just_changed(folder: &Path, pod: &Path) -> io::Result<bool> {
     }))
 }
 
-/// Those of these pods that have a process. A pod's UID is part of the name of its cgroup.
-fn still_running(proc: &Path, mut pods: Vec<String>) -> io::Result<Vec<String>> {
-    let mut running = Vec::new();
-    let processes = if pods.is_empty() { Vec::new() } else { names_in(proc)? };
-    for id in processes.iter().filter(|id| id.as_encoded_bytes().iter().all(u8::is_ascii_digit)) {
-        let Some(cgroups) = if_there(std::fs::read(proc.join(id).join("cgroup")))? else {
-            continue;
-        };
-        // The systemd cgroup driver spells a UID with underscores.
-        let cgroups = String::from_utf8_lossy(&cgroups).replace('_', "-");
-        running.extend(pods.extract_if(.., |uid| cgroups.contains(&format!("pod{uid}"))));
-    }
-    Ok(running)
+/// The UID of the pod of each process that is in one. A pod that the first process is in too is the node itself, or
+/// the only one that `proc` shows.
+fn running_pods(proc: &Path) -> io::Result<impl Iterator<Item = io::Result<String>>> {
+    let outer = pod_of(&proc.join("1"))?;
+    let mut processes = names_in(proc)?;
+    processes.retain(|id| id.as_encoded_bytes().iter().all(u8::is_ascii_digit));
+    // The newest first: the oldest are the kernel's threads.
+    let pods = processes.into_iter().rev().filter_map(|id| pod_of(&proc.join(id)).transpose());
+    Ok(pods.filter(move |uid| uid.as_ref().ok() != outer.as_ref() || uid.is_err()))
+}
+
+/// A pod's UID is part of the name of its cgroup. The systemd driver spells it with underscores.
+fn pod_of(process: &Path) -> io::Result<Option<String>> {
+    let cgroups = if_there(std::fs::read(process.join("cgroup")))?.unwrap_or_default();
+    let cgroups = String::from_utf8_lossy(&cgroups).replace('_', "-");
+    Ok(cgroups.rsplit(['/', '\n']).find_map(|name| {
+        let (_, uid) = name.trim_end_matches(".slice").rsplit_once("pod")?;
+        let is_uid = !uid.is_empty() && uid.chars().all(|it| it.is_ascii_hexdigit() || it == '-');
+        is_uid.then(|| uid.to_owned())
+    }))
 }
 
 fn names_in(folder: &Path) -> io::Result<Vec<OsString>> {
@@ -137,7 +176,7 @@ mod tests {
         node.folder(&format!("pods/a/{MOUNTS}/pv1"), 0);
         node.folder(&format!("pods/b/{DEVICES}"), 0);
         node.folder("pods/c", 0);
-        node.process(1, "0::/kubepods/podc/container");
+        node.process(2, "0::/kubepods/podc/container");
         let link = node.0.path().join(format!("pods/b/{DEVICES}/pv1"));
         std::os::unix::fs::symlink("gone", link).unwrap();
         assert_eq!(node.users("pv1"), ["a", "b"]);
@@ -159,14 +198,15 @@ mod tests {
     #[test]
     fn a_pod_that_has_lost_one_volume_of_two_counts_for_a_while() {
         let node = Node::new();
-        let pods = [("new", 2, 1), ("stripped", 1, 3600), ("renewed", 600, 3600)];
-        for (id, (pod, changed, started)) in (1..).zip(pods) {
+        let (new, stripped, renewed) = ("a", "b", "c");
+        let pods = [(new, 2, 1), (stripped, 1, 3600), (renewed, 600, 3600)];
+        for (id, (pod, changed, started)) in (2..).zip(pods) {
             node.folder(&format!("pods/{pod}/{DEVICES}/pv2"), 0);
             node.folder(&format!("pods/{pod}/{DEVICES}"), changed);
             node.folder(&format!("pods/{pod}/containers"), started);
             node.process(id, &format!("0::/kubepods/pod{pod}/container"));
         }
-        assert_eq!(node.users("pv1"), ["stripped"]);
+        assert_eq!(node.users("pv1"), [stripped]);
     }
 
     #[test]
@@ -174,7 +214,19 @@ mod tests {
         let node = Node::new();
         let ask = |proc| pods_using(node.0.path(), &node.0.path().join(proc), "pv1");
         assert!(ask("proc").is_err());
-        node.folder(&format!("pods/a/{MOUNTS}"), 0);
+        node.folder("pods", 0);
+        assert!(ask("proc").is_err());
+        node.folder("plugins", 0);
+        // The node is itself a pod of another cluster.
+        node.process(1, "0::/kubepods/podf/container");
+        node.process(2, "0::/kubepods/podf/container/podruntime");
         assert!(ask("proc").is_ok() && ask("elsewhere").is_err());
+
+        // As a folder is left when the kubelet has moved to another.
+        node.folder("pods/a", 0);
+        node.process(3, "0::/kubepods/podf/container/kubepods/podb/container");
+        assert!(ask("proc").is_err());
+        node.folder("pods/b", 0);
+        assert!(ask("proc").is_ok());
     }
 }

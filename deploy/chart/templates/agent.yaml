@@ -60,20 +60,22 @@ spec:
           {{- trim . | nindent 10 }}
           {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError
-          # Without propagation the pod would miss new disks, and keep the node from unmounting old ones.
           volumeMounts:
             - name: provisioner-config
               mountPath: /etc/provisioner/config
               readOnly: true
+            # Only names are read here. The agent unmounts the copies of pods' volumes that come with it.
             - name: kubelet-pods
               mountPath: {{ quote $kubeletPods }}
-              mountPropagation: HostToContainer
+              mountPropagation: None
               readOnly: true
+              recursiveReadOnly: IfPossible
             - name: node-proc
               mountPath: /node/proc
               readOnly: true
             - name: state
               mountPath: /var/lib/holystone
+            # Without propagation the pod would miss new disks, and keep the node from unmounting old ones.
             {{- range $inside, $_ := $folders }}
             - name: {{ include "holystone.volumeName" (list $ $inside) }}
               mountPath: {{ quote $inside }}

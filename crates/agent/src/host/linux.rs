@@ -7,7 +7,8 @@ use futures::future::BoxFuture;
 use holystone_api::Wait;
 use holystone_api::disk::DiskSpec;
 use holystone_api::reason::Reason;
-use holystone_runtime::{Error, Queue, kubelet};
+use holystone_node::kubelet;
+use holystone_runtime::{Error, Queue};
 use parking_lot::Mutex;
 
 use super::folder_locks::FolderLocks;
@@ -29,6 +30,9 @@ pub struct Linux {
 impl Linux {
     /// A scan is added to `node_queue` whenever a disk folder changes.
     pub fn new(settings: &Settings, node_queue: Queue) -> Self {
+        if let Err(error) = kubelet::detach_volumes(&settings.kubelet_dir) {
+            tracing::warn!("{error}");
+        }
         Self {
             settings: settings.clone(),
             prober: Prober::default(),
@@ -85,7 +89,7 @@ fn find_user(
     must_know_pods: bool,
 ) -> Option<Wait> {
     for volume in volumes {
-        match kubelet::pods_using(kubelet_dir, node_proc, volume).as_deref() {
+        match kubelet::other_pods_using(kubelet_dir, node_proc, volume, None).as_deref() {
             Ok([pod, ..]) => {
                 let message = format!("the pod with UID {pod} may still be writing to {volume}");
                 return Some(Reason::InUse.wait(message));
