@@ -1,10 +1,10 @@
 //! Cleanup Jobs, run by a real kubelet.
 
 use anyhow::{Context, Result};
-use holystone_lab::{BUSYBOX_IMAGE, HOLYSTONE_IMAGE, MIB, Process, eventually};
+use holystone_lab::{BUSYBOX_IMAGE, HOLYSTONE_IMAGE, Image, MIB, Process, eventually};
 use serde_json::{Value, json};
 
-use crate::common::{Handle, Objects, holystone, text};
+use crate::common::{self, Handle, Objects, holystone, text};
 use crate::devices::BLOCK;
 use crate::site::{MARKERS, Site, Tenant, mark, markers_left};
 use crate::{JOB_NODE, Machines};
@@ -206,5 +206,69 @@ pub async fn a_replaced_disk_leaves_its_successors_job_alone(machines: Machines)
     tenant.leave().await?;
     site.until_offered("a").await?;
     assert_eq!(markers_left(&successor)?, 0);
+    Ok(())
+}
+
+pub async fn a_job_that_succeeds_with_no_report_has_erased_nothing(
+    machines: Machines,
+) -> Result<()> {
+    const IMAGE: &str = "localhost/silent:lab";
+    let (site, _turn) = machines.site(JOB_NODE, BLOCK).await?;
+    let silent = Image::busybox().named(IMAGE).file("/usr/local/bin/holystone", "#!/bin/sh\n");
+    site.cluster.load_image(silent).await?;
+    let disk = site.add_device("a", 16 * MIB).await?;
+    site.config.set("useJobForCleaning", "yes")?;
+    let agent = site.command().env("JOB_CONTAINER_IMAGE", IMAGE).spawn("agent")?;
+    let tenant = site.claim("a").await?;
+    mark(&disk)?;
+    tenant.leave().await?;
+    tenant.volume.until_event("VolumeFailedDelete", "reported no erasure").await?;
+    assert_eq!(site.record("a", "Failed").await?["dataMayRemain"], true);
+    assert!(site.on_offer("a").await?.is_none() && site.records("a", "Erased").await?.is_empty());
+
+    agent.terminate().await?;
+    let _agent = start(&site)?;
+    site.until_offered("a").await?;
+    assert_eq!(markers_left(&disk)?, 0);
+    Ok(())
+}
+
+pub async fn a_pod_that_outlives_its_job_erases_nothing(machines: Machines) -> Result<()> {
+    let script = "while test ! -e /mnt/*/proceed; do sleep 0.1; done; dd if=/dev/zero of=$LOCAL_PV_BLKDEVICE bs=1M count=16 conv=fsync";
+    let class = format!("{BLOCK}, namePattern: a, blockCleanerCommand: [sh, -c, '{script}']");
+    let (site, _turn) = machines.site(JOB_NODE, &class).await?;
+    let (cluster, node) = (&site.cluster, site.host()?);
+    let bystander = common::start_bystander(cluster, node).await?;
+    let disk = site.add_device("a", 16 * MIB).await?;
+    let _agent = start(&site)?;
+    let tenant = site.claim("a").await?;
+    tenant.leave().await?;
+    let job = job_of(&site, &tenant);
+    let spec = job.until("to exist", |_| true).await?["spec"]["template"]["spec"].take();
+    let only_pod = async || cluster.list("Pod", &site.namespace).await?.pop().context("none");
+    let pod = eventually("the Job's pod", only_pod).await?;
+    let pod = cluster.object("Pod", &site.namespace, text(&pod["metadata"]["name"]));
+    common::until_logged(cluster, &pod, "About to run").await?;
+
+    // While it runs, its view of the kubelet's folder can be looked at too.
+    common::cannot_reach_volume(cluster, &pod, "/var/lib/kubelet", &bystander).await?;
+    node.create_dir("/mnt/not-the-kubelets/pods")?;
+    let misplaced = spec
+        .to_string()
+        .replace(r#""path":"/var/lib/kubelet/pods""#, r#""path":"/mnt/not-the-kubelets/pods""#);
+    let report = common::report_of(cluster, serde_json::from_str(&misplaced)?).await?;
+    assert!(report.contains("is not the kubelet's folder"), "{report}");
+
+    // A pod that is left running is stopped, and the next Job takes over.
+    cluster.kubectl(["delete", "job", "-n", &job.namespace, &job.name, "--cascade=orphan"]).await?;
+    pod.until_phase("Failed").await?;
+    std::fs::write(site.file("proceed"), "")?;
+    let _next_tenant = site.claim("a").await?;
+    mark(&disk)?;
+    let report = common::report_of(cluster, spec).await?;
+    assert!(report.contains("no longer permits"), "{report}");
+    assert_eq!(markers_left(&disk)?, MARKERS);
+    std::fs::remove_file(site.file("proceed"))?;
+    assert_eq!(std::fs::read_dir(site.file(""))?.count(), 1, "a permit was left behind");
     Ok(())
 }

@@ -126,6 +126,8 @@ fn main() -> ExitCode {
         pods::a_force_deleted_writer_is_waited_for,
         jobs::only_this_releases_job_is_believed,
         pods::an_unknown_kubelet_folder_stops_erasing,
+        jobs::a_job_that_succeeds_with_no_report_has_erased_nothing,
+        jobs::a_pod_that_outlives_its_job_erases_nothing,
         jobs::a_replaced_disk_leaves_its_successors_job_alone,
         jobs::a_job_that_cannot_start_says_why_and_checks_identity_when_it_does,
         mounts::strays_are_explained_once_and_harm_nothing,

@@ -5,9 +5,10 @@ use std::path::Path;
 use holystone_api::disk::{DiskKind, LocalDisk};
 use holystone_api::kubernetes::{Condition, Pod, Volume, true_condition};
 use holystone_api::release::{Release, ReleaseState};
-use holystone_api::{Meta, Object, Reference, Write, names, object};
-use holystone_erase::{Outcome, Request};
-use holystone_node::{DEVICE_VARIABLE, FOLDER_VARIABLE, Guards, Invocation, kubelet, unexpanded};
+use holystone_api::{Meta, Object, Operation, Reference, Write, names, object};
+use holystone_erase::Request;
+use holystone_node::{DEVICE_VARIABLE, Evidence, FOLDER_VARIABLE, Guards, Invocation};
+use holystone_node::{kubelet, permit, termination, unexpanded};
 use holystone_runtime::{Client, Error, Query};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -41,6 +42,10 @@ pub fn name_for(volume: &str) -> String {
     format!("cleanup-{volume}")
 }
 
+fn permit_token(volume_uid: &str, started_at: Timestamp) -> String {
+    format!("{volume_uid}@{started_at}")
+}
+
 impl Job {
     pub fn has_succeeded(&self) -> bool {
         self.status.succeeded > 0
@@ -69,24 +74,31 @@ impl Job {
             && state.is_some_and(|state| state.release == *release)
     }
 
+    /// What its pods must find in the disk's permit.
+    pub(crate) fn permit_token(&self) -> Option<String> {
+        Some(permit_token(self.metadata.label(VOLUME_UID)?, self.started_at()?))
+    }
+
+    pub(crate) fn created_by(write: &Write) -> Option<Self> {
+        match &write.operation {
+            Operation::Create(body) if write.target.kind == Self::KIND => {
+                Self::deserialize(body).ok()
+            }
+            _ => None,
+        }
+    }
+
     pub fn is_static_provisioners_for(&self, volume: &Volume) -> bool {
         self.metadata.label(VOLUME_UID) == Some(&volume.metadata.uid)
             && self.metadata.annotation(names::RELEASE).is_none()
     }
 }
 
-pub fn describe_failure(failure: &holystone_erase::Failure) -> String {
-    match failure.output.trim() {
-        "" => failure.message.clone(),
-        output => format!("{}: {output}", failure.message),
-    }
-}
-
 /// What a Job's pods have to say.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JobNews {
-    /// What `holystone erase` last reported; a success beats any failure.
-    pub outcome: Option<Outcome>,
+    /// What the last pod to end has done; a success beats any failure.
+    pub evidence: Option<Evidence>,
     /// Why it is not running, or why it last failed.
     pub trouble: Option<String>,
 }
@@ -125,30 +137,21 @@ impl JobNews {
     }
 
     fn of(pods: &[Pod]) -> Self {
-        let states = || {
-            pods.iter()
-                .rev()
-                .flat_map(|pod| &pod.status.container_statuses)
-                .map(|container| &container.state)
-        };
-        let ended = states().find_map(|state| state.terminated.as_deref());
-        let outcome = ended.and_then(|ended| serde_json::from_str(&ended.message).ok());
-        let stuck = states()
-            .next()
-            .and_then(|state| state.waiting.as_deref())
+        let ended = pods.iter().rfind(|pod| termination(pod, CONTAINER).is_some());
+        let evidence = ended.map(|pod| Evidence::of_pod(pod, CONTAINER));
+        let stuck = pods
+            .last()
+            .and_then(|pod| pod.status.container_statuses.first()?.state.waiting.as_deref())
             .filter(|waiting| !waiting.message.is_empty());
-        let trouble = match (stuck, &outcome, ended) {
-            (Some(waiting), ..) => Some(waiting.message.clone()),
-            (_, Some(Outcome::Failed(failure)), _) => Some(describe_failure(failure)),
-            (_, None, Some(ended)) => {
-                Some(format!("exit code {}: {}", ended.exit_code, ended.message.trim()))
-            }
+        let trouble = match (stuck, &evidence) {
+            (Some(waiting), _) => Some(waiting.message.clone()),
+            (_, Some(Evidence::Failed { message, .. })) => Some(message.clone()),
             _ => pods
                 .last()
                 .map(|pod| pod.status.message.clone())
                 .filter(|message| !message.is_empty()),
         };
-        Self { outcome, trouble }
+        Self { evidence, trouble }
     }
 }
 
@@ -204,13 +207,13 @@ impl NewJob<'_> {
             "spec": {
                 "backoffLimit": self.config.job_backoff_limit,
                 "podReplacementPolicy": "Failed",
-                "template": { "spec": self.pod() },
+                "template": { "spec": self.pod(now) },
             },
         });
         Write::create(Job::KIND, job)
     }
 
-    fn pod(&self) -> Value {
+    fn pod(&self, now: Timestamp) -> Value {
         let disk = &self.disk.spec;
         let folder = |path: &str| {
             Path::new(path).parent().unwrap_or(Path::new("/")).to_string_lossy().into_owned()
@@ -239,7 +242,7 @@ impl NewJob<'_> {
         }
         let is_device = disk.identity.kind == DiskKind::Device;
         let variable = if is_device { DEVICE_VARIABLE } else { FOLDER_VARIABLE };
-        let command = [vec!["holystone".to_owned(), "erase".into()], self.invocation().args()];
+        let command = [vec!["holystone".to_owned(), "erase".into()], self.invocation(now).args()];
         let mut pod = json!(self.placement);
         pod["nodeName"] = self.settings.node_name.as_str().into();
         pod["tolerations"] = self
@@ -264,12 +267,14 @@ impl NewJob<'_> {
         pod
     }
 
-    fn invocation(&self) -> Invocation {
+    fn invocation(&self, now: Timestamp) -> Invocation {
         let Config { erase_bandwidth, max_concurrent_erasures, .. } = *self.config;
         let guards = Guards {
             node_proc: Some(NODE_PROC.into()),
             kubelet_dir: Some(self.settings.kubelet_dir.clone()),
             volume: Some(self.volume.name().to_owned()),
+            permit: Some(permit::path(&self.disk.spec)),
+            permit_token: Some(permit_token(&self.volume.metadata.uid, now)),
             ..Guards::default()
         };
         Invocation {

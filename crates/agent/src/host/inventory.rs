@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use holystone_api::disk::{DiskKind, DiskSpec, Identity};
 use holystone_erase::{Footprint, Kind, RootAttributes};
+use holystone_node::permit;
 
 use super::probe::Prober;
 use crate::config::{ClassConfig, Config};
@@ -77,8 +78,9 @@ impl Inventory {
             .run(&class.mount_dir.to_string_lossy(), list)
             .await
             .map_err(io::Error::other)??;
-        for name in names.iter().filter(|name| class.name_pattern.matches(&name.to_string_lossy()))
-        {
+        let is_entry =
+            |name: &str| class.name_pattern.matches(name) && !name.starts_with(permit::PREFIX);
+        for name in names.iter().filter(|name| is_entry(&name.to_string_lossy())) {
             let path = class.mount_dir.join(name);
             let found = prober.run(&path.clone().to_string_lossy(), move || inspect(&path)).await;
             let found = found.unwrap_or_else(|error| Err(error.to_string()));

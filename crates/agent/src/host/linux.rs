@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use holystone_api::Wait;
 use holystone_api::disk::DiskSpec;
 use holystone_api::reason::Reason;
-use holystone_node::kubelet;
+use holystone_node::{kubelet, permit};
 use holystone_runtime::{Error, Queue};
 use parking_lot::Mutex;
 
@@ -73,13 +73,45 @@ impl Host for Linux {
         must_know_pods: bool,
     ) -> BoxFuture<'a, Result<Option<Wait>, Error>> {
         let (path, settings) = (PathBuf::from(&disk.agent_path), self.settings.clone());
-        let look = move || find_user(&path, &settings, &volumes, must_know_pods);
+        let permit = permit::path(disk);
+        let look = move || {
+            find_user(&path, &settings, &volumes, must_know_pods).or_else(|| find_job_pod(&permit))
+        };
         self.prober.run(&disk.agent_path, look).boxed()
+    }
+
+    fn permit<'a>(
+        &'a self,
+        disk: &'a DiskSpec,
+        token: Option<String>,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        let path = permit::path(disk);
+        let write = move || {
+            let written = match &token {
+                Some(token) => permit::grant(&path, token),
+                None => permit::revoke(&path),
+            };
+            written.map_err(|error| Error::Unknown {
+                what: format!("the cleanup Job's permit {path:?}"),
+                cause: format!("it cannot be written: {error}"),
+            })
+        };
+        self.prober.run(&disk.agent_path, write).map(Result::flatten).boxed()
     }
 
     fn start(&self, disk: &DiskSpec, work: Work, reporter: Reporter) {
         tokio::spawn(worker::supervise(disk.agent_path.clone().into(), work, reporter));
     }
+}
+
+/// A revoked permit stays for as long as a pod holds it.
+fn find_job_pod(permit: &Path) -> Option<Wait> {
+    let message = match permit.try_exists() {
+        Ok(false) => return None,
+        Ok(true) => format!("the pod of an earlier cleanup Job has yet to let go of {permit:?}"),
+        Err(error) => format!("cannot tell whether a cleanup Job's pod holds {permit:?}: {error}"),
+    };
+    Some(Reason::InUse.wait(message))
 }
 
 fn find_user(

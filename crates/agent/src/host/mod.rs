@@ -43,6 +43,16 @@ pub trait Host: Send + Sync {
         must_know_pods: bool,
     ) -> BoxFuture<'a, Result<Option<Wait>, Error>>;
 
+    /// Lets only the pods of the Job with this token erase the disk, or with `None` no pod at all. [`Self::user`]
+    /// reports a pod that has yet to stop.
+    fn permit<'a>(
+        &'a self,
+        _disk: &'a DiskSpec,
+        _token: Option<String>,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(async { Ok(()) })
+    }
+
     fn start(&self, disk: &DiskSpec, work: Work, reporter: Reporter);
 }
 

@@ -29,8 +29,11 @@ pub(super) fn follow(
         return ControlFlow::Break(());
     };
     if job.has_succeeded() {
-        outcome::take_job_success(view, next, job, live.job_news.outcome.as_ref());
-        return ControlFlow::Continue(());
+        let taken = outcome::take_job_success(view, next, job, live.job_news.evidence.as_ref());
+        if taken.is_break() {
+            remove(next, job);
+        }
+        return taken;
     }
     let trouble = live.job_news.trouble.as_deref();
     if let Some(failure) = job.failure() {

@@ -1,20 +1,20 @@
 //! How an attempt to erase ended, and what is recorded of it.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::time::Duration;
 
 use holystone_api::contents::DiskEvent;
 use holystone_api::disk::{DiskStatus, Failure, LocalDisk, State};
 use holystone_api::reason::Reason;
-use holystone_api::record::{self, RecordSpec};
 use holystone_api::release::ReleaseState;
 use holystone_api::{Object, Write, duration};
-use holystone_erase::{ErrorKind, Outcome, Progress, Report};
+use holystone_erase::{ErrorKind, Progress};
+use holystone_node::{Evidence, Subject};
 use jiff::Timestamp;
 
 use super::start::last_failure;
 use crate::host::tasks::Ending;
-use crate::job::{Job, describe_failure};
+use crate::job::Job;
 use crate::step::{Ended, StepBuilder, View, is_for};
 
 pub(super) const REBOUND: &str = "its PV was given to a claim, or opened to one";
@@ -53,15 +53,13 @@ pub(super) fn take_task_result(view: &View, next: &mut StepBuilder) {
     note_progress(&mut next.status, &task.progress);
     let is_claimed = view.volume().is_some_and(|volume| volume.claim().is_some());
     let idle = if is_claimed { State::Released } else { State::Found };
-    match outcome {
-        Outcome::Erased(report) => succeed(view.disk, next, Some(report), None, *at),
-        Outcome::Failed(failure) if failure.kind == ErrorKind::Cancelled => {
-            next.status.state = idle
-        }
-        Outcome::Failed(failure) => {
-            let stored = fail(view, next, describe_failure(failure), None);
+    match Evidence::from(outcome.clone()) {
+        erased @ Evidence::Erased { .. } => succeed(view.disk, next, &erased, None, *at),
+        Evidence::Failed { kind: Some(ErrorKind::Cancelled), .. } => next.status.state = idle,
+        failed => {
+            let stored = fail(view, next, &failed, None);
             // What failed its check, or was in other use, is done again from the start.
-            if failure.kind != ErrorKind::Io {
+            if !matches!(failed, Evidence::Failed { kind: Some(ErrorKind::Io), .. }) {
                 drop_checkpoint(&mut next.status);
             }
             await_retry(next, idle, &stored);
@@ -69,14 +67,23 @@ pub(super) fn take_task_result(view: &View, next: &mut StepBuilder) {
     }
 }
 
+/// Breaks if the Job has no report of an erasure to show. It then counts as failed, and another follows.
 pub(super) fn take_job_success(
     view: &View,
     next: &mut StepBuilder,
     job: &Job,
-    outcome: Option<&Outcome>,
-) {
-    let report = if let Some(Outcome::Erased(report)) = outcome { Some(report) } else { None };
-    succeed(view.disk, next, report, Some(job), next.now);
+    evidence: Option<&Evidence>,
+) -> ControlFlow<()> {
+    if let Some(erased @ Evidence::Erased { .. }) = evidence {
+        succeed(view.disk, next, erased, Some(job), next.now);
+        return ControlFlow::Continue(());
+    }
+    note_interruption(&mut next.status);
+    let cause = evidence.map_or("its pod is gone, and the report with it", Evidence::message);
+    let failed = Evidence::failed(format!("Job {} succeeded, but {cause}", job.key()));
+    let stored = fail(view, next, &failed, Some(job));
+    await_retry(next, State::Released, &stored);
+    ControlFlow::Break(())
 }
 
 pub(super) fn take_job_failure(view: &View, next: &mut StepBuilder, job: &Job, cause: &str) {
@@ -85,7 +92,10 @@ pub(super) fn take_job_failure(view: &View, next: &mut StepBuilder, job: &Job, c
         Some(known) if job.started_at().is_none_or(|started_at| known.retry_at > started_at) => {
             known.clone()
         }
-        _ => fail(view, next, format!("Job {} failed: {cause}", job.key()), Some(job)),
+        _ => {
+            let failed = Evidence::failed(format!("Job {} failed: {cause}", job.key()));
+            fail(view, next, &failed, Some(job))
+        }
     };
     let volume = next.status.persistent_volume.as_deref().unwrap_or_default();
     let message = format!(
@@ -104,56 +114,38 @@ pub(super) fn await_retry(next: &mut StepBuilder, state: State, failure: &Failur
 fn succeed(
     disk: &LocalDisk,
     next: &mut StepBuilder,
-    report: Option<&Report>,
+    evidence: &Evidence,
     job: Option<&Job>,
     at: Timestamp,
 ) {
-    let mut record = describe(disk, &next.status, record::Outcome::Erased, job, at);
-    if let Some(report) = report {
-        let notes = report
-            .fallback
-            .iter()
-            .map(String::as_str)
-            .chain(report.resumed.then_some("resumed from a checkpoint"))
-            .chain(Some(report.output.trim()).filter(|output| !output.is_empty()));
-        record.message =
-            Some(notes.collect::<Vec<_>>().join("; ")).filter(|message| !message.is_empty());
-        (record.method, record.check) =
-            (Some(report.action.to_string()), Some(report.check.to_string()));
-        (record.bytes, record.files) = (Some(report.bytes), Some(report.files));
-        record.data_may_remain = Some(report.data_may_remain);
+    if let Evidence::Erased { erasure, .. } = evidence {
+        let caveat = if erasure.data_may_remain { "; old data may remain on the disk" } else { "" };
+        next.announce(disk.reference(), "Erased", format!("erased ({}){caveat}", erasure.method));
     }
-    let caveat =
-        if record.data_may_remain == Some(true) { "; old data may remain on the disk" } else { "" };
-    let method = record.method.as_deref().unwrap_or_default();
-    next.announce(disk.reference(), "Erased", format!("erased ({method}){caveat}"));
-    next.before.push(store(disk, &record));
-    next.step.ended = Some(ended(&record, job));
+    let time = started_at(&next.status, job).unwrap_or(at)..at;
+    next.step.ended = Some(ended(evidence, job, &time));
+    next.before.push(record(disk, &next.status, evidence, time));
     if let Some(erasure) = &mut next.status.erasure {
         (erasure.finished_at, erasure.destroyed) = (Some(at), true);
         (erasure.checkpoint, erasure.failure) = (None, None);
     }
 }
 
-fn fail(view: &View, next: &mut StepBuilder, message: String, job: Option<&Job>) -> Failure {
+fn fail(view: &View, next: &mut StepBuilder, evidence: &Evidence, job: Option<&Job>) -> Failure {
     let earlier = last_failure(&next.status).map(|earlier| earlier.count);
-    let record = RecordSpec {
-        message: Some(message.clone()),
-        ..describe(view.disk, &next.status, record::Outcome::Failed, job, next.now)
-    };
-    next.step.ended = Some(ended(&record, job));
+    // A failed Job has had its retries, and an admin says when the next one starts.
+    let is_last = job.is_some_and(|job| !job.has_succeeded());
+    let time = started_at(&next.status, job).unwrap_or(next.now)..next.now;
+    next.step.ended = Some(ended(evidence, job, &time));
     // A failure that keeps coming back has one record.
-    if job.is_some() || earlier.is_none() {
-        next.before.push(store(view.disk, &record));
+    if is_last || earlier.is_none() {
+        next.before.push(record(view.disk, &next.status, evidence, time));
     }
     let count = earlier.unwrap_or(0);
-    // A failed Job has had its retries, and an admin says when the next one starts.
-    let delay = match job {
-        Some(_) => Duration::ZERO,
-        None => FIRST_RETRY.saturating_mul(2u32.saturating_pow(count)).min(LONGEST_RETRY),
-    };
+    let back_off = FIRST_RETRY.saturating_mul(2u32.saturating_pow(count)).min(LONGEST_RETRY);
+    let delay = if is_last { Duration::ZERO } else { back_off };
     let failure = Failure {
-        message,
+        message: evidence.message().to_owned(),
         count: count.saturating_add(1),
         retry_at: duration::after(next.now, delay),
         reclaim_requests: view.reclaim_requests(),
@@ -168,11 +160,8 @@ fn fail(view: &View, next: &mut StepBuilder, message: String, job: Option<&Job>)
 pub(super) fn cancel(view: &View, next: &mut StepBuilder, why: &str) -> ControlFlow<()> {
     let Some(erasure) = next.status.erasure.clone() else { return ControlFlow::Continue(()) };
     if erasure.finished_at.is_none() {
-        let record = RecordSpec {
-            message: Some(why.to_owned()),
-            ..describe(view.disk, &next.status, record::Outcome::Abandoned, None, next.now)
-        };
-        next.before.push(store(view.disk, &record));
+        let cancelled = Evidence::Cancelled(why.to_owned());
+        next.before.push(record(view.disk, &next.status, &cancelled, erasure.started_at..next.now));
         next.step.ended = None;
     }
     next.status.erasure = None;
@@ -192,33 +181,31 @@ pub(super) fn cancel(view: &View, next: &mut StepBuilder, why: &str) -> ControlF
     ControlFlow::Continue(())
 }
 
-fn describe(
+fn started_at(status: &DiskStatus, job: Option<&Job>) -> Option<Timestamp> {
+    job.and_then(Job::started_at).or(status.erasure.as_ref().map(|erasure| erasure.started_at))
+}
+
+fn record(
     disk: &LocalDisk,
     status: &DiskStatus,
-    outcome: record::Outcome,
-    job: Option<&Job>,
-    at: Timestamp,
-) -> RecordSpec {
+    evidence: &Evidence,
+    time: Range<Timestamp>,
+) -> Write {
     let erasure = status.erasure.as_ref();
-    let started_at =
-        job.and_then(Job::started_at).or(erasure.map(|erasure| erasure.started_at)).unwrap_or(at);
-    RecordSpec {
+    let subject = Subject {
         volume_uid: erasure.and_then(|erasure| Some(erasure.release.as_ref()?.volume_uid.clone())),
         claim: erasure.and_then(|erasure| erasure.claim.clone()),
         method: erasure.map(|erasure| erasure.method.clone()),
-        data_may_remain: (outcome != record::Outcome::Erased).then_some(true),
-        ..disk.record(outcome, started_at, at)
-    }
+        ..Subject::of_disk(disk)
+    };
+    let occasion = [disk.name(), &time.start.to_string(), &format!("{:?}", evidence.outcome())];
+    holystone_node::record(&subject, evidence, time, &occasion)
 }
 
-fn store(disk: &LocalDisk, record: &RecordSpec) -> Write {
-    record.create(&[disk.name(), &record.started_at.to_string(), &format!("{:?}", record.outcome)])
-}
-
-fn ended(record: &RecordSpec, job: Option<&Job>) -> Ended {
+fn ended(evidence: &Evidence, job: Option<&Job>, time: &Range<Timestamp>) -> Ended {
     Ended {
-        succeeded: record.outcome == record::Outcome::Erased,
+        succeeded: matches!(evidence, Evidence::Erased { .. }),
         in_job: job.is_some(),
-        took: duration::between(record.started_at, record.finished_at),
+        took: duration::between(time.start, time.end),
     }
 }

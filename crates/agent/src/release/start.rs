@@ -159,10 +159,7 @@ fn request(
     let method = match how {
         _ if disk.identity.kind != DiskKind::Device => Method::Zero,
         None => cleaner.map(|cleaner| cleaner.method.clone()).unwrap_or_default(),
-        Some(EraseMethod::Zero) => Method::Zero,
-        Some(EraseMethod::Discard) => Method::Discard,
-        Some(EraseMethod::Shred) => "shred".parse().unwrap_or_default(),
-        Some(EraseMethod::Signatures) => Method::Signatures,
+        Some(how) => holystone_node::method_of(how),
     };
     let checkpoint = status.erasure.as_ref().and_then(|erasure| erasure.checkpoint.as_deref());
     Request {

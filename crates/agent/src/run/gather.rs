@@ -97,6 +97,7 @@ pub(super) async fn view<'a>(
     {
         view.known_elsewhere = other_nodes::find(&agent.context.client, spec).await?;
     }
+    update_permit(agent, &view).await;
     look_at_unclaimed(agent, &mut view).await?;
     Ok(view)
 }
@@ -150,7 +151,27 @@ pub(super) async fn make_live(agent: &Agent, view: &mut View<'_>) -> Result<(), 
     let (job_news, placement) =
         (job_news.transpose()?.unwrap_or_default(), placement.transpose()?.unwrap_or_default());
     view.live = Some(Live { claim_exists, job_news, placement });
+    update_permit(agent, view).await;
     look_at_unclaimed(agent, view).await
+}
+
+/// Shuts out the pods of every Job but the one that is erasing the disk now, before anything is decided about the disk.
+async fn update_permit(agent: &Agent, view: &View<'_>) {
+    let erasure = view.disk.status.erasure.as_ref().filter(|it| it.finished_at.is_none());
+    let release = erasure.and_then(|erasure| erasure.release.as_ref());
+    let job = view.job.as_deref().filter(|job| {
+        job.is_active()
+            && !job.metadata.is_terminating()
+            && release.is_some_and(|it| job.serves(it))
+    });
+    // A cached Job may be gone, so it is no reason to permit anything.
+    if agent.context.client.is_dry_run() || (job.is_some() && view.live.is_none()) {
+        return;
+    }
+    // A permit that could not be revoked shows as a user of the disk.
+    if let Err(error) = agent.host.permit(&view.disk.spec, job.and_then(Job::permit_token)).await {
+        tracing::warn!("{error}");
+    }
 }
 
 /// A disk that seems to have no PV is looked up by name, and one that no claim can be using is checked for users.

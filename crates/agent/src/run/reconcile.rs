@@ -18,6 +18,7 @@ use super::retries::Retries;
 use super::{Agent, discovery, gather};
 use crate::disks;
 use crate::host::tasks::{Slots, Tasks};
+use crate::job::Job;
 use crate::step::{Slot, Step, TaskOrder, View};
 
 /// Erasures that end close together share one pruning of the records.
@@ -169,7 +170,7 @@ impl<'a> Reconciler<'a> {
         }
         for (position, write) in step.plan.writes.iter().enumerate() {
             let started = Instant::now();
-            let result = self.agent.context.write_all(std::slice::from_ref(write)).await;
+            let result = self.write(view.disk, write).await;
             if write.target.kind == Volume::KIND {
                 self.metrics.count_volume_write(view, write, result.is_ok(), started.elapsed());
             }
@@ -181,6 +182,14 @@ impl<'a> Reconciler<'a> {
             result?;
         }
         Ok(())
+    }
+
+    async fn write(&self, disk: &LocalDisk, write: &Write) -> Result<(), Error> {
+        // First, as the Job must be able to run even if this agent ends now.
+        if let Some(job) = Job::created_by(write) {
+            self.agent.host.permit(&disk.spec, job.permit_token()).await?;
+        }
+        self.agent.context.write_all(std::slice::from_ref(write)).await
     }
 
     /// With no PV or Job made, the disk is as it was: it need not be read through again, and has lost nothing.
