@@ -7,6 +7,7 @@ mod crds;
 mod disk;
 mod erase;
 mod handback;
+mod inspect;
 mod pause;
 mod preflight;
 mod reclaim;
@@ -46,6 +47,9 @@ pub enum Command {
     Disk(disk::Args),
     /// Empty a folder or erase a device, with no cluster
     Erase(erase::Args),
+    /// Identify the volume of an inspection pod
+    #[command(hide = true)]
+    Inspect(inspect::Args),
     /// Print the CustomResourceDefinitions
     Crds,
     /// Say what a switch-over from the static provisioner would do
@@ -68,6 +72,7 @@ impl Command {
             Self::Resume(args) => block_on(pause::resume(args)),
             Self::Disk(args) => block_on(disk::run(args)),
             Self::Erase(args) => erase::run(args),
+            Self::Inspect(args) => inspect::run(args),
             Self::Crds => crds::run(),
             Self::Status(args) => return block_on(status::run(args)),
             Self::Why(args) => return block_on(why::run(args)),

@@ -3,7 +3,10 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod faults;
+mod fences;
 mod hand_back;
+mod identities;
+mod leftovers;
 mod promises;
 mod protection;
 mod provisioner;
@@ -39,6 +42,20 @@ fn main() -> std::process::ExitCode {
         recycling::a_failing_pod_fails_the_volume_until_it_is_asked_for_again,
         recycling::a_pod_that_cannot_mount_says_so_and_is_not_left_behind,
         restore::an_agents_disk_is_restored_and_reclaimed,
+        identities::swapped_links_erase_nothing_until_they_are_put_right,
+        identities::a_swapped_mount_or_folder_is_refused,
+        identities::a_device_that_the_kubelet_formats_is_checked_before_it_is_mounted,
+        identities::a_replaced_disk_is_erased_once_its_note_is_removed,
+        identities::a_volume_with_no_note_spares_disks_that_are_known_or_in_use,
+        identities::a_volume_that_is_already_bound_is_noted_under_its_running_pod,
+        leftovers::a_partitioned_device_is_recycled,
+        leftovers::a_roots_attributes_are_reset_whether_or_not_they_were_noted,
+        fences::a_longer_undo_period_stops_a_running_pod,
+        fences::a_recycler_pod_cannot_write_to_other_volumes_or_keep_them_busy,
+    );
+    let own_flags = tests!(
+        Group::new("flags", Options::nodes(1)),
+        fences::a_late_pod_and_one_with_a_wrong_kubelet_folder_erase_nothing,
     );
     let api = tests!(
         Group::with_setup("api", without_kubelets(), Lab::with_controller).concurrency(8),
@@ -56,6 +73,7 @@ fn main() -> std::process::ExitCode {
         retries::a_strangers_pod_is_not_believed,
         retries::a_refused_pod_is_shown_and_retried,
         retries::the_volume_is_not_offered_while_cleanup_fails,
+        identities::inspections_take_turns_and_a_failed_one_is_reported,
         retries::a_dropped_watch_resumes,
         retries::network_volumes_get_a_pod_after_the_grace_period,
         protection::missing_finalizers_are_added,
@@ -77,5 +95,5 @@ fn main() -> std::process::ExitCode {
     let faults = faults.test_on_demand("two_thousand_deleted_claims_share_a_list_of_pods", |lab| {
         protection::share_a_list_of_pods(lab, 2000)
     });
-    Suite::new().overlapping().group(nodes).group(api).group(faults).run()
+    Suite::new().overlapping().group(nodes).group(api).group(faults).group(own_flags).run()
 }

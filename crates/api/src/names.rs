@@ -55,6 +55,10 @@ pub const SUSPENDED_POLICY: &str = "holystone.dev/suspended-policy";
 pub const LONGEST_GRACE: &str = "holystone.dev/longest-grace";
 /// Annotation on a PV: the identity of the folder that its last recycler pod emptied.
 pub const RECYCLED_FOLDER: &str = "holystone.dev/recycled-folder";
+/// Annotation on a PV: the disk or folder that its path led to before its release, as JSON. It only stops erasures.
+pub const STORAGE: &str = "holystone.dev/storage";
+/// Annotation on an inspection pod: the PV's name.
+pub const INSPECTS: &str = "holystone.dev/inspects";
 /// Annotation on a PV: the UID of the claim after whose release its provisioner was told to delete it.
 pub const HANDED_BACK: &str = "holystone.dev/handed-back";
 /// Annotation on a PV: it is a copy of the deleted PV named here, kept until that one has been created again.

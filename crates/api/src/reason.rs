@@ -57,6 +57,7 @@ pub enum Reason {
     // The reclaim controller.
     BackOff,
     Binding,
+    Inspecting,
     CleaningUp,
     CleanupFailed,
     GracePeriod,

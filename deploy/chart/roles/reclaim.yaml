@@ -41,7 +41,7 @@ cluster:
     resourceNames: [pause.holystone.dev]
     verbs: [patch, delete]
 namespace:
-  # Recycler pods and their temporary claims.
+  # Recycler pods and their temporary claims, and inspection pods.
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, patch, delete]

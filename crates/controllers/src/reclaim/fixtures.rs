@@ -9,7 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Flags, Settings, Site, View, plan};
+use super::plan::{fitness, plan_among};
+use super::{Flags, Settings, Site, View};
 
 pub const ERASED: &str = r#"{"outcome":"erased","identity":{"id":"fs:1"},"action":"remove","check":"empty","dataMayRemain":false,"bytes":0,"files":2}"#;
 
@@ -122,7 +123,12 @@ impl World {
     /// Plans and applies until there is nothing to write, and returns that last plan.
     pub fn settle(&mut self) -> Plan {
         for _ in 0..50 {
-            let plan = plan(&self.view(), self.now);
+            let view = self.view();
+            let nodes: Vec<_> = self.nodes.iter().filter_map(typed).collect();
+            let others: Vec<_> = self.neighbours.iter().filter_map(typed).collect();
+            let neighbours =
+                view.volume.as_ref().map(|it| fitness::neighbours(it, &nodes, &others));
+            let plan = plan_among(&view, &neighbours.unwrap_or_default(), self.now);
             if plan.writes.is_empty() {
                 return plan;
             }

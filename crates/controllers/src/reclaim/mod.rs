@@ -6,7 +6,10 @@
 pub mod claims;
 #[cfg(test)]
 mod fixtures;
+mod inspection;
+mod note;
 mod plan;
+mod pod;
 mod recycler;
 mod run;
 mod settings;

@@ -1,29 +1,33 @@
 //! The recycler pod and its temporary claim, as they are created.
 
-use holystone_api::kubernetes::{Claim, Pod, Volume};
+use std::path::Path;
+
+use holystone_api::kubernetes::{Claim, Volume};
 use holystone_api::policy::EraseMethod;
 use holystone_api::recycling::Attempt;
 use holystone_api::{Object, Write, names};
-use holystone_node::{Guards, Invocation, method_of};
+use holystone_node::{Guards, Invocation, Storage, kubelet, method_of};
 use serde_json::{Value, json};
 
 use super::View;
-use super::template::Fields;
+use super::note::Neighbour;
+use super::pod::{NODE_PROC, NewPod, Rights, VOLUME_PATH, pod_name};
 
 pub(super) const NAME_PREFIX: &str = "recycle-";
 pub(super) const CONTAINER: &str = "erase";
-const VOLUME_PATH: &str = "/volume";
 const NODE_KUBELET: &str = "/node/kubelet";
-const NODE_PROC: &str = "/node/proc";
 
-/// The one name of a volume's recycler pod and temporary claim. It is a DNS label whatever the PV is called.
+/// The one name of a volume's recycler pod and temporary claim.
 pub fn recycler_name(volume: &str) -> String {
-    let start = volume[..volume.floor_char_boundary(38)].replace('.', "-");
-    format!("{NAME_PREFIX}{start}-{}", names::digest(&[volume]))
+    pod_name(NAME_PREFIX, volume)
 }
 
 pub(super) fn writable_mode(volume: &Volume) -> Option<&str> {
     volume.spec.access_modes.iter().map(String::as_str).find(|mode| *mode != "ReadOnlyMany")
+}
+
+pub(super) fn is_node_folder(volume: &Volume) -> bool {
+    volume.path().is_some() && volume.spec.volume_mode != "Block"
 }
 
 pub(super) fn create_claim(view: &View, volume: &Volume, attempt: &Attempt) -> Write {
@@ -39,113 +43,111 @@ pub(super) fn create_claim(view: &View, volume: &Volume, attempt: &Attempt) -> W
     Write::create(Claim::KIND, json!({ "metadata": metadata, "spec": spec }))
 }
 
-/// The pod is labelled with its claim's UID, which nothing made before this attempt can know.
-pub(super) fn create_pod(
-    view: &View,
-    volume: &Volume,
-    attempt: &Attempt,
-    claim: &Claim,
-    method: Option<EraseMethod>,
-) -> Write {
-    let template = &view.settings.template;
-    let mut metadata = metadata(view, volume, &claim.metadata.uid);
-    metadata["finalizers"] = json!([names::RECYCLER_FINALIZER]);
-    fill_in(&mut metadata["labels"], &template.labels);
-    fill_in(&mut metadata["annotations"], &template.annotations);
-
-    let mut volumes =
-        vec![json!({ "name": "volume", "persistentVolumeClaim": { "claimName": claim.name() } })];
-    let (mut mounts, mut devices) = (Vec::new(), Vec::new());
-    if volume.spec.volume_mode == "Block" {
-        devices.push(json!({ "name": "volume", "devicePath": VOLUME_PATH }));
-    } else {
-        mounts.push(json!({ "name": "volume", "mountPath": VOLUME_PATH }));
-    }
-    let mut show_node_folder = |name: &str, on_node: &str, in_pod: &str, propagation: &str| {
-        volumes.push(json!({ "name": name, "hostPath": { "path": on_node, "type": "Directory" } }));
-        mounts.push(json!({ "name": name, "mountPath": in_pod, "readOnly": true, "mountPropagation": propagation }));
-    };
-    if volume.spec.local.is_some() {
-        // Without propagation the pod would keep its copy of every other pod's mounts.
-        show_node_folder(
-            "kubelet",
-            &view.settings.flags.kubelet_dir,
-            NODE_KUBELET,
-            "HostToContainer",
-        );
-    }
-    if volume.path().is_some() {
-        show_node_folder("proc", "/proc", NODE_PROC, "None");
-    }
-
-    let own_uid =
-        json!({ "name": "POD_UID", "valueFrom": { "fieldRef": { "fieldPath": "metadata.uid" } } });
-    let mut env =
-        template.container.get("env").and_then(Value::as_array).cloned().unwrap_or_default();
-    env.push(own_uid);
-    let mut container = json!({
-        "name": CONTAINER,
-        "command": ["holystone", "erase"],
-        "args": arguments(view, volume, method),
-        "env": env,
-        "volumeMounts": mounts,
-        "volumeDevices": devices,
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-    });
-    fill_in(&mut container, &template.container);
-    set_default(&mut container, "image", json!(view.settings.flags.recycler_image));
-
-    let mut spec = json!({
-        "restartPolicy": "Never",
-        // The controller enforces the two limits apart. This ends the pod even if the controller is down.
-        "activeDeadlineSeconds": view.settings.start_limit().as_secs() + attempt.limit_seconds + 1,
-        // An erasure may be cut off anywhere, and one that is no longer wanted must stop soon.
-        "terminationGracePeriodSeconds": 2,
-        "automountServiceAccountToken": false,
-        "enableServiceLinks": false,
-        "volumes": volumes,
-        "containers": [container],
-    });
-    fill_in(&mut spec, &template.spec);
-    // The tenant's files may belong to anyone.
-    set_default(&mut spec, "securityContext", json!({ "runAsUser": 0 }));
-    if volume.path().is_some() {
-        // There is only one node for it, and a full disk taints that.
-        set_default(&mut spec, "tolerations", json!([{ "operator": "Exists" }]));
-    }
-    Write::create(Pod::KIND, json!({ "metadata": metadata, "spec": spec }))
+/// Everything that a recycler pod is made from.
+pub(super) struct NewRecycler<'a> {
+    pub view: &'a View,
+    pub volume: &'a Volume,
+    pub attempt: &'a Attempt,
+    pub method: Option<EraseMethod>,
+    pub noted: Option<&'a Storage>,
+    pub neighbours: &'a [Neighbour],
 }
 
-fn arguments(view: &View, volume: &Volume, method: Option<EraseMethod>) -> Vec<String> {
-    let mut guards =
-        Guards { node_proc: volume.path().map(|_| NODE_PROC.into()), ..Guards::default() };
-    if volume.spec.local.is_some() {
-        guards.kubelet_dir = Some(NODE_KUBELET.into());
-        guards.volume = Some(volume.name().to_owned());
+impl NewRecycler<'_> {
+    /// The pod is labelled with its claim's UID, which nothing made before this attempt can know.
+    pub fn create(&self, claim: &Claim) -> Write {
+        let Self { view, volume, attempt, .. } = *self;
+        let mut metadata = metadata(view, volume, &claim.metadata.uid);
+        metadata["finalizers"] = json!([names::RECYCLER_FINALIZER]);
+        let mut args = self.invocation().args();
+        args.extend(volume.spec.local.as_ref().map(|_| "--own-pod=$(POD_UID)".into()));
+        let container =
+            json!({ "name": CONTAINER, "command": ["holystone", "erase"], "args": args });
+        let deadline = view.settings.start_limit().as_secs() + attempt.limit_seconds + 1;
+
+        let mut pod = NewPod::new(metadata, container, deadline);
+        let place = if volume.spec.volume_mode == "Block" { "devicePath" } else { "mountPath" };
+        pod.add_volume(
+            json!({ "name": "volume", "persistentVolumeClaim": { "claimName": claim.name() } }),
+            json!({ "name": "volume", place: VOLUME_PATH }),
+        );
+        if volume.spec.local.is_some() {
+            let pods = Path::new(&view.settings.flags.kubelet_dir).join("pods");
+            pod.add_volume(
+                json!({ "name": "kubelet", "hostPath": { "path": pods, "type": "Directory" } }),
+                kubelet::mount("kubelet", Path::new(NODE_KUBELET)),
+            );
+        }
+        if volume.path().is_some() {
+            pod.run_on_node(self.rights());
+        }
+        pod.create(&view.settings)
     }
-    if is_node_folder(volume) {
-        guards.wait_for_containers = volume.spec.host_path.is_some();
-        let own = volume.metadata.annotation(names::PLAIN_FOLDER);
-        let inherited = || view.class.as_ref()?.metadata.annotation(names::PLAIN_FOLDER);
-        if !own.or_else(inherited).is_some_and(|value| value.trim().eq_ignore_ascii_case("true")) {
-            guards.refuse_bare_mount_point = true;
-            guards.known_folder =
-                volume.metadata.annotation(names::RECYCLED_FOLDER).map(str::to_owned);
+
+    fn invocation(&self) -> Invocation {
+        let (volume, own) = (self.volume, self.own());
+        let is_local = volume.spec.local.is_some();
+        let mut guards = Guards {
+            node_proc: volume.path().map(|_| NODE_PROC.into()),
+            kubelet_dir: is_local.then(|| NODE_KUBELET.into()),
+            volume: is_local.then(|| volume.name().to_owned()),
+            refuse_shared: volume.path().is_some(),
+            identity_boot: own.and_then(|own| own.boot.clone()),
+            start_by: Some(self.attempt.start_by),
+            ..Guards::default()
+        };
+        if is_node_folder(volume) {
+            // The kubelet's folder shows only this PV's own users, and a folder that was not noted may have others.
+            guards.wait_for_containers = !is_local || self.noted.is_none();
+            guards.refuse_bare_mount_point = !self.is_declared_plain();
+            guards.known_folder = self.known_folder().filter(|_| guards.refuse_bare_mount_point);
+        }
+        let root_attributes = own.and_then(|own| own.root_attributes.clone());
+        Invocation {
+            path: Some(VOLUME_PATH.into()),
+            method: self.method.map(method_of).unwrap_or_default(),
+            identity: own.map(|own| own.identity.clone()),
+            not_identity: self.others().map(|other| other.identity.clone()).collect(),
+            reset_root_attributes: volume.spec.volume_mode != "Block" && root_attributes.is_none(),
+            root_attributes,
+            guards,
+            ..Invocation::default()
         }
     }
-    let invocation = Invocation {
-        path: Some(VOLUME_PATH.into()),
-        method: method.map(method_of).unwrap_or_default(),
-        guards,
-        ..Invocation::default()
-    };
-    let mut arguments = invocation.args();
-    arguments.extend(volume.spec.local.as_ref().map(|_| "--own-pod=$(POD_UID)".into()));
-    arguments
-}
 
-pub(super) fn is_node_folder(volume: &Volume) -> bool {
-    volume.path().is_some() && volume.spec.volume_mode != "Block"
+    /// What the pod must find. A device that the kubelet has mounted for it was checked before the attempt.
+    fn own(&self) -> Option<&Storage> {
+        self.noted.filter(|noted| self.can_see(noted))
+    }
+
+    /// What the pod must not find, where it cannot rely on [`Self::own`].
+    fn others(&self) -> impl Iterator<Item = &Storage> {
+        let is_sure = self.own().is_some_and(|own| own.boot.is_none());
+        let neighbours = if is_sure { &[] } else { self.neighbours };
+        neighbours.iter().map(|other| &other.storage).filter(|other| self.can_see(other))
+    }
+
+    fn can_see(&self, storage: &Storage) -> bool {
+        storage.device != is_node_folder(self.volume)
+    }
+
+    fn rights(&self) -> Rights {
+        let mut compared = self.own().into_iter().chain(self.others());
+        if compared.any(|it| it.privileged) { Rights::Privileged } else { Rights::Capabilities }
+    }
+
+    fn is_declared_plain(&self) -> bool {
+        let own = self.volume.metadata.annotation(names::PLAIN_FOLDER);
+        let inherited = || self.view.class.as_ref()?.metadata.annotation(names::PLAIN_FOLDER);
+        own.or_else(inherited).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+    }
+
+    fn known_folder(&self) -> Option<String> {
+        let known = self.volume.metadata.annotation(names::RECYCLED_FOLDER)?;
+        // An unprivileged pod gave it this name for lack of the UUID, which a privileged one can read.
+        let is_outdated = known.starts_with("dev:") && self.rights() == Rights::Privileged;
+        (!is_outdated).then(|| known.to_owned())
+    }
 }
 
 fn metadata(view: &View, volume: &Volume, attempt: &str) -> Value {
@@ -155,14 +157,4 @@ fn metadata(view: &View, volume: &Volume, attempt: &str) -> Value {
         "labels": { names::ATTEMPT: attempt },
         "annotations": { names::RECYCLES: volume.name() },
     })
-}
-
-fn fill_in(object: &mut Value, defaults: &Fields) {
-    defaults.iter().for_each(|(name, value)| set_default(object, name, value.clone()));
-}
-
-fn set_default(object: &mut Value, name: &str, value: Value) {
-    if let Some(fields) = object.as_object_mut() {
-        fields.entry(name).or_insert(value);
-    }
 }

@@ -10,7 +10,8 @@ use holystone_api::{Event, Object, Plan, VolumeEdit, Write, duration, names};
 use jiff::Timestamp;
 
 use super::{Case, apply, cleanup, pod_result};
-use crate::reclaim::recycler;
+use crate::reclaim::note::Note;
+use crate::reclaim::recycler::{self, NewRecycler};
 
 const NUDGE_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -67,12 +68,18 @@ pub(super) fn conclude(
         concluded.node = Some(pod.spec.node_name.clone()).filter(|node| !node.is_empty());
         concluded.pod_stopped = pod_result::has_stopped(pod);
     }
-    Plan { events: event.into_iter().collect(), ..apply(store(case, state, concluded)) }
+    let mut edit = store(case, state, concluded);
+    let was_noted_bare = case.note().found.is_some_and(|found| found.bare);
+    if was_noted_bare && own_pod(case, attempt).is_some_and(pod_result::found_unsuitable) {
+        // What was noted may be the mount point of a disk that is away, and would have that disk refused.
+        edit = edit.forget(&[names::STORAGE]);
+    }
+    Plan { events: event.into_iter().collect(), ..apply(edit) }
 }
 
 fn verdict(case: &Case, attempt: &Attempt, pod: Option<&Pod>) -> Option<Verdict> {
     if let Some(pod) = pod.filter(|pod| pod.has_ended()) {
-        return Some(pod_result::verdict(pod));
+        return Some(pod_result::verdict(pod, case.volume));
     }
     if pod.is_none() && attempt.pod_uid.is_some() {
         return Some(pod_result::vanished());
@@ -168,7 +175,12 @@ fn launch(case: &Case, state: &Recycling, attempt: &Attempt) -> Plan {
         return nudge(claim, attempt, now);
     }
     let method = case.fate.disposal().and_then(|disposal| disposal.how);
-    Plan::write(recycler::create_pod(view, volume, attempt, claim, method))
+    let noted = match Note::of(volume) {
+        Ok(note) => note.found,
+        Err(message) => return conclude(case, state, attempt, Verdict::Stopped(message)),
+    };
+    let (noted, neighbours) = (noted.as_ref(), case.neighbours);
+    Plan::write(NewRecycler { view, volume, attempt, method, noted, neighbours }.create(claim))
 }
 
 /// The binder looks at a claim when it changes, or else every 15 s. It may have looked before the PV was ready.

@@ -10,7 +10,7 @@ use holystone_api::{Meta, Object, Operation, Plan, Wait, Write, duration, names}
 use holystone_node::{Evidence, Subject};
 use serde_json::json;
 
-use super::{Case, apply, attempt, pod_result};
+use super::{Case, apply, attempt, pod_result, retries};
 use crate::reclaim::View;
 use crate::reclaim::recycler::is_node_folder;
 
@@ -107,7 +107,6 @@ fn stopping(pod: &Pod) -> Wait {
 
 /// Points the volume at its old claim again, which makes it the release that it was.
 fn close(case: &Case, state: &Recycling, attempt: &Attempt, verdict: &Verdict) -> Plan {
-    let settings = &case.view.settings;
     let mut next = Recycling { attempt: None, ..state.clone() };
     let mut edit = case.edit().claim(Some(&state.claim));
     next.touched |=
@@ -118,21 +117,24 @@ fn close(case: &Case, state: &Recycling, attempt: &Attempt, verdict: &Verdict) -
             next.erased = true;
             let folder = Some(erasure.identity.as_str()).filter(|_| is_node_folder(case.volume));
             edit = edit.annotate(names::RECYCLED_FOLDER, folder);
+            let mut note = case.note();
+            if note.found.as_ref().is_some_and(|found| found.boot.is_some()) {
+                note.renew = true;
+                edit = note.store(edit);
+            }
         }
         Verdict::Failed { message, lasting, .. } => {
-            setbacks.failures = setbacks.failures.saturating_add(1);
-            setbacks.given_up = *lasting || setbacks.failures > settings.flags.max_retries;
-            setbacks.last_error.clone_from(message);
+            retries::count_failure(case, setbacks, message, *lasting);
+            if *verdict == pod_result::vanished() {
+                // Its kubelet may yet start it, but it erases nothing if that is after this time.
+                setbacks.retry_at = Some(attempt.start_by);
+            }
         }
         Verdict::Refused(message) => {
             setbacks.refusals = setbacks.refusals.saturating_add(1);
-            setbacks.last_error.clone_from(message);
+            retries::back_off(case, setbacks, message);
         }
         Verdict::Stopped(_) => {}
-    }
-    if matches!(verdict, Verdict::Failed { .. } | Verdict::Refused(_)) {
-        let delay = settings.retry_delay(setbacks.failures.saturating_add(setbacks.refusals));
-        setbacks.retry_at = Some(duration::after(case.now, delay));
     }
     let release =
         case.volume.metadata.annotation(names::RELEASE).map(serde_json::from_str::<ReleaseState>);

@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use holystone_api::Object;
-use holystone_api::kubernetes::{Node, Volume};
+use holystone_api::kubernetes::{Node, Volume, true_condition};
+use holystone_api::{Object, names};
 
+use crate::reclaim::note::Neighbour;
 use crate::reclaim::recycler::writable_mode;
 use crate::reclaim::{Settings, Site};
 
@@ -28,35 +29,61 @@ const SYSTEM_TREES: [&str; 9] =
 impl Site {
     /// The site of a `hostPath` or `local` volume among all nodes and volumes.
     pub fn on_node(volume: &Volume, nodes: &[Arc<Node>], volumes: &[Arc<Volume>]) -> Self {
-        let admitted = |node: &&Arc<Node>| {
-            volume.required_nodes().is_some_and(|required| required.admits(node) == Some(true))
+        let nodes = admitted(volume, nodes);
+        let own = Neighbour::of(volume).map(|own| own.storage.identity);
+        let overlaps = |other: &&Volume| {
+            other.path().zip(volume.path()).is_some_and(|(theirs, ours)| are_nested(theirs, ours))
+                || (own.is_some() && Neighbour::of(other).map(|it| it.storage.identity) == own)
         };
-        let nodes: Vec<_> = nodes.iter().filter(admitted).cloned().collect();
-        let may_be_there = |other: &Volume| {
-            let required = other.required_nodes();
-            nodes
-                .iter()
-                .any(|node| required.is_none_or(|required| required.admits(node) != Some(false)))
-        };
-        let overlaps = |other: &&Arc<Volume>| {
-            other.name() != volume.name()
-                && other
-                    .path()
-                    .zip(volume.path())
-                    .is_some_and(|(theirs, ours)| are_nested(theirs, ours))
-                && may_be_there(other)
-        };
-        let overlapping =
-            volumes.iter().filter(overlaps).map(|other| other.name().to_owned()).collect();
-        Self { nodes, overlapping }
+        let overlapping = others_on(&nodes, volume, volumes).filter(overlaps);
+        Self { overlapping: overlapping.map(|other| other.name().to_owned()).collect(), nodes }
     }
+}
+
+/// The disks that the other PVs of a volume's node are known to have.
+pub(in crate::reclaim) fn neighbours(
+    volume: &Volume,
+    nodes: &[Arc<Node>],
+    volumes: &[Arc<Volume>],
+) -> Vec<Neighbour> {
+    others_on(&admitted(volume, nodes), volume, volumes).filter_map(Neighbour::of).collect()
+}
+
+/// The volume's node, if an inspection pod can run there now.
+pub(in crate::reclaim) fn node_to_inspect_on(
+    volume: &Volume,
+    nodes: &[Arc<Node>],
+    settings: &Settings,
+) -> Option<String> {
+    let site = Site { nodes: admitted(volume, nodes), ..Site::default() };
+    let node = site.nodes.first().filter(|_| obstacle(volume, &site, settings).is_none())?;
+    let is_ready = true_condition(&node.status.conditions, "Ready").is_some();
+    (is_ready && !node.status.node_info.kubelet_version.is_empty()).then(|| node.name().to_owned())
+}
+
+fn admitted(volume: &Volume, nodes: &[Arc<Node>]) -> Vec<Arc<Node>> {
+    let Some(required) = volume.required_nodes() else { return Vec::new() };
+    nodes.iter().filter(|node| required.admits(node) == Some(true)).cloned().collect()
+}
+
+/// The other `local` and `hostPath` volumes that may be on one of these nodes.
+fn others_on<'a>(
+    nodes: &'a [Arc<Node>],
+    volume: &'a Volume,
+    volumes: &'a [Arc<Volume>],
+) -> impl Iterator<Item = &'a Volume> {
+    volumes.iter().map(Arc::as_ref).filter(move |other| {
+        let required = other.required_nodes();
+        let may_be_on = |node: &Arc<Node>| required.is_none_or(|it| it.admits(node) != Some(false));
+        other.name() != volume.name() && other.path().is_some() && nodes.iter().any(may_be_on)
+    })
 }
 
 pub fn are_nested(one: &str, other: &str) -> bool {
     Path::new(one).starts_with(other) || Path::new(other).starts_with(one)
 }
 
-/// Why the volume cannot be served, and what would mend that.
+/// Why the volume cannot be served, and what would fix that.
 pub(super) fn obstacle(volume: &Volume, site: &Site, settings: &Settings) -> Option<String> {
     if writable_mode(volume).is_none() {
         return Some("it has no access mode that allows writing".into());
@@ -65,7 +92,16 @@ pub(super) fn obstacle(volume: &Volume, site: &Site, settings: &Settings) -> Opt
         return Some(cause);
     }
     let other = site.overlapping.iter().min()?;
-    Some(format!("it shares storage with PersistentVolume {other}; remove one of the two"))
+    let or_forget = match volume.metadata.annotation(names::STORAGE) {
+        Some(_) => format!(
+            ", or if a path led to the wrong disk, fix it and remove {} from its PV",
+            names::STORAGE
+        ),
+        None => String::new(),
+    };
+    Some(format!(
+        "it shares storage with PersistentVolume {other}; remove one of the two{or_forget}"
+    ))
 }
 
 fn misplaced(volume: &Volume, path: &str, site: &Site, settings: &Settings) -> Option<String> {

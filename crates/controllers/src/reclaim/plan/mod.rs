@@ -4,6 +4,7 @@
 //! ([`hand_back`]) or through [`retries`] of an [`attempt`], each of which is wound up by [`cleanup`].
 
 mod attempt;
+mod check;
 mod cleanup;
 pub(super) mod fitness;
 pub(super) mod hand_back;
@@ -22,15 +23,24 @@ use holystone_api::{Event, Object, Operation, Plan, VolumeEdit, Wait, Write, nam
 use jiff::Timestamp;
 
 use super::View;
+use super::note::{Neighbour, Note};
 
 /// The reason of the event with which an attempt starts.
 pub(super) const STARTING: &str = "Erasing";
 
+/// The reason of the event with which a volume takes its turn early, for the [`check`] of its device.
+pub(super) const INSPECTING: &str = "Inspecting";
+
+/// As the controller plans, but with no knowledge of which disks the other PVs of the node have.
 pub fn plan(view: &View, now: Timestamp) -> Plan {
+    plan_among(view, &[], now)
+}
+
+pub(super) fn plan_among(view: &View, neighbours: &[Neighbour], now: Timestamp) -> Plan {
     let Some(volume) = view.volume.as_deref() else {
         return cleanup::strays(view).unwrap_or_default();
     };
-    let case = Case::new(view, volume, now);
+    let case = Case { neighbours, ..Case::new(view, volume, now) };
     let state = match Recycling::stored(volume) {
         Ok(state) => state,
         Err(error) if volume.release().is_some() || view.temporary_claim.is_some() => {
@@ -58,14 +68,15 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
     if case.facts.is_agents() {
         return apply(case.edit().finalizer(names::RECLAIM_FINALIZER, false));
     }
-    if volume.claim().is_none() || case.bound_claim().is_some() {
+    let plan = if volume.claim().is_none() || case.bound_claim().is_some() {
         prepare::plan(&case)
     } else if volume.release().is_some() {
         released::plan(&case, state)
     } else {
         // The binder has yet to notice that the claim is gone, or the claim has yet to be seen.
         Plan::default()
-    }
+    };
+    check::drop_if_unused(&case, plan)
 }
 
 /// What to do when the API server has answered `plan`'s writes with `error`, and a fresh view will not fix that.
@@ -94,6 +105,7 @@ pub(super) fn after_error(view: &View, failed: &[Write], error: &str, now: Times
 struct Case<'a> {
     view: &'a View,
     volume: &'a Volume,
+    neighbours: &'a [Neighbour],
     facts: Facts<'a>,
     fate: Fate,
     now: Timestamp,
@@ -102,12 +114,17 @@ struct Case<'a> {
 impl<'a> Case<'a> {
     fn new(view: &'a View, volume: &'a Volume, now: Timestamp) -> Self {
         let facts = Facts::new(volume, view.class.as_deref());
-        Self { view, volume, facts, fate: fate(&facts, now), now }
+        Self { view, volume, neighbours: &[], facts, fate: fate(&facts, now), now }
     }
 
     /// The claim that has the volume, whatever the phase says.
     fn bound_claim(&self) -> Option<&'a Claim> {
         self.view.claim.as_deref().filter(|claim| super::claims::has(claim, self.volume))
+    }
+
+    /// For where an unreadable note can count as none.
+    fn note(&self) -> Note {
+        Note::of(self.volume).unwrap_or_default()
     }
 
     fn is_in_phase(&self, phase: Phase) -> bool {

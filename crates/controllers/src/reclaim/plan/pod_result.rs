@@ -1,11 +1,12 @@
 //! What a recycler pod's status says.
 
-use holystone_api::kubernetes::{ContainerState, Pod};
+use holystone_api::kubernetes::{ContainerState, Pod, Volume};
 use holystone_api::recycling::Verdict;
 use holystone_erase::ErrorKind;
 use holystone_node::Evidence;
 use jiff::Timestamp;
 
+use crate::reclaim::note::remedy;
 use crate::reclaim::recycler::CONTAINER;
 
 const MESSAGE_LIMIT: usize = 700;
@@ -14,19 +15,28 @@ const LASTING: [ErrorKind; 3] =
     [ErrorKind::SystemFolder, ErrorKind::Unsuitable, ErrorKind::WrongIdentity];
 
 /// For a pod that has ended.
-pub(super) fn verdict(pod: &Pod) -> Verdict {
+pub(super) fn verdict(pod: &Pod, volume: &Volume) -> Verdict {
     match Evidence::of_pod(pod, CONTAINER) {
         Evidence::Erased { erasure, .. } => Verdict::Erased(erasure),
         _ if pod.status.reason == "DeadlineExceeded" => failed(
             "the recycler pod ran out of time; raise --recycler-minimum-timeout or --recycler-timeout-increment".into(),
         ),
-        Evidence::Failed { kind, message, destroyed } => Verdict::Failed {
-            message: shortened(format!("the recycler pod failed: {message}")),
-            lasting: kind.is_some_and(|kind| LASTING.contains(&kind)),
-            untouched: !destroyed,
-        },
+        Evidence::Failed { kind, message, destroyed } => {
+            let mut message = shortened(format!("the recycler pod failed: {message}"));
+            if kind == Some(ErrorKind::WrongIdentity) {
+                message = format!("{message}; {}", remedy(volume));
+            }
+            let lasting = kind.is_some_and(|kind| LASTING.contains(&kind));
+            Verdict::Failed { message, lasting, untouched: !destroyed }
+        }
         Evidence::Cancelled(message) | Evidence::NotErased(message) => failed(message),
     }
+}
+
+/// Whether the pod found the path unfit to be erased, as a bare mount point is.
+pub(super) fn found_unsuitable(pod: &Pod) -> bool {
+    let evidence = Evidence::of_pod(pod, CONTAINER);
+    matches!(evidence, Evidence::Failed { kind: Some(ErrorKind::Unsuitable), .. })
 }
 
 pub(super) fn failed(message: String) -> Verdict {
@@ -50,8 +60,8 @@ pub(super) fn running_since(pod: &Pod) -> Option<Timestamp> {
     state.running.as_ref().or(state.terminated.as_ref())?.started_at
 }
 
-pub(super) fn why_pending(pod: &Pod) -> Option<String> {
-    let waiting = container(pod).and_then(|state| state.waiting.as_deref());
+pub(in crate::reclaim) fn why_pending(pod: &Pod) -> Option<String> {
+    let waiting = pod.status.container_statuses.iter().find_map(|it| it.state.waiting.as_deref());
     let unscheduled =
         pod.status.conditions.iter().find(|condition| condition.r#type == "PodScheduled");
     let messages =

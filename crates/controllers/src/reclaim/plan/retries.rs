@@ -9,7 +9,9 @@ use holystone_api::recycling::{Attempt, Recycling, Setbacks};
 use holystone_api::release::ReleaseState;
 use holystone_api::{Event, Object, Plan, Write, duration, names};
 
+use super::check::{self, Checked};
 use super::{Case, STARTING, apply, fitness};
+use crate::reclaim::note::Note;
 
 pub(super) fn plan(case: &Case, mut release: ReleaseState, state: Option<Recycling>) -> Plan {
     let mut state = state.unwrap_or_else(|| Recycling {
@@ -23,10 +25,29 @@ pub(super) fn plan(case: &Case, mut release: ReleaseState, state: Option<Recycli
         return finish(case);
     }
     if state.requests_seen != release.reclaim_requests {
-        (state.requests_seen, state.setbacks) = (release.reclaim_requests, Setbacks::default());
+        state.requests_seen = release.reclaim_requests;
+        // A request ends a back-off, but not the time in which a vanished pod could still start.
+        let Setbacks { given_up, retry_at, last_error, .. } = state.setbacks;
+        let retry_at = retry_at.filter(|_| given_up);
+        state.setbacks = Setbacks { retry_at, last_error, ..Setbacks::default() };
     }
-    if let Some(wait) = hindrance(case, &release, &state.setbacks) {
+    let note = match Note::of(case.volume) {
+        Ok(note) => note,
+        Err(message) => return case.warn(Reason::InvalidState, message),
+    };
+    let wait = hindrance(case, &release, &state.setbacks);
+    if let Some(wait) = wait.or_else(|| queued(case).filter(|_| note.check.is_none())) {
         return wait;
+    }
+    let edit = note.with_check(None).store(case.edit());
+    match check::check(case, &note) {
+        Checked::Passed => {}
+        Checked::NotYet(plan) => return plan,
+        Checked::Failed { message, lasting } => {
+            count_failure(case, &mut state.setbacks, &message, lasting);
+            let event = Event::warning(case.volume, "RecycleFailed", message);
+            return apply(edit.store(names::RECYCLING, &state)).with_event(event);
+        }
     }
     let settings = &case.view.settings;
     release.erase_started_at.get_or_insert(case.now);
@@ -41,7 +62,7 @@ pub(super) fn plan(case: &Case, mut release: ReleaseState, state: Option<Recycli
         state.claim.key(),
         state.setbacks.failures.saturating_add(1)
     );
-    apply(case.edit().store(names::RELEASE, &release).store(names::RECYCLING, &state))
+    apply(edit.store(names::RELEASE, &release).store(names::RECYCLING, &state))
         .with_event(Event::normal(case.volume, STARTING, message))
 }
 
@@ -79,6 +100,11 @@ fn hindrance(case: &Case, release: &ReleaseState, setbacks: &Setbacks) -> Option
         );
         return Some(case.tell(Reason::GracePeriod, message).until(quiet_at));
     }
+    None
+}
+
+fn queued(case: &Case) -> Option<Plan> {
+    let view = case.view;
     let limit = view.settings.flags.max_recyclers;
     (view.running >= usize::from(limit)).then(|| {
         case.tell(
@@ -86,6 +112,18 @@ fn hindrance(case: &Case, release: &ReleaseState, setbacks: &Setbacks) -> Option
             format!("{limit} volumes are being erased, the most that --max-recyclers allows"),
         )
     })
+}
+
+pub(super) fn count_failure(case: &Case, setbacks: &mut Setbacks, message: &str, lasting: bool) {
+    setbacks.failures = setbacks.failures.saturating_add(1);
+    setbacks.given_up = lasting || setbacks.failures > case.view.settings.flags.max_retries;
+    back_off(case, setbacks, message);
+}
+
+pub(super) fn back_off(case: &Case, setbacks: &mut Setbacks, message: &str) {
+    let delay = case.view.settings.retry_delay(setbacks.failures.saturating_add(setbacks.refusals));
+    setbacks.retry_at = (!setbacks.given_up).then(|| duration::after(case.now, delay));
+    message.clone_into(&mut setbacks.last_error);
 }
 
 pub(super) fn network_wait(case: &Case) -> Duration {

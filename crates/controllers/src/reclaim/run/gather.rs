@@ -11,6 +11,8 @@ use holystone_runtime::{Error, Reader};
 use jiff::Timestamp;
 
 use super::{Reclaimer, shares, wake};
+use crate::reclaim::note::Neighbour;
+use crate::reclaim::plan::fitness;
 use crate::reclaim::plan::hand_back::{is_anew, stand_in_name};
 use crate::reclaim::{Site, View, recycler_name};
 
@@ -116,6 +118,19 @@ impl Reclaimer {
             view.manifest = self.context.client.get_as(&volume.reference()).await?;
         }
         Ok(view)
+    }
+
+    /// Needed only where an attempt could start, or its pod be made.
+    pub(super) fn neighbours(&self, view: &View) -> Result<Vec<Neighbour>, Error> {
+        let is_bound = view.temporary_claim.as_ref().is_some_and(|it| it.status.phase == "Bound");
+        let is_needed = view.site.is_some() || (is_bound && view.recycler.is_none());
+        let Some(volume) = view.volume.as_deref().filter(|it| is_needed && it.path().is_some())
+        else {
+            return Ok(Vec::new());
+        };
+        self.nodes.require_complete("")?;
+        self.volumes.require_complete("")?;
+        Ok(fitness::neighbours(volume, &self.nodes.all()?, &self.volumes.all()?))
     }
 
     async fn site(&self, volume: &Volume) -> Result<Site, Error> {

@@ -2,6 +2,7 @@
 
 mod claims;
 mod gather;
+mod inspections;
 mod metrics;
 mod records;
 mod relay;
@@ -17,12 +18,14 @@ use holystone_api::reason::Reason;
 use holystone_api::recycling::Recycling;
 use holystone_api::{Operation, Plan, names};
 use holystone_runtime::{Cache, Context, Error, Index, Next, Pause, Query, Queue};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use self::metrics::Metrics;
 use self::relay::PodEvent;
-use super::plan::{STARTING, after_error};
-use super::{Flags, Settings, View, plan};
+use super::note::Note;
+use super::plan::{INSPECTING, STARTING, after_error, plan_among};
+use super::{Flags, Settings, View};
 
 /// A worker never waits for a pod, only for the API server.
 const WORKERS: usize = 16;
@@ -38,6 +41,7 @@ pub async fn run(context: &Context, namespace: &str, flags: &Flags) -> anyhow::R
     tokio::join!(
         reclaimer.volume_queue.run(WORKERS, |name| reclaimer.reconcile(name)),
         reclaimer.claim_queue.run(WORKERS, |key| reclaimer.reconcile_claim(key)),
+        reclaimer.inspection_queue.run(1, |_| reclaimer.inspect()),
         reclaimer.record_queue.run(1, |_| records::prune(&context.client, flags)),
     );
     Ok(())
@@ -57,10 +61,13 @@ struct Reclaimer {
     volumes_by: Index<Volume>,
     pending_claims_by_class: Index<Claim>,
     pods_by_claim: Index<Pod>,
+    inspections_by_namespace: Index<Pod>,
     events_by_pod: Index<PodEvent>,
     volume_queue: Queue,
     claim_queue: Queue,
     record_queue: Queue,
+    inspection_queue: Queue,
+    uninspected: Mutex<inspections::Waiting>,
     /// Held from counting the running attempts until a new one is stored.
     starting: tokio::sync::Mutex<()>,
     /// The volumes that wait for a recycler, first come first.
@@ -80,10 +87,13 @@ impl Reclaimer {
             volumes_by: volumes.index(wake::volume_keys),
             pending_claims_by_class: claims.index(wake::pending_class),
             pods_by_claim: pods.index(wake::claim_keys),
+            inspections_by_namespace: pods.index(wake::inspection_keys),
             events_by_pod: pod_events.index(|event| vec![event.involved_object.uid.clone()]),
             volume_queue: context.queue("reclaim"),
             claim_queue: context.queue("reclaim-claims"),
             record_queue: context.queue("reclaim-records"),
+            inspection_queue: context.queue("reclaim-inspections"),
+            uninspected: Mutex::default(),
             classes: context.cache(),
             nodes: context.cache(),
             pause: context.pause(),
@@ -111,23 +121,27 @@ impl Reclaimer {
     async fn reconcile(&self, name: String) -> Result<Next, Error> {
         let mut now = self.context.now();
         let mut view = self.cached_view(&name, now).await?;
-        let mut next = plan(&view, now);
+        let mut next = self.plan(&view, now)?;
         if next.writes.iter().any(|write| write.subresource.is_none()) && is_delicate(&view) {
             now = self.context.now();
             view = self.live_view(&name, now).await?;
-            next = plan(&view, now);
+            next = self.plan(&view, now)?;
         }
         let mut _turn = None;
-        if next.events.iter().any(|event| event.reason == STARTING) {
+        if next.events.iter().any(|event| [STARTING, INSPECTING].contains(&&*event.reason)) {
             _turn = Some(self.starting.lock().await);
             view.running = self.volumes_by.find(wake::RUNNING)?.len();
-            next = plan(&view, now);
+            next = self.plan(&view, now)?;
         }
         let is_queued = next.waiting.as_ref().is_some_and(|wait| wait.kind() == Reason::Queued);
         self.keep_place(&name, is_queued);
         self.metrics.note_wait(&name, next.waiting.as_ref());
         let due = self.carry_out(&view, next).await?;
         Ok(if is_queued { Next::After(QUEUE_RECHECK) } else { due })
+    }
+
+    fn plan(&self, view: &View, now: Timestamp) -> Result<Plan, Error> {
+        Ok(plan_among(view, &self.neighbours(view)?, now))
     }
 
     async fn carry_out(&self, view: &View, next: Plan) -> Result<Next, Error> {
@@ -195,4 +209,5 @@ fn is_delicate(view: &View) -> bool {
 fn is_running(volume: &Volume) -> bool {
     let attempt = Recycling::stored(volume).ok().flatten().and_then(|state| state.attempt);
     attempt.is_some_and(|attempt| attempt.verdict.is_none())
+        || Note::of(volume).is_ok_and(|note| note.check.is_some())
 }

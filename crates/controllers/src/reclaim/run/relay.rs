@@ -14,7 +14,7 @@ pub(super) struct PodEvent {
     metadata: Meta,
     pub involved_object: ClaimRef,
     r#type: String,
-    reason: String,
+    pub reason: String,
     pub message: String,
 }
 object!(PodEvent, "v1", "Event", "events");
@@ -28,6 +28,9 @@ impl PodEvent {
 pub(super) fn listen(reclaimer: &Arc<Reclaimer>) {
     let listener = reclaimer.clone();
     reclaimer.pod_events.on_change(move |old, new| {
+        if new.is_some_and(|new| new.is_warning() && listener.is_inspection(&new.involved_object)) {
+            listener.wake_inspections();
+        }
         let news = new.filter(|new| old.is_none_or(|old| old.message != new.message));
         if let Some(event) = news.and_then(|event| listener.relayed(event)) {
             listener.context.events.publish(event);
@@ -36,6 +39,11 @@ pub(super) fn listen(reclaimer: &Arc<Reclaimer>) {
 }
 
 impl Reclaimer {
+    fn is_inspection(&self, pod: &ClaimRef) -> bool {
+        let pod = self.pods.get(&pod.key()).ok().flatten();
+        pod.is_some_and(|pod| pod.metadata.annotation(names::INSPECTS).is_some())
+    }
+
     fn relayed(&self, event: &PodEvent) -> Option<Event> {
         let about = &event.involved_object;
         let pod = self

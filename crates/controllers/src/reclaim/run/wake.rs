@@ -8,17 +8,19 @@ use holystone_api::{Meta, Object, key, names};
 
 use super::{Reclaimer, is_running};
 use crate::reclaim::claims::is_looking_for_volume;
+use crate::reclaim::inspection::Inspection;
 use crate::reclaim::plan::hand_back::stand_in_name;
 use crate::reclaim::recycler::NAME_PREFIX;
 use crate::reclaim::recycler_name;
 
 pub(super) const RUNNING: &str = "running";
+pub(super) const UNINSPECTED: &str = "uninspected";
 const RELEASED: &str = "released";
 const FAILED: &str = "failed";
 /// One pruning serves a burst of records.
 const PRUNING_DELAY: Duration = Duration::from_secs(2);
 
-/// The index of volumes. A bound volume is in none of it, which keeps it small.
+/// The index of volumes. As a rule a bound volume is in none of it, which keeps it small.
 pub(super) fn volume_keys(volume: &Volume) -> Vec<String> {
     let mut keys = Vec::new();
     if let Some(claim) = volume.claim().filter(|_| volume.release().is_some()) {
@@ -32,7 +34,13 @@ pub(super) fn volume_keys(volume: &Volume) -> Vec<String> {
     }
     keys.extend((volume.status.phase == Phase::Failed).then(|| FAILED.to_owned()));
     keys.extend(is_running(volume).then(|| RUNNING.to_owned()));
+    keys.extend(Inspection::wanted(volume).map(|_| UNINSPECTED.to_owned()));
     keys
+}
+
+pub(super) fn inspection_keys(pod: &Pod) -> Vec<String> {
+    let meta = &pod.metadata;
+    meta.annotation(names::INSPECTS).map(|_| meta.namespace.clone()).into_iter().collect()
 }
 
 fn is_unbound(volume: &Volume) -> bool {
@@ -74,6 +82,7 @@ pub(super) fn listen(reclaimer: &Arc<Reclaimer>) {
         [RELEASED, RUNNING].iter().for_each(|state| listener.wake_volumes(state))
     });
     reclaimer.record_queue.add("records");
+    reclaimer.wake_inspections();
 }
 
 impl Reclaimer {
@@ -97,7 +106,11 @@ impl Reclaimer {
             .metadata
             .annotation(names::STANDS_IN_FOR)
             .inspect(|original| self.volume_queue.add(*original));
-        if new.is_none() {
+        if old.into_iter().chain(new).any(|volume| Inspection::wanted(volume).is_some()) {
+            self.wake_inspections();
+        }
+        let had_note = old.is_some_and(|old| old.metadata.annotation(names::STORAGE).is_some());
+        if new.is_none_or(|new| had_note && new.metadata.annotation(names::STORAGE).is_none()) {
             // It may have been what they overlapped.
             self.wake_volumes(FAILED);
         }
@@ -117,6 +130,9 @@ impl Reclaimer {
     fn pod_changed(&self, old: Option<&Pod>, new: Option<&Pod>) {
         for pod in old.into_iter().chain(new) {
             self.wake_recycled(&pod.metadata);
+            if inspection_keys(pod).contains(&self.settings.namespace) {
+                self.wake_inspections();
+            }
             for claim in claim_keys(pod) {
                 self.wake_volumes(&left_by(&claim));
                 if let Ok(Some(claim)) = self.claims.get(&claim)
@@ -135,6 +151,7 @@ impl Reclaimer {
         let members =
             volumes.iter().filter(|volume| volume.spec.storage_class_name == class.name());
         members.for_each(|volume| self.wake_with_claim(volume));
+        self.wake_inspections();
     }
 
     fn node_changed(&self, old: Option<&Node>, new: Option<&Node>) {
@@ -146,6 +163,8 @@ impl Reclaimer {
         };
         if old.map(placement) != new.map(placement) {
             self.wake_volumes(RELEASED);
+            self.uninspected.lock().values_mut().for_each(|tries| tries.node = None);
+            self.wake_inspections();
         }
     }
 

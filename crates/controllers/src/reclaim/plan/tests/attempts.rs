@@ -153,6 +153,13 @@ fn a_pod_that_vanishes_fails_the_volume_with_no_retry() {
         world.settle();
         world.pod = Value::Null;
         assert_waits(&mut world, "ReclaimFailed: the recycler pod vanished");
+
+        // Not even a request starts another while its kubelet could still start it in time.
+        let asked = ReleaseState { reclaim_requests: 1, ..release(&world) };
+        world.annotate(names::RELEASE, Some(&asked.to_annotation()));
+        assert_waits(&mut world, "BackOff: it is tried again at 2026-01-01T00:02:00Z");
+        world.pass(120);
+        assert_waits(&mut world, "Erasing");
     }
 }
 

@@ -1,5 +1,6 @@
 mod attempts;
 mod claims;
+mod identities;
 mod releases;
 
 use holystone_api::names::{self, RECLAIM, UNDO_PERIOD};

@@ -1,0 +1,85 @@
+//! Which disk a recycled `local` or `hostPath` volume is known to have. It lives in [`names::STORAGE`] on the PV.
+
+use holystone_api::disk::{DiskKind, Identity};
+use holystone_api::kubernetes::Volume;
+use holystone_api::{Object, VolumeEdit, names};
+use holystone_node::Storage;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub(super) struct Note {
+    #[serde(rename = "volumeUID")]
+    volume_uid: String,
+    /// What an inspection found while the volume was free or bound.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub found: Option<Storage>,
+    /// An identity that lasts for one boot is read again after each erasure.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub renew: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<Check>,
+}
+
+/// An inspection just before an attempt, for a device that the recycler pod sees only as a filesystem.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Check {
+    Wanted(Timestamp),
+    Found { identity: String, at: Timestamp },
+    Failed(String),
+}
+
+impl Note {
+    /// One that was copied from another PV is ignored.
+    pub fn of(volume: &Volume) -> Result<Self, String> {
+        let empty = Self { volume_uid: volume.metadata.uid.clone(), ..Self::default() };
+        let Some(text) = volume.metadata.annotation(names::STORAGE) else { return Ok(empty) };
+        let note: Self = serde_json::from_str(text).map_err(|error| {
+            format!("{} cannot be read ({error}); remove it to start afresh", names::STORAGE)
+        })?;
+        Ok(if note.volume_uid == empty.volume_uid { note } else { empty })
+    }
+
+    pub fn store<'a>(&self, edit: VolumeEdit<'a>) -> VolumeEdit<'a> {
+        if self.found.is_none() && self.check.is_none() {
+            return edit.forget(&[names::STORAGE]);
+        }
+        edit.store(names::STORAGE, self)
+    }
+
+    pub fn with_check(&self, check: Option<Check>) -> Self {
+        Self { check, ..self.clone() }
+    }
+}
+
+/// Another PV of the same node, and the disk that it is known to have.
+#[derive(Clone, Debug)]
+pub(super) struct Neighbour {
+    pub volume: String,
+    pub storage: Storage,
+}
+
+impl Neighbour {
+    /// A weak folder identity is left out: after a reboot it may be any other folder's.
+    pub fn of(volume: &Volume) -> Option<Self> {
+        let storage = match Identity::of(volume) {
+            Some(Identity { kind, weak: true, .. }) if kind != DiskKind::Device => return None,
+            Some(Identity { kind, id, .. }) => {
+                Storage { identity: id, device: kind == DiskKind::Device, ..Storage::default() }
+            }
+            None => Note::of(volume).ok()?.found.filter(|found| found.boot.is_none())?,
+        };
+        Some(Self { volume: volume.name().to_owned(), storage })
+    }
+}
+
+/// What to do when a volume's path no longer leads to its disk.
+pub(super) fn remedy(volume: &Volume) -> String {
+    format!(
+        "make the path lead to the volume's own disk or, if that was replaced on purpose, run: \
+         kubectl annotate pv {} {}-",
+        volume.name(),
+        names::STORAGE
+    )
+}
