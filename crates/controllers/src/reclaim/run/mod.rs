@@ -16,7 +16,7 @@ use std::time::Duration;
 use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
 use holystone_api::reason::Reason;
 use holystone_api::recycling::Recycling;
-use holystone_api::{Operation, Plan, names};
+use holystone_api::{Meta, Operation, Plan, names};
 use holystone_runtime::{Cache, Context, Error, Index, Next, Pause, Query, Queue};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -72,6 +72,7 @@ struct Reclaimer {
     starting: tokio::sync::Mutex<()>,
     /// The volumes that wait for a recycler, first come first.
     queued: Mutex<VecDeque<String>>,
+    gone_recyclers: Mutex<VecDeque<Meta>>,
     metrics: Metrics,
 }
 
@@ -100,6 +101,7 @@ impl Reclaimer {
             metrics: Metrics::register(context.client.metrics()),
             starting: tokio::sync::Mutex::default(),
             queued: Mutex::default(),
+            gone_recyclers: Mutex::default(),
             context: context.clone(),
             settings,
             volumes,

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use holystone_api::kubernetes::ClaimRef;
-use holystone_api::{Event, Meta, key, names, object};
+use holystone_api::{Event, Meta, names, object};
 use serde::Deserialize;
 
 use super::Reclaimer;
+
+/// A busy kubelet sends a short-lived pod's last events after the pod has gone.
+const REMEMBERED_PODS: usize = 128;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -28,30 +31,40 @@ impl PodEvent {
 pub(super) fn listen(reclaimer: &Arc<Reclaimer>) {
     let listener = reclaimer.clone();
     reclaimer.pod_events.on_change(move |old, new| {
-        if new.is_some_and(|new| new.is_warning() && listener.is_inspection(&new.involved_object)) {
+        let Some(new) = new.filter(|new| old.is_none_or(|old| old.message != new.message)) else {
+            return;
+        };
+        let Some(pod) = listener.pod_of(new) else { return };
+        if new.is_warning() && pod.annotation(names::INSPECTS).is_some() {
             listener.wake_inspections();
         }
-        let news = new.filter(|new| old.is_none_or(|old| old.message != new.message));
-        if let Some(event) = news.and_then(|event| listener.relayed(event)) {
+        if let Some(event) = listener.relayed(new, &pod) {
             listener.context.events.publish(event);
+        }
+    });
+    let listener = reclaimer.clone();
+    reclaimer.pods.on_change(move |old, new| {
+        if let (Some(gone), None) = (old, new)
+            && gone.metadata.annotation(names::RECYCLES).is_some()
+        {
+            let mut remembered = listener.gone_recyclers.lock();
+            remembered.push_front(gone.metadata.clone());
+            remembered.truncate(REMEMBERED_PODS);
         }
     });
 }
 
 impl Reclaimer {
-    fn is_inspection(&self, pod: &ClaimRef) -> bool {
-        let pod = self.pods.get(&pod.key()).ok().flatten();
-        pod.is_some_and(|pod| pod.metadata.annotation(names::INSPECTS).is_some())
+    fn pod_of(&self, event: &PodEvent) -> Option<Meta> {
+        let about = &event.involved_object;
+        match self.pods.get(&about.key()).ok()? {
+            Some(pod) if pod.metadata.uid == about.uid => Some(pod.metadata.clone()),
+            _ => self.gone_recyclers.lock().iter().find(|gone| gone.uid == about.uid).cloned(),
+        }
     }
 
-    fn relayed(&self, event: &PodEvent) -> Option<Event> {
-        let about = &event.involved_object;
-        let pod = self
-            .pods
-            .get(&key(&about.namespace, &about.name))
-            .ok()?
-            .filter(|pod| pod.metadata.uid == about.uid)?;
-        let volume = self.volumes.get(pod.metadata.annotation(names::RECYCLES)?).ok()??;
+    fn relayed(&self, event: &PodEvent, pod: &Meta) -> Option<Event> {
+        let volume = self.volumes.get(pod.annotation(names::RECYCLES)?).ok()??;
         let message = format!("{}: {}", event.reason, event.message);
         Some(Event {
             warning: event.is_warning(),
