@@ -98,9 +98,9 @@ impl Settings {
         self.flags.recycler_start_timeout.min(LONGEST_LIMIT)
     }
 
-    pub(super) fn retry_delay(&self, setbacks: u32) -> Duration {
+    pub(super) fn retry_delay(&self, failures: u32) -> Duration {
         let first = self.flags.retry_delay;
-        let doubled = first.saturating_mul(2u32.saturating_pow(setbacks.saturating_sub(1)));
+        let doubled = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
         doubled.min(LONGEST_RETRY_DELAY.max(first))
     }
 }

@@ -28,9 +28,9 @@ pub struct View {
     pub site: Option<Site>,
     /// How many attempts are under way, on all volumes.
     pub running: usize,
-    /// The whole PV, if it is a stand-in or may need one.
+    /// The whole PV, if it is a temporary copy or may need one.
     pub manifest: Option<Value>,
-    /// Its stand-in, or the PV that it stands in for.
+    /// Its temporary copy, or the PV that it is a copy of.
     pub twin: Option<Arc<Volume>>,
 }
 

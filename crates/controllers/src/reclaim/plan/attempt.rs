@@ -145,10 +145,10 @@ fn own_claim<'a>(case: &Case<'a>, attempt: &Attempt) -> Option<&'a Claim> {
 
 fn launch(case: &Case, state: &Recycling, attempt: &Attempt) -> Plan {
     let Case { view, volume, now, .. } = *case;
-    if let Some(stranger) = &view.recycler {
+    if let Some(unknown) = &view.recycler {
         let message =
-            format!("pod {} was not made for this release, and is removed", stranger.key());
-        return cleanup::remove_pod(stranger).with_event(Event::warning(
+            format!("pod {} was not made for this release, and is removed", unknown.key());
+        return cleanup::remove_pod(unknown).with_event(Event::warning(
             volume,
             "UnknownRecycler",
             message,

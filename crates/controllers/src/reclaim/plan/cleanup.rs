@@ -111,7 +111,7 @@ fn close(case: &Case, state: &Recycling, attempt: &Attempt, verdict: &Verdict) -
     let mut edit = case.edit().claim(Some(&state.claim));
     next.touched |=
         attempt.pod_uid.is_some() && !matches!(verdict, Verdict::Failed { untouched: true, .. });
-    let setbacks = &mut next.setbacks;
+    let retry = &mut next.setbacks;
     match verdict {
         Verdict::Erased(erasure) => {
             next.erased = true;
@@ -124,15 +124,15 @@ fn close(case: &Case, state: &Recycling, attempt: &Attempt, verdict: &Verdict) -
             }
         }
         Verdict::Failed { message, lasting, .. } => {
-            retries::count_failure(case, setbacks, message, *lasting);
+            retries::count_failure(case, retry, message, *lasting);
             if *verdict == pod_result::vanished() {
                 // Its kubelet may yet start it, but it erases nothing if that is after this time.
-                setbacks.retry_at = Some(attempt.start_by);
+                retry.retry_at = Some(attempt.start_by);
             }
         }
         Verdict::Refused(message) => {
-            setbacks.refusals = setbacks.refusals.saturating_add(1);
-            retries::back_off(case, setbacks, message);
+            retry.refusals = retry.refusals.saturating_add(1);
+            retries::back_off(case, retry, message);
         }
         Verdict::Stopped(_) => {}
     }

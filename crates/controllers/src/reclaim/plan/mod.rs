@@ -1,15 +1,15 @@
 //! What to do next about one volume.
 //!
 //! A volume is [`prepare`]d while it is free or bound. Once [`released`] it is held, and then goes to its provisioner
-//! ([`hand_back`]) or through [`retries`] of an [`attempt`], each of which is wound up by [`cleanup`].
+//! ([`provisioner`]) or through [`retries`] of an [`attempt`], each of which is wound up by [`cleanup`].
 
 mod attempt;
 mod check;
 mod cleanup;
 pub(super) mod fitness;
-pub(super) mod hand_back;
 pub(super) mod pod_result;
 mod prepare;
+pub(super) mod provisioner;
 mod released;
 mod retries;
 #[cfg(test)]
@@ -57,10 +57,10 @@ pub(super) fn plan_among(view: &View, neighbours: &[Neighbour], now: Timestamp) 
         return plan;
     }
     if let Some(original) = volume.metadata.annotation(names::STANDS_IN_FOR) {
-        return hand_back::replace_stand_in(&case, original);
+        return provisioner::recreate_original(&case, original);
     }
-    if hand_back::is_anew(volume) && view.twin.is_some() {
-        return Plan::wait(Reason::HandingBack.wait("its stand-in is being removed"));
+    if provisioner::is_recreated(volume) && view.twin.is_some() {
+        return Plan::wait(Reason::HandingBack.wait("its temporary copy is being removed"));
     }
     if let Some(plan) = case.facts.update_notes() {
         return plan;

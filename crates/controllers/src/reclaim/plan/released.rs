@@ -7,7 +7,7 @@ use holystone_api::recycling::Recycling;
 use holystone_api::release::ReleaseState;
 use holystone_api::{Object, Plan, Wait, names};
 
-use super::{Case, apply, hand_back, retries};
+use super::{Case, apply, provisioner, retries};
 
 pub(super) fn plan(case: &Case, recycling: Option<Recycling>) -> Plan {
     let let_go = || case.edit().finalizer(names::RECLAIM_FINALIZER, false);
@@ -63,7 +63,7 @@ fn reclaim(case: &Case, recycling: Option<Recycling>) -> Plan {
         return case.warn(Reason::InUse, message);
     }
     match case.fate.executor() {
-        Some(Executor::Provisioner) => hand_back::plan(case, release),
+        Some(Executor::Provisioner) => provisioner::plan(case, release),
         Some(Executor::Recycler) => retries::plan(case, release, recycling),
         _ => Plan::default(),
     }

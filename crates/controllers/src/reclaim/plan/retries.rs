@@ -66,23 +66,23 @@ pub(super) fn plan(case: &Case, mut release: ReleaseState, state: Option<Recycli
         .with_event(Event::normal(case.volume, STARTING, message))
 }
 
-fn hindrance(case: &Case, release: &ReleaseState, setbacks: &Setbacks) -> Option<Plan> {
+fn hindrance(case: &Case, release: &ReleaseState, retry: &Setbacks) -> Option<Plan> {
     let Case { view, volume, now, .. } = *case;
     let way_out = if volume.metadata.is_terminating() {
         format!("; to drop the PV with its data left, annotate it {}=Retain", names::RECLAIM)
     } else {
         String::new()
     };
-    if setbacks.given_up {
-        let (error, command) = (&setbacks.last_error, case.reclaim_command());
+    if retry.given_up {
+        let (error, command) = (&retry.last_error, case.reclaim_command());
         return Some(case.fail(&format!("{error}; to try again, run: {command}{way_out}")));
     }
     let Some(site) = &view.site else { return Some(Plan::default()) };
     if let Some(cause) = fitness::obstacle(volume, site, &view.settings) {
         return Some(case.fail(&format!("it cannot be erased: {cause}{way_out}")));
     }
-    if let Some(retry_at) = setbacks.retry_at.filter(|retry_at| now < *retry_at) {
-        let message = format!("it is tried again at {retry_at:.0}, after: {}", setbacks.last_error);
+    if let Some(retry_at) = retry.retry_at.filter(|retry_at| now < *retry_at) {
+        let message = format!("it is tried again at {retry_at:.0}, after: {}", retry.last_error);
         return Some(case.tell(Reason::BackOff, message).until(retry_at));
     }
     if let Some(node) =
@@ -114,16 +114,16 @@ fn queued(case: &Case) -> Option<Plan> {
     })
 }
 
-pub(super) fn count_failure(case: &Case, setbacks: &mut Setbacks, message: &str, lasting: bool) {
-    setbacks.failures = setbacks.failures.saturating_add(1);
-    setbacks.given_up = lasting || setbacks.failures > case.view.settings.flags.max_retries;
-    back_off(case, setbacks, message);
+pub(super) fn count_failure(case: &Case, retry: &mut Setbacks, message: &str, lasting: bool) {
+    retry.failures = retry.failures.saturating_add(1);
+    retry.given_up = lasting || retry.failures > case.view.settings.flags.max_retries;
+    back_off(case, retry, message);
 }
 
-pub(super) fn back_off(case: &Case, setbacks: &mut Setbacks, message: &str) {
-    let delay = case.view.settings.retry_delay(setbacks.failures.saturating_add(setbacks.refusals));
-    setbacks.retry_at = (!setbacks.given_up).then(|| duration::after(case.now, delay));
-    message.clone_into(&mut setbacks.last_error);
+pub(super) fn back_off(case: &Case, retry: &mut Setbacks, message: &str) {
+    let delay = case.view.settings.retry_delay(retry.failures.saturating_add(retry.refusals));
+    retry.retry_at = (!retry.given_up).then(|| duration::after(case.now, delay));
+    message.clone_into(&mut retry.last_error);
 }
 
 pub(super) fn network_wait(case: &Case) -> Duration {

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use super::{Reclaimer, shares, wake};
 use crate::reclaim::note::Neighbour;
 use crate::reclaim::plan::fitness;
-use crate::reclaim::plan::hand_back::{is_anew, stand_in_name};
+use crate::reclaim::plan::provisioner::{copy_name, is_recreated};
 use crate::reclaim::{Site, View, recycler_name};
 
 impl Reclaimer {
@@ -97,14 +97,14 @@ impl Reclaimer {
             view.recycler_warning =
                 events.iter().rfind(|event| event.is_warning()).map(|event| event.message.clone());
         }
-        let twin = match (
+        let other = match (
             volume.metadata.annotation(names::STANDS_IN_FOR),
             due_executor(&view, &volume, now),
         ) {
             (Some(original), _) => Some(original.to_owned()),
-            _ if is_anew(&volume) => Some(stand_in_name(volume.name())),
+            _ if is_recreated(&volume) => Some(copy_name(volume.name())),
             (_, Some(Executor::Provisioner)) if volume.metadata.is_terminating() => {
-                Some(stand_in_name(volume.name()))
+                Some(copy_name(volume.name()))
             }
             (_, Some(Executor::Recycler)) => {
                 view.site = Some(self.site(&volume).await?);
@@ -113,8 +113,8 @@ impl Reclaimer {
             }
             _ => None,
         };
-        if let Some(twin) = twin {
-            view.twin = self.live().get("", &twin).await?;
+        if let Some(other) = other {
+            view.twin = self.live().get("", &other).await?;
             view.manifest = self.context.client.get_as(&volume.reference()).await?;
         }
         Ok(view)

@@ -150,7 +150,7 @@ impl Reclaimer {
         let writes = next.writes.clone();
         let creates = writes.iter().any(|write| matches!(write.operation, Operation::Create(_)));
         match self.count_and_carry_out(next).await {
-            // A create meets 404 when the namespace is missing, which no fresh view mends.
+            // A create meets 404 when the namespace is missing, which no fresh view fixes.
             Err(error @ Error::Api { .. })
                 if !error.is_stale() || (creates && error.is_not_found()) =>
             {

@@ -9,7 +9,7 @@ use holystone_api::{Meta, Object, key, names};
 use super::{Reclaimer, is_running};
 use crate::reclaim::claims::is_looking_for_volume;
 use crate::reclaim::inspection::Inspection;
-use crate::reclaim::plan::hand_back::stand_in_name;
+use crate::reclaim::plan::provisioner::copy_name;
 use crate::reclaim::recycler::NAME_PREFIX;
 use crate::reclaim::recycler_name;
 
@@ -99,8 +99,8 @@ impl Reclaimer {
         if old.is_some_and(|old| old.metadata.annotation(names::RECYCLING).is_some()) {
             self.record_queue.add_after("records", PRUNING_DELAY);
         }
-        if let Ok(Some(stand_in)) = self.volumes.get(&stand_in_name(volume.name())) {
-            self.volume_queue.add(stand_in.name());
+        if let Ok(Some(temporary)) = self.volumes.get(&copy_name(volume.name())) {
+            self.volume_queue.add(temporary.name());
         }
         volume
             .metadata

@@ -54,7 +54,7 @@ fn delete_removes_the_volume_only_after_erasing_it_even_if_it_was_deleted_first(
 }
 
 #[test]
-fn failures_back_off_then_fail_the_volume_until_a_person_asks_again() {
+fn failures_back_off_then_fail_the_volume_until_an_admin_asks_again() {
     let mut world = erasing(json!({}));
     world.end_pod("Failed", FAILED);
     assert_waits(&mut world, "BackOff: it is tried again at 2026-01-01T00:00:05Z");
@@ -93,9 +93,9 @@ fn success_takes_both_the_phase_and_the_report() {
 }
 
 #[test]
-fn a_strangers_pod_is_replaced_not_believed() {
+fn an_unknown_pod_is_replaced_and_its_result_ignored() {
     let mut world = World::released(json!({}));
-    world.pod = json!({ "metadata": { "name": recycler_name("pv"), "uid": "stranger" } });
+    world.pod = json!({ "metadata": { "name": recycler_name("pv"), "uid": "unknown" } });
     world.end_pod("Succeeded", ERASED);
     assert_waits(&mut world, "Erasing");
     assert_eq!(
@@ -105,14 +105,14 @@ fn a_strangers_pod_is_replaced_not_believed() {
 }
 
 #[test]
-fn a_strangers_claim_is_never_deleted() {
+fn an_unknown_claim_is_never_deleted() {
     let mut world = World::released(json!({}));
-    let stranger = json!({ "metadata": { "uid": "stranger" }, "spec": { "volumeName": "other" } });
-    world.temporary_claim = stranger.clone();
+    let unknown = json!({ "metadata": { "uid": "unknown" }, "spec": { "volumeName": "other" } });
+    world.temporary_claim = unknown.clone();
     assert_waits(&mut world, "NameTaken");
     world.pass(120);
     assert_waits(&mut world, "BackOff");
-    assert_eq!(world.temporary_claim, stranger);
+    assert_eq!(world.temporary_claim, unknown);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Before and after a release, up to the start of an attempt or the hand-back.
+//! Before and after a release, up to the start of an attempt or the deletion by a provisioner.
 
 use holystone_api::Wait;
 
@@ -221,7 +221,7 @@ fn a_provisioned_volume_is_held_then_handed_back_with_its_finalizer() {
 }
 
 #[test]
-fn a_stand_in_never_outlives_a_hand_back_that_was_called_off() {
+fn a_temporary_copy_never_outlives_a_deletion_that_was_called_off() {
     let deleted = json!({ "deletionTimestamp": "2026-01-01T00:00:00Z", "resourceVersion": "1" });
     let mut world = suspended_cloud_disk();
     world.settle();

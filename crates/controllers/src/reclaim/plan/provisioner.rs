@@ -1,7 +1,7 @@
-//! Gives a volume back to its provisioner, the only one that can destroy the storage.
+//! Lets a volume's provisioner delete it, as nothing else can destroy the storage.
 //!
 //! Provisioners skip a terminating PV that lacks their finalizer. They drop it under Retain, and it cannot be added
-//! again. So such a PV is created anew, and a retained copy stands in for it while its name is free.
+//! again. So such a PV is created again, and a temporary copy keeps its spec while its name is free.
 
 use holystone_api::kubernetes::{Phase, Volume};
 use holystone_api::policy::Reclaim;
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Case, apply};
 
-pub fn stand_in_name(volume: &str) -> String {
+pub fn copy_name(volume: &str) -> String {
     format!("{}-stand-in", names::shortened(volume, 200))
 }
 
@@ -45,72 +45,72 @@ pub(super) fn plan(case: &Case, mut release: ReleaseState) -> Plan {
         return Plan::write(release.store(volume));
     }
     match (&case.view.twin, &case.view.manifest) {
-        (Some(twin), _) if twin.claim() == volume.claim() => apply(handed_back()),
-        (Some(twin), _) => name_taken(case, twin),
+        (Some(other), _) if other.claim() == volume.claim() => apply(handed_back()),
+        (Some(other), _) => name_taken(case, other),
         // It is read apart from the volume, and a later one may name another claim.
         (None, Some(manifest))
             if manifest["metadata"]["resourceVersion"] == volume.metadata.resource_version =>
         {
-            let mut stand_in = copy(volume, manifest, &stand_in_name(volume.name()));
-            stand_in["metadata"]["annotations"][names::STANDS_IN_FOR] = volume.name().into();
+            let mut temporary = copy(volume, manifest, &copy_name(volume.name()));
+            temporary["metadata"]["annotations"][names::STANDS_IN_FOR] = volume.name().into();
             let writes =
-                [Write::create(Volume::KIND, stand_in)].into_iter().chain(handed_back().write());
+                [Write::create(Volume::KIND, temporary)].into_iter().chain(handed_back().write());
             Plan { writes: writes.collect(), ..Plan::default() }
         }
         (None, _) => Plan::default(),
     }
 }
 
-/// Whether it was created anew, and has yet to outlast its stand-in.
-pub fn is_anew(volume: &Volume) -> bool {
+/// Whether this recreated PV must stay until its temporary copy is deleted.
+pub fn is_recreated(volume: &Volume) -> bool {
     volume.metadata.annotation(names::HANDED_BACK).is_some()
         && volume.is_out_of_reach()
         && volume.metadata.has_finalizer(names::RECLAIM_FINALIZER)
 }
 
-pub(super) fn replace_stand_in(case: &Case, original: &str) -> Plan {
-    let stand_in = case.volume;
-    if stand_in.metadata.is_terminating() {
+pub(super) fn recreate_original(case: &Case, original: &str) -> Plan {
+    let temporary = case.volume;
+    if temporary.metadata.is_terminating() {
         return Plan::default();
     }
     // The binder sets its phase meanwhile, which does not matter.
-    let remove = Write::delete(stand_in).at_any_version();
+    let remove = Write::delete(temporary).at_any_version();
     match (&case.view.twin, &case.view.manifest, &case.view.pause) {
-        (Some(twin), ..) if was_rebound(twin, stand_in) => Plan::write(remove),
-        (Some(twin), ..) if twin.claim() != stand_in.claim() => name_taken(case, twin),
-        (Some(twin), ..) if twin.spec.reclaim_policy == Reclaim::Delete => Plan::write(remove),
-        (Some(twin), ..) => {
-            let finalizers = twin.metadata.finalizers.join(", ");
+        (Some(other), ..) if was_rebound(other, temporary) => Plan::write(remove),
+        (Some(other), ..) if other.claim() != temporary.claim() => name_taken(case, other),
+        (Some(other), ..) if other.spec.reclaim_policy == Reclaim::Delete => Plan::write(remove),
+        (Some(other), ..) => {
+            let finalizers = other.metadata.finalizers.join(", ");
             case.tell(Reason::HandingBack, format!("PersistentVolume {original} must go first, and has the finalizers [{finalizers}]"))
         }
         (None, _, Some(pause)) => case.report(pause.clone(), false),
         (None, Some(manifest), None) => {
-            let mut anew = copy(stand_in, manifest, original);
-            anew["spec"]["persistentVolumeReclaimPolicy"] = json!(Reclaim::Delete);
-            // Ours keeps it until the stand-in has gone, or a crash now would have it created yet again.
-            let mut finalizers = provisioner_finalizers(stand_in);
+            let mut recreated = copy(temporary, manifest, original);
+            recreated["spec"]["persistentVolumeReclaimPolicy"] = json!(Reclaim::Delete);
+            // Ours keeps it until the temporary copy has gone, or a crash now would have it created yet again.
+            let mut finalizers = provisioner_finalizers(temporary);
             finalizers.push(names::RECLAIM_FINALIZER.into());
-            anew["metadata"]["finalizers"] = finalizers.into();
-            if let Some(annotations) = anew["metadata"]["annotations"].as_object_mut() {
+            recreated["metadata"]["finalizers"] = finalizers.into();
+            if let Some(annotations) = recreated["metadata"]["annotations"].as_object_mut() {
                 annotations.remove(names::STANDS_IN_FOR);
                 annotations.remove(names::SUSPENDED_POLICY);
                 annotations.insert(
                     names::HANDED_BACK.into(),
-                    json!(stand_in.claim().map(|claim| &claim.uid)),
+                    json!(temporary.claim().map(|claim| &claim.uid)),
                 );
             }
-            let writes = vec![Write::create(Volume::KIND, anew), remove];
-            Plan { writes, ..Plan::default() }.with_event(told(stand_in))
+            let writes = vec![Write::create(Volume::KIND, recreated), remove];
+            Plan { writes, ..Plan::default() }.with_event(told(temporary))
         }
         (None, None, None) => Plan::default(),
     }
 }
 
-/// The original was given to another claim before it could go. Its stand-in would have that one's data deleted later.
-fn was_rebound(twin: &Volume, stand_in: &Volume) -> bool {
-    let is_original = twin.metadata.is_terminating()
-        && twin.metadata.creation_timestamp <= stand_in.metadata.creation_timestamp;
-    is_original && twin.claim() != stand_in.claim()
+/// The original was given to another claim before it could go. Its temporary copy would get that claim's data deleted.
+fn was_rebound(other: &Volume, temporary: &Volume) -> bool {
+    let is_original = other.metadata.is_terminating()
+        && other.metadata.creation_timestamp <= temporary.metadata.creation_timestamp;
+    is_original && other.claim() != temporary.claim()
 }
 
 fn copy(volume: &Volume, manifest: &Value, name: &str) -> Value {
