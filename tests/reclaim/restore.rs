@@ -157,7 +157,7 @@ pub async fn an_agents_disk_is_restored_and_reclaimed(lab: Lab) -> Result<()> {
     node.write(format!("{disk}/marker"), "precious")?;
 
     tenancy.hold().await?;
-    ensure!(native_policy(&tenancy.volume.get().await?) == "Delete");
+    tenancy.volume.until("to say Retain", |volume| native_policy(volume) == "Retain").await?;
     let rival = tenancy.rival().await?;
     rival.until_event("VolumesHeld", &tenancy.volume.name).await?;
     tenancy.restore(&["data"]).run().await?;
