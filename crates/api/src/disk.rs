@@ -11,7 +11,7 @@ use crate::release::Release;
 use crate::write::without_nulls;
 use crate::{Meta, Object, Wait, Write, crd, names, object};
 
-/// It has no status subresource, so that one write can take a person's decision and act on it.
+/// It has no status subresource, so that one write can take an admin's decision and act on it.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct LocalDisk {
     pub metadata: Meta,
@@ -21,7 +21,7 @@ pub struct LocalDisk {
 }
 object!(LocalDisk, crd::API_VERSION, "LocalDisk", "localdisks");
 
-/// Which disk this is, and what a person has decided about it.
+/// Which disk this is, and what an admin has decided about it.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DiskSpec {
@@ -131,7 +131,7 @@ pub enum Contents {
     Doubted,
     /// Clean when it was offered, and no claim has been seen.
     Offered,
-    /// Offered with its data, by a person's decision.
+    /// Offered with its data, by an admin's decision.
     Adopted,
     /// A claim has had it.
     Used,
@@ -153,11 +153,11 @@ pub struct Progress {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Erasure {
-    /// Absent if a person or the class ordered it for a disk with no PV.
+    /// Absent if an admin or the class ordered it for a disk with no PV.
     pub release: Option<Release>,
     /// The claim whose data it is.
     pub claim: Option<ClaimRef>,
-    /// A person ordered it, so neither Retain nor an undo period stops it.
+    /// An admin ordered it, so neither Retain nor an undo period stops it.
     #[serde(default)]
     pub ordered: bool,
     pub method: String,

@@ -79,7 +79,7 @@ pub const ATTEMPT: &str = "holystone.dev/attempt";
 pub const NUDGED: &str = "holystone.dev/nudged";
 /// Annotation on a PV: when its node or disk was first seen to be gone.
 pub const LOST_SINCE: &str = "holystone.dev/lost-since";
-/// Annotation on a PV: it was lost together with too much else, so only a person gives it up.
+/// Annotation on a PV: it was lost together with too much else, so only an admin gives it up.
 pub const RECOVERY_HALTED: &str = "holystone.dev/recovery-halted";
 /// Annotation on another provisioner's abandoned PV: the reclaim policy that it had before it was switched to Retain.
 pub const POLICY_BEFORE_ABANDONED: &str = "holystone.dev/policy-before-abandoned";

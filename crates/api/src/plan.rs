@@ -42,7 +42,7 @@ impl Plan {
 pub struct Wait {
     /// One word in CamelCase, for programs.
     pub reason: String,
-    /// What is awaited, and what a person can do about it.
+    /// What is awaited, and what an admin can do about it.
     pub message: String,
 }
 

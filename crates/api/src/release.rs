@@ -27,7 +27,7 @@ pub struct ReleaseState {
     /// so exactly one of the two wins.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub erase_started_at: Option<Timestamp>,
-    /// How often a person ran `holystone reclaim`. Once ends the hold; each further time retries a failure.
+    /// How often an admin ran `holystone reclaim`. Once ends the hold; each further time retries a failure.
     #[serde(default)]
     pub reclaim_requests: u32,
 }

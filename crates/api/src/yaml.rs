@@ -1,4 +1,4 @@
-//! What holds for every YAML file that a person writes for Holystone.
+//! What holds for every YAML file that an admin writes for Holystone.
 
 /// A ConfigMap holds no more than this in all.
 pub const LARGEST_FILE: u64 = 1 << 20;

@@ -36,7 +36,7 @@ impl Error {
         matches!(self, Self::Api { reason, .. } if reason == "AlreadyExists")
     }
 
-    /// The object had changed, gone or appeared since the view was taken; a fresh view mends that.
+    /// The object had changed, gone or appeared since the view was taken; a fresh view fixes that.
     pub fn is_stale(&self) -> bool {
         matches!(self.code(), Some(404 | 409))
     }

@@ -17,7 +17,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 /// Later wake-ups are brought forward to this, so that a clock that was set wrong does no lasting harm.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
-/// A stale view is routine and mends itself; it is worth a warning only when it does not.
+/// A stale view is routine and passes by itself; it is worth a warning only when it does not.
 const QUIET_RETRIES: u32 = 6;
 
 /// When a key is due again, if nothing adds it before.

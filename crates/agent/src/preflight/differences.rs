@@ -20,7 +20,7 @@ pub(super) fn list(view: &View) -> BTreeSet<String> {
         notes.extend(of_class.map(|note| format!("class {name}: {note}")));
     }
     let general = [
-        (config.classes.is_empty(), "no class is configured, so nothing is adopted"),
+        (config.classes.is_empty(), "no class is configured, so nothing is taken over"),
         (
             config.use_job_for_cleaning,
             "useJobForCleaning: folders are emptied in Jobs too, not only devices",

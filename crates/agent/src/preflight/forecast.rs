@@ -49,7 +49,7 @@ pub(super) fn list(view: &View, now: Timestamp, check: Check) -> Vec<Forecast> {
                 (Outcome::Adopted, "already".into())
             }
             _ if view.inventory.is_some() && entry.is_none() => {
-                (Outcome::Ignored, "no disk is at its path; it is adopted when one is".into())
+                (Outcome::Ignored, "no disk is at its path; it is taken over when one is".into())
             }
             (_, Some(rival)) => {
                 (Outcome::Blocked, format!("it shares storage with the PV at {}", rival.host_path))

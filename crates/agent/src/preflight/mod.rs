@@ -57,7 +57,7 @@ pub enum Outcome {
     Offered,
     Quarantined,
     Erased,
-    /// Taken over, and then waits for a person.
+    /// Taken over, and then waits for an admin.
     Blocked,
     /// Not taken over.
     Ignored,
