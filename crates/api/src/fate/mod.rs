@@ -10,10 +10,13 @@
 //! | Is annotated `reclaim: Retain`, recovery abandoned it, or its agent quarantined it | Kept |
 //! | Is an agent's, with the policy Delete or an opt-in | Erased by that agent |
 //! | Opted in, by `reclaim` or by an undo period | Erased by a recycler pod, or deleted by its provisioner |
+//! | The same, but was released before it could be switched to Retain | Left to its provisioner or the stock recycler |
 //! | Did not opt in | Kept or left to others, by its native policy |
 //!
 //! What is to be destroyed is first held for its undo period. That is the one on the PV, else on its class, else the
-//! one that was noted on the PV for its claim. Only a value that is written out, or `holystone reclaim`, shortens it.
+//! one that was noted on the PV for its claim (`promise.rs`). Only a value that is written out shortens it, and
+//! `holystone reclaim` ends it for good. The hold has no end, or the fate is unclear, where something that protected the
+//! data has vanished and no period takes its place: a `reclaim: Retain`, or a class that an opt-in or an agent's PV needs.
 //!
 //! A pause, a pod that still runs or a missing disk delays an erasure, but does not change the volume's fate.
 
@@ -27,6 +30,7 @@ mod tests;
 pub use facts::Facts;
 pub use forecast::forecast;
 use jiff::Timestamp;
+use promise::Promise;
 
 use crate::kubernetes::{ClaimRef, Volume};
 use crate::policy::{EraseMethod, Policy, Reclaim, UndoPeriod};
@@ -225,7 +229,11 @@ fn with_implied_opt_in(policy: Policy, facts: &Facts) -> Policy {
         Reclaim::Delete if is_suspended && volume.has_provisioner() => {
             Policy { undo_period: Some(UndoPeriod::Forever), ..with(Reclaim::Delete) }
         }
-        _ => policy,
+        // Without its finalizer, a PV that is deleted together with its class would go neither erased nor restorable.
+        _ => match Promise::lost_opt_in(facts) {
+            Some(opt_in) => Policy { undo_period: Some(UndoPeriod::Forever), ..with(opt_in) },
+            None => policy,
+        },
     }
 }
 

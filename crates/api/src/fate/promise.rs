@@ -20,6 +20,12 @@ pub(super) struct Promise {
     /// It was annotated `reclaim: Retain`.
     #[serde(default, skip_serializing_if = "is_false")]
     retain: bool,
+    /// The PV itself was, so its class's `reclaim` does not end that.
+    #[serde(default, skip_serializing_if = "is_false")]
+    retain_on_volume: bool,
+    /// For when the class is gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    opt_in: Option<Reclaim>,
     /// For when the class is gone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     erase_method: Option<String>,
@@ -48,8 +54,8 @@ impl Promise {
     pub(super) fn uphold(facts: &Facts, stated: Policy) -> Result<Policy, InvalidPolicy> {
         let Some(promise) = Self::stored(facts)? else { return Ok(stated) };
         let mut policy = stated;
-        let is_written_out =
-            has_own_period(facts) || (policy.undo_period.is_some() && !promise.set_on_volume);
+        let is_written_out = has_own(facts, names::UNDO_PERIOD)
+            || (policy.undo_period.is_some() && !promise.set_on_volume);
         if !is_written_out && let Some(text) = &promise.undo_period {
             let promised = UndoPeriod::parse(text).ok_or_else(|| damaged(facts))?;
             policy.undo_period = policy.undo_period.max(Some(promised));
@@ -66,10 +72,23 @@ impl Promise {
         Ok(policy)
     }
 
-    /// Taking Retain off a bound volume is an ordinary change of mind. After the release, or together with the class,
-    /// it would destroy data that nobody has looked at.
+    /// Whether Retain was only removed, with no value written in its place. That takes effect on a bound volume whose
+    /// class exists. After the release, or together with the class, it would destroy data that nobody has looked at.
     fn outlasts_retain(&self, facts: &Facts, stated: &Policy) -> bool {
-        self.retain && stated.opt_in.is_none() && (facts.is_released() || facts.class.is_none())
+        let is_written_out = match stated.opt_in {
+            None => false,
+            Some(Reclaim::Retain) => true,
+            Some(_) => has_own(facts, names::RECLAIM) || !self.retain_on_volume,
+        };
+        let went_with_class = facts.class.is_none() && !self.retain_on_volume;
+        self.retain
+            && !is_written_out
+            && (facts.is_released() || went_with_class || self.outlasts_annotations)
+    }
+
+    /// The opt-in that the volume had from a class that is gone.
+    pub(super) fn lost_opt_in(facts: &Facts) -> Option<Reclaim> {
+        Self::stored(facts).ok()??.opt_in.filter(|_| facts.class.is_none())
     }
 
     /// What is to be noted now. `None` if the claim is promised nothing.
@@ -79,6 +98,7 @@ impl Promise {
         let stated = Policy::stated(facts.volume, facts.class)?;
         let upheld = Self::uphold(facts, stated.clone())?;
         let outlasts_retain = earlier.outlasts_retain(facts, &stated);
+        let retain = outlasts_retain || stated.opt_in == Some(Reclaim::Retain);
         let promise = Self {
             claim_uid: tenant.uid,
             undo_period: match upheld.undo_period {
@@ -86,10 +106,16 @@ impl Promise {
                 _ if outlasts_retain => earlier.undo_period,
                 period => period.map(|period| period.to_string()),
             },
-            set_on_volume: has_own_period(facts) || earlier.set_on_volume,
-            retain: outlasts_retain || stated.opt_in == Some(Reclaim::Retain),
+            set_on_volume: has_own(facts, names::UNDO_PERIOD) || earlier.set_on_volume,
+            retain,
+            retain_on_volume: retain
+                && (has_own(facts, names::RECLAIM) || earlier.retain_on_volume),
+            opt_in: stated
+                .opt_in
+                .or(Self::lost_opt_in(facts))
+                .filter(|_| !retain && !has_own(facts, names::RECLAIM)),
             erase_method: upheld.erase_method.map(|method| method.to_string()),
-            outlasts_annotations: upheld.undo_period != stated.undo_period,
+            outlasts_annotations: outlasts_retain || upheld.undo_period != stated.undo_period,
         };
         Ok((promise.undo_period.is_some() || promise.retain).then_some(promise))
     }
@@ -125,7 +151,10 @@ impl Facts<'_> {
             return Some(Plan::write(write));
         }
         // The undo period that `restore` sets during a rescue is not an admin's.
-        if volume.metadata.annotation(names::RESCUE).is_some() {
+        let meta = &volume.metadata;
+        if meta.annotation(names::RESCUE).is_some()
+            && meta.annotation(names::UNDO_PERIOD) == Some("forever")
+        {
             return None;
         }
         let edit = VolumeEdit::of(volume);
@@ -145,8 +174,8 @@ impl Facts<'_> {
     }
 }
 
-fn has_own_period(facts: &Facts) -> bool {
-    facts.volume.metadata.annotation(names::UNDO_PERIOD).is_some()
+fn has_own(facts: &Facts, annotation: &str) -> bool {
+    facts.volume.metadata.annotation(annotation).is_some()
 }
 
 fn damaged(facts: &Facts) -> InvalidPolicy {

@@ -248,8 +248,13 @@ fn a_promise_passes_to_a_restored_claim_and_to_no_other() {
 fn a_rescues_endless_hold_is_not_promised() {
     let mut scene = Scene::of_agent("Delete", json!({ UNDO_PERIOD: "forever", RESCUE: "" }));
     scene.note();
-    scene.volume.metadata.annotations.clear();
+    scene.annotate(UNDO_PERIOD, None);
     assert_eq!(scene.hold(), Some(Duration::ZERO));
+    // An interrupted rescue leaves its mark.
+    scene.annotate_class(UNDO_PERIOD, Some("1h"));
+    scene.note();
+    scene.class = None;
+    assert_eq!(scene.hold(), Some(HOUR));
 }
 
 #[test]
@@ -268,6 +273,42 @@ fn retain_outlasts_its_class_and_its_removal_after_the_release() {
         bound.annotate_class(RECLAIM, None);
         assert_eq!((bound.note(), bound.volume.metadata.annotation(PROMISE)), (vec![], None));
     }
+}
+
+#[test]
+fn a_retain_that_has_outlasted_its_class_is_not_ended_by_a_class_that_says_nothing() {
+    let [mut scene, ..] = Scene::of_each_executor(RECLAIM, "Retain");
+    scene.annotate_class(RECLAIM, None);
+    let silent_class = scene.class.take();
+    scene.note();
+    scene.class = silent_class;
+    assert_eq!((scene.note(), scene.hold()), (vec![], None));
+}
+
+#[test]
+fn removing_a_released_volumes_own_retain_does_not_uncover_its_classs_opt_in() {
+    for mut scene in Scene::of_each_executor(RECLAIM, "Delete") {
+        scene.release();
+        scene.annotate(RECLAIM, Some("Retain"));
+        scene.note();
+        scene.annotate(RECLAIM, None);
+        scene.note();
+        assert!(!scene.fate().is_due(), "{scene:?}");
+    }
+}
+
+#[test]
+fn a_volume_that_opted_in_through_a_class_that_is_gone_is_held_until_that_is_back() {
+    let mut scene = Scene::new("local", "Delete", json!({}));
+    scene.annotate_class(RECLAIM, Some("Recycle"));
+    scene.annotate_class(UNDO_PERIOD, Some("1h"));
+    scene.note();
+    let class = scene.class.take();
+    scene.note();
+    scene.release();
+    assert_eq!(scene.hold(), None);
+    scene.class = class;
+    assert_eq!(scene.hold(), Some(HOUR));
 }
 
 #[test]
