@@ -88,7 +88,7 @@ async fn decide(
     }
     let what = match (action, &reserve_for) {
         (DecidedAction::Erase, _) => "Destroy all data on it".to_owned(),
-        _ if is_bound => "Confirm that the data on it is that claim's".to_owned(),
+        _ if is_bound => "Let the claim that it is bound to now keep this data".to_owned(),
         (DecidedAction::Adopt, Some(claim)) => {
             format!("Give it, with its data, to the claim {}", claim.key())
         }

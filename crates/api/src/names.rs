@@ -36,6 +36,8 @@ pub const PROMISE: &str = "holystone.dev/promise";
 pub const ABANDONED: &str = "holystone.dev/abandoned";
 /// Annotation on a LocalDisk: a count of its changes. Its agent keeps a copy on the node, to notice a restore of etcd.
 pub const SEQUENCE: &str = "holystone.dev/sequence";
+/// Annotation on a LocalDisk: the UID of the claim that its PV names since such a restore, but whose data it may not hold.
+pub const CLAIM_IN_BACKUP: &str = "holystone.dev/claim-in-backup";
 /// Annotation on the LocalDisk CRD, and on the StorageClass that copies it: all destruction is stopped, for this reason.
 pub const PAUSED: &str = "holystone.dev/paused";
 /// Annotation on the LocalDisk CRD: the UID of the StorageClass that copies [`PAUSED`], and that the CRD overrules.

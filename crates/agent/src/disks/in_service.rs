@@ -20,7 +20,7 @@ pub fn bound(view: &View, next: &mut StepBuilder, volume: &Volume) {
     if next.status.contents == Contents::Unexplained {
         let message = format!(
             "the disk has changed since the backup from which the cluster was restored, so its claim may find other \
-             data or none; if the data is the claim's, run: holystone disk adopt {}",
+             data or none; if the claim may have what is there, run: holystone disk adopt {}",
             view.disk.name()
         );
         next.stuck(State::Bound, Reason::UnexplainedData.wait(message));

@@ -37,7 +37,7 @@ pub fn plan(view: &View, now: Timestamp) -> Step {
     }
     observe::probe(view, &mut next.status);
     if let Some(volume) = view.volume() {
-        observe::claims(&mut next, volume);
+        observe::claims(view, &mut next, volume);
     }
     observe::decision(view, &mut next);
     if finish_erasure(view, &mut next).is_continue() && observe::size(view, &mut next).is_continue()

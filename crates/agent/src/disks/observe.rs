@@ -53,14 +53,10 @@ pub fn size(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
 }
 
 /// Marks the disk dirty if a claim has, or has had, its PV.
-pub fn claims(next: &mut StepBuilder, volume: &Volume) {
+pub fn claims(view: &View, next: &mut StepBuilder, volume: &Volume) {
     let status = &mut next.status;
     status.persistent_volume = Some(volume.name().to_owned());
-    // After a restore from a backup the PV names a claim, but the data may not be that claim's.
-    if status.contents == Contents::Unexplained
-        && volume.claim().is_some()
-        && status.claim.as_ref() == volume.claim()
-    {
+    if view.facts(volume).is_claim_outdated() {
         return;
     }
     let erasure = status.erasure.as_ref();

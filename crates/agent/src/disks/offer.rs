@@ -64,7 +64,8 @@ pub fn offer(view: &View, next: &mut StepBuilder, event: DiskEvent) {
     if view.volume().is_none() {
         next.step.fallback = Some(DiskStatus { state: State::Found, ..next.status.clone() });
     }
-    (next.clears_abandoned, next.decision) = (view.is_abandoned(), None);
+    next.annotate(names::ABANDONED, None);
+    next.decision = None;
     let status = &mut next.status;
     (status.state, status.contents) = (State::Available, contents);
     (status.claim, status.damaged, status.reserved_for) = (None, false, kept_for);

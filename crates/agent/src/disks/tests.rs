@@ -73,8 +73,12 @@ fn step_with(
         (Config::from_texts(&[("storageClassMap", classes)]).unwrap().0, Settings::default());
     let mut disk_spec = json!(DiskSpec::new("n1", from(identity()), "fast", "/d/a", "/d/a"));
     disk_spec.as_object_mut().unwrap().extend(spec.as_object().cloned().unwrap_or_default());
+    // A test gives the disk's annotations among its spec.
+    let mut annotations = disk_spec["annotations"].take();
+    annotations[names::SEQUENCE] = "1".into();
+    let metadata = json!({ "name": "disk", "annotations": annotations });
     let disk: LocalDisk =
-        from(json!({ "metadata": { "name": "disk" }, "spec": disk_spec, "status": status }));
+        from(json!({ "metadata": metadata, "spec": disk_spec, "status": status }));
     let mut view = View {
         settings: &settings,
         config: &config,
@@ -487,63 +491,85 @@ fn the_check_of_a_device_that_has_grown_since_is_ignored() {
     assert_eq!(step.task, TaskOrder::End);
 }
 
-/// The step that notices a restore from a backup, where the agent had last seen `state` and this claim.
-fn after_restore(status: Value, volume: Value, state: State, claim: Value) -> Step {
-    let seen = LastSeen { sequence: 7, state, contents: Contents::Used, claim: from(claim) };
-    let step = step(status, Some(volume), |view| view.later_state = Some(seen));
-    let own = step.plan.writes.last().unwrap().body();
-    assert!(own.contains(&format!(r#""{}":"8""#, names::SEQUENCE)), "{own}");
-    step
+fn seen(claim_name: &str, claim_uid: &str) -> LastSeen {
+    let claim = from(json!({ "namespace": "db", "name": claim_name, "uid": claim_uid }));
+    LastSeen { sequence: 7, state: State::Bound, contents: Contents::Used, claim, damaged: false }
+}
+
+/// The step that follows the one that notices a restore from a backup.
+fn after_restore(volume: &Value, seen: LastSeen, decision: Value) -> Step {
+    let noticed =
+        step(erasing(json!({})), Some(volume.clone()), |view| view.later_state = Some(seen));
+    let own: Value = serde_json::from_str(&noticed.plan.writes[0].body()).unwrap();
+    let annotations = &own["metadata"]["annotations"];
+    assert_eq!(annotations[names::SEQUENCE], "8");
+    let spec = json!({ "annotations": annotations, "decision": decision });
+    step_with(spec, json!(noticed.status()), Some(volume.clone()), |_| {})
 }
 
 #[test]
 fn a_disk_that_was_free_in_a_backup_is_withdrawn_before_that_is_noted() {
     let (offered, free) = (json!({ "contents": "Offered" }), volume("Available", Value::Null));
-    let step = after_restore(offered, free, State::Bound, json!({ "uid": "c2" }));
+    let step = step(offered, Some(free), |view| view.later_state = Some(seen("data", "c2")));
     assert_eq!(step.writes(), ["patch PersistentVolume", "patch LocalDisk"]);
     assert_eq!(step.status().contents, Contents::Doubted);
 }
 
 #[test]
-fn a_release_from_a_backup_is_quarantined_and_can_be_restored_only_under_the_same_name() {
-    for (name, can_be_restored) in [("data", true), ("other", false)] {
-        let since = json!({ "namespace": "db", "name": name, "uid": "c2" });
-        let noticed = after_restore(erasing(json!({})), released("c1"), State::Bound, since);
-        assert_eq!(!noticed.plan.writes[0].body().contains("eraseStartedAt"), can_be_restored);
-        let next = step(json!(noticed.status()), Some(released("c1")), |_| {});
+fn a_release_from_a_backup_is_quarantined_and_can_be_restored_only_whole_and_under_the_same_name() {
+    let damaged = LastSeen { state: State::Released, damaged: true, ..seen("data", "c1") };
+    for (seen, is_barred) in
+        [(seen("data", "c2"), false), (seen("other", "c2"), true), (damaged, true)]
+    {
+        let owner = seen.claim.clone().unwrap();
+        let next = after_restore(&released("c1"), seen.clone(), Value::Null);
         assert!(next.erases().is_none() && next.status().state == State::Quarantined);
-        let order = json!({ "decision": { "action": "Erase", "claimUID": "c1" } });
-        let ordered = step_with(order, json!(next.status()), Some(released("c1")), |_| {});
-        assert!(ordered.erases().is_some());
+        assert_eq!(next.plan.writes[0].body().contains("eraseStartedAt"), is_barred);
+        assert!(next.plan.waiting.unwrap().message.contains(&owner.key()));
+        let order = json!({ "action": "Erase", "claimUID": owner.uid });
+        let ordered = after_restore(&released("c1"), seen, order);
+        assert_eq!(ordered.status().erasure.unwrap().claim, Some(owner));
     }
 }
 
 #[test]
 fn a_claim_from_a_backup_is_warned_unless_it_has_had_the_disk_all_along() {
-    let bound = volume("Bound", json!({ "uid": "c1" }));
-    for (since, is_warned) in [("c1", false), ("c2", true)] {
-        let noticed =
-            after_restore(json!({}), bound.clone(), State::Bound, json!({ "uid": since }));
-        let next = step(json!(noticed.status()), Some(bound.clone()), |_| {});
-        assert_eq!(next.plan.events.iter().any(|event| event.about.uid == "c1"), is_warned);
-        let adopt = json!({ "decision": { "action": "Adopt", "claimUID": "c1" } });
-        let confirmed = step_with(adopt, json!(next.status()), Some(bound.clone()), |_| {});
-        assert_eq!((confirmed.status().contents, confirmed.plan.waiting), (Contents::Used, None));
+    let bound = volume("Bound", json!({ "namespace": "db", "name": "data", "uid": "c1" }));
+    let doubted = LastSeen { contents: Contents::Unexplained, ..seen("data", "c1") };
+    for (seen, is_warned) in
+        [(seen("data", "c1"), false), (seen("data", "c2"), true), (doubted, true)]
+    {
+        let events = after_restore(&bound, seen, Value::Null).plan.events;
+        assert_eq!(events.iter().any(|event| event.about.uid == "c1"), is_warned);
     }
+    let adopt = json!({ "action": "Adopt", "claimUID": "c2" });
+    let confirmed = after_restore(&bound, seen("data", "c2"), adopt);
+    assert_eq!((confirmed.status().contents, confirmed.plan.waiting), (Contents::Used, None));
 }
 
 #[test]
 fn a_restore_is_dealt_with_on_a_live_view_and_with_no_task_running() {
-    let seen = LastSeen { sequence: 7, state: State::Bound, contents: Contents::Used, claim: None };
     let status = json!({ "state": "Erasing", "since": NOW });
     let plan = |task| {
         step(status.clone(), Some(released("c1")), |view| {
-            (view.later_state, view.live, view.task) = (Some(seen.clone()), None, task)
+            (view.later_state, view.live, view.task) = (Some(seen("data", "c2")), None, task)
         })
     };
     let running = plan(task(None));
     assert!(running.task == TaskOrder::End && running.plan.writes.is_empty());
     assert!(plan(None).needs_live_view);
+}
+
+#[test]
+fn a_new_deadline_counts_as_a_change_that_a_backup_can_lack() {
+    let held_for = |period: &str, status: Value| {
+        let mut volume = released("c1");
+        volume["metadata"]["annotations"][names::UNDO_PERIOD] = period.into();
+        step(status, Some(volume), |_| {})
+    };
+    let held = json!(held_for("1h", json!({})).status());
+    let counts = |step: Step| step.plan.writes.iter().any(|it| it.body().contains(names::SEQUENCE));
+    assert!(!counts(held_for("1h", held.clone())) && counts(held_for("forever", held)));
 }
 
 #[test]

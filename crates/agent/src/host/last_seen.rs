@@ -18,6 +18,21 @@ pub struct LastSeen {
     pub state: State,
     pub contents: Contents,
     pub claim: Option<ClaimRef>,
+    /// An erasure had begun on that claim's data.
+    pub damaged: bool,
+}
+
+impl LastSeen {
+    pub fn of(disk: &LocalDisk) -> Self {
+        let status = &disk.status;
+        Self {
+            sequence: sequence(disk),
+            state: status.state,
+            contents: status.contents,
+            claim: status.claim.clone(),
+            damaged: status.damaged || status.erasure.is_some(),
+        }
+    }
 }
 
 pub fn sequence(disk: &LocalDisk) -> u64 {
@@ -51,13 +66,7 @@ impl Journal {
     }
 
     pub async fn note(&self, disk: &LocalDisk) -> io::Result<()> {
-        let status = &disk.status;
-        let seen = LastSeen {
-            sequence: sequence(disk),
-            state: status.state,
-            contents: status.contents,
-            claim: status.claim.clone(),
-        };
+        let seen = LastSeen::of(disk);
         let json = serde_json::to_vec(&seen)?;
         self.known.lock().insert(disk.name().to_owned(), seen);
         let Some(folder) = self.folder.clone() else { return Ok(()) };

@@ -3,7 +3,6 @@
 use std::ops::ControlFlow;
 
 use holystone_api::contents::DiskEvent;
-use holystone_api::disk::LocalDisk;
 use holystone_api::fate::After;
 use holystone_api::names;
 
@@ -21,7 +20,7 @@ pub fn plan(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
         Some(volume) if is_for(&erasure, volume) => {
             let after = view.fate(volume, true, next.now).disposal().map(|disposal| disposal.after);
             if volume.metadata.is_terminating() {
-                mark_erased(view.disk, next, DiskEvent::Erased);
+                mark_erased(next, DiskEvent::Erased);
                 withdraw::remove(next, volume);
             } else if after == Some(After::OfferAgain) {
                 next.after.push(volume::reserve(volume));
@@ -35,13 +34,13 @@ pub fn plan(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
         None if erasure.release.is_none() => DiskEvent::Erased,
         None => DiskEvent::ErasedUnwatched,
     };
-    mark_erased(view.disk, next, event);
+    mark_erased(next, event);
     next.status.erasure = None;
     ControlFlow::Continue(())
 }
 
-fn mark_erased(disk: &LocalDisk, next: &mut StepBuilder, event: DiskEvent) {
+fn mark_erased(next: &mut StepBuilder, event: DiskEvent) {
     next.note(event);
     (next.status.claim, next.status.damaged) = (None, false);
-    next.clears_abandoned = disk.metadata.annotation(names::ABANDONED).is_some();
+    next.annotate(names::ABANDONED, None);
 }

@@ -10,12 +10,12 @@ pub mod notes;
 mod outcome;
 pub mod start;
 
-use holystone_api::disk::{DecidedAction, State};
+use holystone_api::disk::{DecidedAction, DiskStatus, State};
 use holystone_api::fate::{Fate, Keeping, held};
-use holystone_api::kubernetes::Volume;
+use holystone_api::kubernetes::{ClaimRef, Volume};
 use holystone_api::reason::Reason;
 use holystone_api::release::ReleaseState;
-use holystone_api::{Object, Wait, names};
+use holystone_api::{Object, Wait, Write, names};
 use jiff::Timestamp;
 
 use crate::step::{StepBuilder, View, waits, withdraw};
@@ -29,7 +29,11 @@ pub fn plan(view: &View, next: &mut StepBuilder, volume: &Volume) {
         Fate::Hold { until, .. } => hold(view, next, volume, until),
         Fate::Unclear(wait) => next.stuck(State::Released, wait),
         _ if volume.metadata.is_terminating() => withdraw::remove(next, volume),
-        Fate::Keep(Keeping::Abandoned | Keeping::Quarantined) => waits::quarantine(view, next),
+        Fate::Keep(Keeping::Abandoned) => waits::quarantine(view, next),
+        Fate::Keep(Keeping::Quarantined) => {
+            next.before.extend(bar_restore(&next.status, volume, next.now));
+            waits::quarantine(view, next);
+        }
         Fate::Keep(Keeping::Unserved(_)) => {
             let message = format!(
                 "reclaim policy Recycle needs an opt-in; run: kubectl annotate pv {} {}=Recycle",
@@ -69,6 +73,20 @@ fn hold(view: &View, next: &mut StepBuilder, volume: &Volume, until: Option<Time
     if let Some(until) = until {
         next.wake_at(until);
     }
+}
+
+/// `holystone restore` refuses a release whose erasure has begun. After a restore of etcd it must also refuse one whose
+/// disk holds damaged data, or that of a claim of another name.
+fn bar_restore(status: &DiskStatus, volume: &Volume, now: Timestamp) -> Option<Write> {
+    let mut release = ReleaseState::of(volume, now).ok()??;
+    let is_same_name =
+        status.claim.as_ref().map(ClaimRef::key) == volume.claim().map(ClaimRef::key);
+    let is_barred = !is_same_name || status.damaged;
+    if release.erase_started_at.is_some() == is_barred {
+        return None;
+    }
+    release.erase_started_at = is_barred.then_some(now);
+    Some(release.store(volume))
 }
 
 fn claim_exists() -> Wait {

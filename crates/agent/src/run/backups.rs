@@ -20,10 +20,10 @@ pub enum Age {
     Restored(Arc<LocalDisk>, LastSeen),
 }
 
-/// Notes the disk in the journal if it is later than what is there.
+/// Notes the disk in the journal unless what is there is later.
 pub(super) async fn compare(agent: &Agent, disk: &LocalDisk) -> Result<Age, Error> {
     match last_seen(agent, disk.name()).await? {
-        Some(seen) if seen.sequence == sequence(disk) => Ok(Age::Current),
+        Some(seen) if seen == LastSeen::of(disk) => Ok(Age::Current),
         Some(seen) if seen.sequence > sequence(disk) => {
             Ok(match agent.context.client.get::<LocalDisk>("", disk.name()).await? {
                 Some(live) if seen.sequence > sequence(&live) => Age::Restored(live.into(), seen),

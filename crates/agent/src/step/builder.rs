@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use holystone_api::contents::DiskEvent;
-use holystone_api::disk::{DecidedAction, Decision, DiskStatus, LocalDisk, State};
+use holystone_api::disk::{Contents, DecidedAction, Decision, DiskStatus, LocalDisk, State};
 use holystone_api::kubernetes::{Claim, Volume};
 use holystone_api::{Event, Object, Plan, Reference, Wait, Write, duration, names};
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{Slot, Step, TaskOrder, is_for};
 use crate::host::last_seen::sequence;
@@ -19,9 +19,8 @@ pub struct StepBuilder<'a> {
     pub status: DiskStatus,
     /// Set to `None` to consume it.
     pub decision: Option<&'a Decision>,
-    pub clears_abandoned: bool,
-    /// The disk's next sequence number is to be above this.
-    pub sequence_to_pass: Option<u64>,
+    /// The changes to the disk's annotations.
+    annotations: Map<String, Value>,
     /// Sent before the `LocalDisk` is written.
     pub before: Vec<Write>,
     /// Sent after it.
@@ -39,8 +38,7 @@ impl<'a> StepBuilder<'a> {
             now,
             status: DiskStatus { waiting: None, progress: None, ..disk.status.clone() },
             decision: disk.spec.decision.as_ref(),
-            clears_abandoned: false,
-            sequence_to_pass: None,
+            annotations: Map::new(),
             before: Vec::new(),
             after: Vec::new(),
             step: Step::default(),
@@ -54,6 +52,17 @@ impl<'a> StepBuilder<'a> {
 
     pub fn note(&mut self, event: DiskEvent) {
         self.status.contents = self.status.contents.after(event);
+    }
+
+    /// Sets one of the disk's annotations, or removes it with `None`.
+    pub fn annotate(&mut self, name: &str, value: Option<&str>) {
+        if self.disk.metadata.annotation(name) != value {
+            self.annotations.insert(name.to_owned(), value.into());
+        }
+    }
+
+    pub fn count_change_after(&mut self, sequence: u64) {
+        self.annotate(names::SEQUENCE, Some(&sequence.saturating_add(1).to_string()));
     }
 
     /// A wait that ends by itself.
@@ -139,10 +148,27 @@ impl<'a> StepBuilder<'a> {
         {
             self.tell(self.needs_an_admin, &wait.reason, &wait.message);
         }
+        if self.status.contents != Contents::Unexplained {
+            self.annotate(names::CLAIM_IN_BACKUP, None);
+        }
+        // The first count puts every backup from an earlier release behind.
+        if !self.annotations.contains_key(names::SEQUENCE)
+            && (self.has_moved_on() || sequence(disk) == 0)
+        {
+            self.count_change_after(sequence(disk));
+        }
         let own_write = self.own_write();
         let writes = self.before.into_iter().chain(own_write).chain(self.after).collect();
         let plan = Plan { writes, waiting: self.status.waiting, ..self.step.plan };
         Step { plan, ..self.step }
+    }
+
+    /// Whether a backup without this step could lead to a wrong erasure or offer.
+    fn has_moved_on(&self) -> bool {
+        let (old, new) = (&self.disk.status, &self.status);
+        let has_new_deadline = new.state == State::Held && old.waiting != new.waiting;
+        has_new_deadline
+            || (old.state, old.contents, &old.claim) != (new.state, new.contents, &new.claim)
     }
 
     fn own_write(&self) -> Option<Write> {
@@ -151,18 +177,11 @@ impl<'a> StepBuilder<'a> {
         if is_consumed {
             patch["spec"] = json!({ "decision": null });
         }
-        if self.clears_abandoned {
-            patch["metadata"]["annotations"][names::ABANDONED] = Value::Null;
+        if !self.annotations.is_empty() {
+            patch["metadata"] = json!({ "annotations": self.annotations });
         }
-        let (old, new) = (&self.disk.status, &self.status);
-        let has_moved_on =
-            (old.state, old.contents, &old.claim) != (new.state, new.contents, &new.claim);
-        let passed = self.sequence_to_pass.or(has_moved_on.then(|| sequence(self.disk)));
-        if let Some(passed) = passed {
-            patch["metadata"]["annotations"][names::SEQUENCE] =
-                passed.saturating_add(1).to_string().into();
-        }
-        let has_changed = is_consumed || self.clears_abandoned || passed.is_some() || old != new;
+        let has_changed =
+            is_consumed || !self.annotations.is_empty() || self.status != self.disk.status;
         has_changed.then(|| Write::patch(self.disk, patch))
     }
 }

@@ -111,10 +111,11 @@ impl<'a> Facts<'a> {
             || self.disk.is_some_and(|disk| disk.metadata.annotation(names::ABANDONED).is_some())
     }
 
-    pub(super) fn is_quarantined(&self) -> bool {
-        self.disk.is_some_and(|disk| {
+    /// Whether the PV's claim comes from a backup of etcd, and the disk has changed since.
+    pub fn is_claim_outdated(&self) -> bool {
+        self.disk.zip(self.volume.claim()).is_some_and(|(disk, claim)| {
             disk.status.contents == Contents::Unexplained
-                && disk.status.claim.as_ref() == self.volume.claim()
+                && disk.metadata.annotation(names::CLAIM_IN_BACKUP) == Some(&claim.uid)
         })
     }
 

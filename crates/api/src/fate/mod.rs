@@ -166,7 +166,7 @@ pub(crate) fn disposal(facts: &Facts, policy: &Policy) -> Result<Disposal, Fate>
         return match (policy.opt_in, native) {
             _ if facts.erase_ordered => by(Executor::Agent),
             _ if is_abandoned => Err(Fate::Keep(Keeping::Abandoned)),
-            _ if facts.is_quarantined() => Err(Fate::Keep(Keeping::Quarantined)),
+            _ if facts.is_claim_outdated() => Err(Fate::Keep(Keeping::Quarantined)),
             (Some(Reclaim::Retain), _) => Err(Fate::Keep(Keeping::AnnotatedRetain)),
             (None, Reclaim::Retain) => Err(Fate::Keep(Keeping::NativeRetain)),
             (None, Reclaim::Recycle) => Err(Fate::Keep(Keeping::Unserved(native))),
