@@ -6,9 +6,9 @@ use std::path::Component;
 use std::sync::Arc;
 
 use holystone_agent::{Config, Files};
+use holystone_api::fate::Facts;
 use holystone_api::kubernetes::Volume;
 use holystone_api::names::{CLAIM_SIZE, REPLACING};
-use holystone_api::owner::owner;
 use holystone_api::release::ReleaseState;
 use holystone_api::{Operation, names};
 use holystone_controllers::growth;
@@ -103,7 +103,8 @@ fn on_a_released_volume(name: &str, text: &str) {
         "spec": { "csi": {}, "claimRef": { "uid": "c1" } },
         "status": { "phase": "Released" },
     }));
-    let is_unclear = owner(&volume, None).policy.is_err() || ReleaseState::stored(&volume).is_err();
+    let is_unclear =
+        Facts::new(&volume, None).undo_period().is_err() || ReleaseState::stored(&volume).is_err();
     thread_local!(static SETTINGS: Arc<Settings> = Settings::new("holystone", &Default::default()).into());
     let view = reclaim::View {
         settings: SETTINGS.with(Arc::clone),

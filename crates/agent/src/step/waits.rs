@@ -1,7 +1,10 @@
 //! What a disk can wait for in more than one state.
 
+use std::time::Duration;
+
 use holystone_api::contents::DiskEvent;
 use holystone_api::disk::{Progress, State};
+use holystone_api::estimate::Estimate;
 use holystone_api::reason::Reason;
 use holystone_api::{Object, Wait};
 
@@ -75,12 +78,10 @@ fn progress(task: &Task) -> Option<Progress> {
         (0, _) => return None,
         (_, 0) => format!("{files} files"),
         _ => {
-            let percent = (u128::from(part) * 100 / u128::from(whole)).min(100);
+            let percent = u8::try_from(u128::from(part) * 100 / u128::from(whole)).unwrap_or(100);
             let seconds_left = (whole.saturating_sub(part) as f64 / task.rate).ceil();
-            match jiff::SignedDuration::try_from_secs_f64(seconds_left) {
-                Ok(left) => format!("{percent}%, {left:#} left"),
-                Err(_) => format!("{percent}%"),
-            }
+            Estimate::new(percent.min(100), Duration::try_from_secs_f64(seconds_left).ok())
+                .to_string()
         }
     };
     Some(Progress { summary, done_bytes: done, total_bytes: total, files })

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use holystone_api::Object;
 use holystone_api::disk::LocalDisk;
-use holystone_api::fate::{Facts, Fate, forecast};
+use holystone_api::fate::{Facts, Fate, Keeping, forecast};
 use holystone_api::kubernetes::{Claim, ClaimRef, Class, Volume};
 use holystone_api::recycling::Recycling;
 use holystone_api::release::{Hold, ReleaseState};
@@ -148,7 +148,13 @@ fn keep(volume: &Volume, claim: &ClaimRef, fate: Fate) -> Result<Keep, String> {
     if recycling.is_some_and(|state| state.attempt.is_some() || state.touched)
         || release.is_some_and(|state| state.erase_started_at.is_some())
     {
-        return Err("its undo period is over, and erasing has begun".into());
+        let why = match fate {
+            Fate::Keep(Keeping::Quarantined) => {
+                "its disk has been erased or reused since the backup of etcd"
+            }
+            _ => "its undo period is over, and erasing has begun",
+        };
+        return Err(why.into());
     }
     if volume.claim() != Some(claim) {
         return Err("it no longer holds that claim's data".into());
