@@ -82,7 +82,7 @@ pub fn annotations(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let policy = [names::RECLAIM, names::UNDO_PERIOD, names::ERASE_METHOD];
     let state = [names::RELEASE, names::RECYCLING, names::SAVED_CLAIM, names::SUSPENDED_POLICY];
-    for name in policy.into_iter().chain(state).chain([names::LONGEST_GRACE]) {
+    for name in policy.into_iter().chain(state).chain([names::LONGEST_GRACE, names::PROMISE]) {
         on_a_released_volume(name, &text);
     }
     on_a_stateful_set(&text);
