@@ -60,7 +60,10 @@ pub(super) fn plan_among(view: &View, neighbours: &[Neighbour], now: Timestamp) 
         return provisioner::recreate_original(&case, original);
     }
     if provisioner::is_recreated(volume) && view.twin.is_some() {
-        return Plan::wait(Reason::HandingBack.wait("its temporary copy is being removed"));
+        return Plan::wait(provisioner::copy_is_going());
+    }
+    if let Some(plan) = provisioner::remove_outdated_copy(&case) {
+        return plan;
     }
     if let Some(plan) = case.facts.update_notes() {
         return plan;

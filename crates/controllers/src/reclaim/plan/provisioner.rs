@@ -3,12 +3,13 @@
 //! Provisioners skip a terminating PV that lacks their finalizer. They drop it under Retain, and it cannot be added
 //! again. So such a PV is created again, and a temporary copy keeps its spec while its name is free.
 
+use holystone_api::fate::Executor;
 use holystone_api::kubernetes::{Phase, Volume};
 use holystone_api::policy::Reclaim;
 use holystone_api::reason::Reason;
 use holystone_api::release::ReleaseState;
 use holystone_api::saved::SuspendedPolicy;
-use holystone_api::{Event, Object, Plan, Write, names};
+use holystone_api::{Event, Object, Plan, Wait, Write, names};
 use serde_json::{Value, json};
 
 use super::{Case, apply};
@@ -45,6 +46,7 @@ pub(super) fn plan(case: &Case, mut release: ReleaseState) -> Plan {
         return Plan::write(release.store(volume));
     }
     match (&case.view.twin, &case.view.manifest) {
+        (Some(other), _) if other.metadata.is_terminating() => Plan::wait(copy_is_going()),
         (Some(other), _) if other.claim() == volume.claim() => apply(handed_back()),
         (Some(other), _) => name_taken(case, other),
         // It is read apart from the volume, and a later one may name another claim.
@@ -59,6 +61,27 @@ pub(super) fn plan(case: &Case, mut release: ReleaseState) -> Plan {
         }
         (None, _) => Plan::default(),
     }
+}
+
+/// Whether [`plan`] may have made a temporary copy of it, and has yet to let it go.
+pub fn may_have_copy(volume: &Volume) -> bool {
+    let release = ReleaseState::stored(volume).ok().flatten();
+    volume.metadata.is_terminating()
+        && !volume.is_out_of_reach()
+        && release.is_some_and(|release| release.erase_started_at.is_some())
+}
+
+/// If the volume's fate has changed since, its copy must go first: that would still have the storage deleted.
+pub(super) fn remove_outdated_copy(case: &Case) -> Option<Plan> {
+    let copy = case.view.twin.as_deref()?;
+    let is_own = copy.metadata.annotation(names::STANDS_IN_FOR) == Some(case.volume.name());
+    let is_due = case.fate.is_due() && case.fate.executor() == Some(Executor::Provisioner);
+    let is_outdated = is_own && may_have_copy(case.volume) && !is_due;
+    (is_outdated && !copy.metadata.is_terminating()).then(|| Plan::write(Write::delete(copy)))
+}
+
+pub(super) fn copy_is_going() -> Wait {
+    Reason::HandingBack.wait("its temporary copy is being removed")
 }
 
 /// Whether this recreated PV must stay until its temporary copy is deleted.

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use super::{Reclaimer, shares, wake};
 use crate::reclaim::note::Neighbour;
 use crate::reclaim::plan::fitness;
-use crate::reclaim::plan::provisioner::{copy_name, is_recreated};
+use crate::reclaim::plan::provisioner::{copy_name, is_recreated, may_have_copy};
 use crate::reclaim::{Site, View, recycler_name};
 
 impl Reclaimer {
@@ -103,14 +103,12 @@ impl Reclaimer {
         ) {
             (Some(original), _) => Some(original.to_owned()),
             _ if is_recreated(&volume) => Some(copy_name(volume.name())),
-            (_, Some(Executor::Provisioner)) if volume.metadata.is_terminating() => {
-                Some(copy_name(volume.name()))
-            }
             (_, Some(Executor::Recycler)) => {
                 view.site = Some(self.site(&volume).await?);
                 view.running = self.volumes_by.find(wake::RUNNING)?.len();
                 None
             }
+            _ if may_have_copy(&volume) => Some(copy_name(volume.name())),
             _ => None,
         };
         if let Some(other) = other {

@@ -244,6 +244,12 @@ fn a_temporary_copy_never_outlives_a_deletion_that_was_called_off() {
     assert!(writes(&world, &rebound, &Value::Null).is_empty());
 
     let copy = json!({ "name": "pv-stand-in", "deletionTimestamp": null, "annotations": { names::STANDS_IN_FOR: "pv" } });
+    let mut made = world.volume.clone();
+    merge(&mut made["metadata"], &copy);
+    world.annotate(RECLAIM, Some("Retain"));
+    assert_eq!(writes(&world, &world.volume, &made), ["delete PersistentVolume pv-stand-in"]);
+    world.annotate(RECLAIM, None);
+
     merge(&mut world.volume["metadata"], &copy);
     assert_eq!(writes(&world, &world.volume, &rebound), ["delete PersistentVolume pv-stand-in"]);
 }
