@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
-use holystone_simulator::{Guard, Run, Sweep, Violation};
+use holystone_simulator::{Guard, Run, Sweep, Theme, Violation};
 
 /// Runs Holystone's agent and controllers under seeded faults, and checks their promises at every step
 #[derive(Parser)]
@@ -19,12 +19,16 @@ struct Args {
     #[arg(long, value_name = "SEED", default_value_t = 0)]
     from: u64,
 
+    /// Run only those of them that have this theme
+    #[arg(long)]
+    theme: Option<Theme>,
+
     /// Go on after a failure, and list every seed that fails
     #[arg(long)]
     keep_going: bool,
 
     /// Print the whole trace of this one seed
-    #[arg(long, value_name = "SEED", conflicts_with_all = ["seeds", "from", "keep_going"])]
+    #[arg(long, value_name = "SEED", conflicts_with_all = ["seeds", "from", "theme", "keep_going"])]
     replay: Option<u64>,
 
     /// Take a safety guard away, which should make a seed fail
@@ -50,6 +54,7 @@ fn replay(seed: u64, without: Option<Guard>, out: &mut impl Write) -> io::Result
 
 fn sweep(args: &Args, out: &mut impl Write) -> io::Result<bool> {
     let (started, seeds) = (Instant::now(), args.from..args.from.saturating_add(args.seeds));
+    let seeds = seeds.filter(|seed| args.theme.is_none_or(|theme| theme == Theme::of(*seed)));
     let Sweep { tally, failures } = Sweep::run(seeds, args.without, |_| !args.keep_going);
     writeln!(out, "{tally}{} failed, in {:.1?}", failures.len(), started.elapsed())?;
     if args.keep_going {

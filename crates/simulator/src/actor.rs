@@ -8,6 +8,8 @@ pub enum Actor {
     Agent(u32),
     Controller(u32),
     Restore(u32),
+    /// Any other of an admin's commands.
+    Command(u32),
     User,
     Binder,
     Scheduler,
@@ -15,6 +17,8 @@ pub enum Actor {
     /// Stops containers, which may be long after their pods are gone.
     ContainerRuntime,
     Eraser,
+    /// A cleanup Job's pod that starts after its Job is gone.
+    LatePod,
     JobController,
     Provisioner,
     Collector,
@@ -40,6 +44,11 @@ impl Actor {
         matches!(self, Self::Controller(_))
     }
 
+    pub fn is_command(self) -> bool {
+        matches!(self, Self::Command(_))
+    }
+
+    /// Whoever may take a volume from its claim, or force a pod out.
     pub fn is_person(self) -> bool {
         matches!(self, Self::User | Self::Restore(_))
     }

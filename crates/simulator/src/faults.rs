@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use holystone_agent::simulation::Job;
+use holystone_api::Write;
 
 use crate::actor::Actor;
+use crate::machines::{Eraser, Mishap};
 use crate::process::Process;
 use crate::scenario::pick;
 use crate::tally::Count;
@@ -55,6 +58,9 @@ impl Faults {
     pub fn random(rng: &mut Rng, theme: Theme) -> Self {
         let (cuts, breakages): (&[_], &[_]) = match theme {
             Theme::Policies => return Self::default(),
+            Theme::Promises | Theme::Hardware if rng.bool() => {
+                return Self { kinds: vec![Fault::StalledKubernetes], ..Self::default() };
+            }
             _ if theme.is_race() => (&[0.0, 0.08], &[0.0, 0.3]),
             _ => (&[0.0, 0.0, 0.02, 0.08], &[0.0, 0.0, 0.15]),
         };
@@ -82,8 +88,9 @@ impl Faults {
         cuts
     }
 
-    pub fn breaks_eraser(&self, rng: &mut Rng) -> bool {
-        rng.f32() < self.breakage
+    pub fn mishap(&self, rng: &mut Rng) -> Option<Mishap> {
+        let kind = rng.choice([Mishap::Breaks, Mishap::EndsSilently]);
+        kind.filter(|_| rng.f32() < self.breakage)
     }
 
     pub fn are_digested_by(&self, time: Duration) -> bool {
@@ -130,6 +137,18 @@ impl World {
                     self.processes.iter().filter(|process| process.node.as_ref() == Some(&node));
                 (agents.count() == 1).then(|| self.start_agent(&node)).map(|()| Count::SecondAgents)
             }
+        }
+    }
+
+    /// Its Job is deleted at once, and its node does not hear of that.
+    pub fn maybe_strand(&mut self, eraser: &Eraser) {
+        let job = self.server.all::<Job>().find(|job| eraser.job_uid() == Some(&job.metadata.uid));
+        if let Some(removal) =
+            job.map(Write::delete).filter(|_| self.rng.f32() < self.faults.breakage)
+        {
+            self.submit(removal);
+            self.stall(Actor::LatePod);
+            self.tally.count(Count::StrandedPods);
         }
     }
 
@@ -182,6 +201,9 @@ impl World {
     }
 
     pub fn start_missing_processes(&mut self) {
+        if self.is_uninstalled {
+            return;
+        }
         if !self.has_controller() {
             self.start_controller();
         }
@@ -193,7 +215,9 @@ impl World {
     }
 
     pub fn has_all_processes(&self) -> bool {
-        self.has_controller() && self.nodes_without_agent().is_empty()
+        // An agent that waits for a dead one's lock has yet to start work.
+        let mut nodes = self.scenario.node_names().filter(|_| self.scenario.has_agents());
+        self.has_controller() && nodes.all(|node| self.machines.lock().has_locked_folder(&node))
     }
 
     fn has_controller(&self) -> bool {

@@ -3,10 +3,14 @@
 use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{Claim, Node, Pod, Volume};
 use holystone_api::{Kind, Object, names};
+use holystone_erase::Outcome;
+use holystone_runtime::pause;
 use holystone_runtime::simulation::Bytes;
 use serde_json::{Value, json};
 
 use crate::actor::Actor;
+use crate::kubernetes::{CLEANER, RECYCLER, ended};
+use crate::machines::erased;
 use crate::server::{Stored, encode, merge};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -27,12 +31,20 @@ pub enum Guard {
     CleanCheck,
     /// The disk at a path is checked to be the one that was meant
     Identity,
+    /// A free device that has grown is read through again
+    GrowthCheck,
+    /// An erasure puts back the attributes of a filesystem's root
+    RootAttributes,
     /// The agent waits for the kubelet to let go of a volume
     AgentWaitsForPods,
     /// So does a recycler pod
     RecyclerWaitsForPods,
     /// A recycled volume is offered only if its pod succeeded
     RecyclerVerdict,
+    /// A Job is believed only with its report
+    JobReport,
+    /// A Job's pod erases only while its agent permits that
+    JobPermit,
     /// An agent knows the PV that it has just made, by the reply or by its fixed name
     VolumeName,
     /// One agent at a time has a node's disks
@@ -43,23 +55,36 @@ pub enum Guard {
     Enrolment,
     /// The undo period is honoured
     UndoPeriod,
+    /// It is noted on the PV, and stands when its annotation or class is gone
+    NotedPeriod,
+    /// A longer one stops a recycler pod
+    LongerPeriod,
     /// A claim stays until its volume has been made safe
     UndoFinalizer,
-    /// A held volume is switched to Retain, so that its provisioner leaves it alone
+    /// A held volume is switched to Retain, so that a provisioner leaves it alone
     SuspendedPolicy,
     /// Recovery marks what it gives up, and nobody erases that
     AbandonedMark,
     /// holystone pause is honoured
     Pause,
+    /// A copy of the pause outlasts the CRD
+    PauseCopy,
+    /// The commands know that no undo period holds a static provisioner back
+    ProvisionerName,
     /// A replica is replaced only if its Node is gone
     NodeLookup,
     /// A deleted claim stays while a pod uses it
     PodLookup,
-    /// The chart's policy refuses to have a claimRef cleared by hand
-    AdmissionPolicy,
 }
 
 impl Guard {
+    /// Empties an argument that the agent gives its machine, if this is the guard that is removed.
+    pub(crate) fn strip<T: Default>(self, removed: Option<Self>, argument: &mut T) {
+        if removed == Some(self) {
+            *argument = T::default();
+        }
+    }
+
     pub(crate) fn doctor_write(self, by: Actor, kind: &Kind, body: &mut Value, version: usize) {
         let without_version = json!({ "resourceVersion": null });
         let is_creation = body.get("kind").is_some();
@@ -76,6 +101,16 @@ impl Guard {
                 Some("Offered" | "Used") => json!({ "status": { "contents": "Clean" } }),
                 _ => return,
             },
+            Self::CleanCheck if body["status"]["contents"] == "Unexplained" => {
+                json!({ "status": { "contents": "Clean" } })
+            }
+            Self::Identity => return drop_flag(body, "--identity="),
+            Self::RootAttributes => return drop_flag(body, "root-attributes"),
+            Self::JobPermit => return drop_flag(body, "--permit"),
+            Self::AgentWaitsForPods if by.is_agent() => return drop_flag(body, "--volume="),
+            Self::RecyclerWaitsForPods if by.is_controller() => {
+                return drop_flag(body, "--volume=");
+            }
             Self::VolumeName if kind == Volume::KIND && is_creation && by.is_agent() => {
                 json!({ "metadata": { "name": format!("local-pv-{version}") } })
             }
@@ -108,6 +143,7 @@ impl Guard {
     pub(crate) fn doctor_read(self, to: Actor, object: &Stored, live: bool) -> Option<Bytes> {
         let annotated =
             |name: &str, value: Value| json!({ "metadata": { "annotations": { name: value } } });
+        let has = |name: &str| object.metadata()["annotations"][name].is_string();
         let patch = match self {
             Self::ClaimLookup if object.is(Claim::KIND) && live && to.is_agent() => return None,
             Self::NodeLookup
@@ -119,6 +155,27 @@ impl Guard {
                 if object.is(Pod::KIND) && object.metadata()["annotations"].is_null() =>
             {
                 return None;
+            }
+            Self::PauseCopy if object.key == pause::COPY && !to.is_command() => return None,
+            Self::GrowthCheck if object.is(LocalDisk::KIND) => {
+                json!({ "status": { "sizeBytes": null } })
+            }
+            Self::NotedPeriod if let Some(mut note) = outlasting_note(object) => {
+                note["undoPeriod"] = "0s".into();
+                annotated(names::PROMISE, note.to_string().into())
+            }
+            Self::LongerPeriod if has(names::RECYCLING) => {
+                annotated(names::UNDO_PERIOD, "0s".into())
+            }
+            // The product must not see that its write had no effect.
+            Self::SuspendedPolicy if has(names::SUSPENDED_POLICY) => {
+                json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } })
+            }
+            Self::ProvisionerName if to.is_command() => {
+                annotated(names::PROVISIONED_BY, Value::Null)
+            }
+            Self::JobReport if to.is_agent() && is_silent_success(object) => {
+                json!({ "status": ended(CLEANER, &Outcome::Erased(erased("any")).into()) })
             }
             Self::Intent if to.is_person() => annotated(names::RELEASE, Value::Null),
             Self::UndoPeriod => annotated(names::UNDO_PERIOD, Value::Null),
@@ -135,12 +192,31 @@ impl Guard {
             Self::RecyclerVerdict
                 if object.json["status"]["phase"] == "Failed" && object.is(Pod::KIND) =>
             {
-                json!({ "status": crate::kubernetes::ended(crate::kubernetes::RECYCLER, &crate::machines::erased("any")) })
+                json!({ "status": ended(RECYCLER, &Outcome::Erased(erased("any")).into()) })
             }
             _ => return Some(object.bytes()),
         };
         let mut json = object.json.clone();
         merge(&mut json, patch);
         Some(encode(&json))
+    }
+}
+
+/// The note of a period that no annotation states any more.
+fn outlasting_note(volume: &Stored) -> Option<Value> {
+    let note: Value = volume.metadata()["annotations"][names::PROMISE].as_str()?.parse().ok()?;
+    (note["outlastsAnnotations"] == true).then_some(note)
+}
+
+fn is_silent_success(pod: &Stored) -> bool {
+    pod.json["status"]["containerStatuses"][0]["state"]["terminated"]["message"] == ""
+}
+
+/// From a Job or a recycler pod.
+fn drop_flag(object: &mut Value, flag: &str) {
+    for list in ["/spec/template/spec/containers/0/command", "/spec/containers/0/args"] {
+        if let Some(Value::Array(words)) = object.pointer_mut(list) {
+            words.retain(|word| !word.as_str().is_some_and(|word| word.contains(flag)));
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! One of Holystone's processes: its real loops, run until each waits for the world. Dropping it is a crash.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
@@ -22,6 +24,8 @@ pub struct Process {
     pub node: Option<String>,
     pub client: Client,
     pub watches: Vec<Watch>,
+    /// How a command ended.
+    pub result: Rc<Cell<Option<anyhow::Result<()>>>>,
     outbox: Arc<Outbox>,
     tasks: Vec<(LocalBoxFuture<'static, ()>, Arc<Woken>)>,
 }
@@ -39,7 +43,15 @@ impl Process {
     pub fn new(actor: Actor, clock: &VirtualClock) -> Self {
         let outbox = Arc::new(Outbox { actor, calls: Mutex::default(), watches: Mutex::default() });
         let client = Client::linked_to(outbox.clone(), Arc::new(clock.clone()));
-        Self { actor, node: None, client, watches: Vec::new(), outbox, tasks: Vec::new() }
+        Self {
+            actor,
+            node: None,
+            client,
+            watches: Vec::new(),
+            result: Rc::default(),
+            outbox,
+            tasks: Vec::new(),
+        }
     }
 
     pub fn spawn(&mut self, task: impl Future + 'static) {

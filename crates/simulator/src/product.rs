@@ -1,4 +1,4 @@
-//! Starts the agent, the controller and `restore`, with delays short enough to run out within a run.
+//! Starts the agent, the controller and the commands, with delays short enough to run out within a run.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -6,14 +6,15 @@ use std::time::Duration;
 use anyhow::Result;
 use holystone_agent::Settings;
 use holystone_agent::simulation::{self as agent, Config, Files};
-use holystone_controllers::restore::{Catalogue, Person, Restorer};
+use holystone_controllers::restore::Person;
 use holystone_controllers::{growth, protection, reclaim, recovery, statefulset, unstick};
-use holystone_runtime::{Context, Health};
+use holystone_runtime::{Client, Context, Health, pause};
+use serde_json::json;
 
 use crate::actor::Actor;
 use crate::machines::NodeHost;
 use crate::process::Process;
-use crate::scenario::{AGENT_CLASS, AGENT_FOLDER, OWN_NAMESPACE, TENANT_NAMESPACE};
+use crate::scenario::{AGENT_CLASS, AGENT_FOLDER, OWN_NAMESPACE};
 use crate::world::World;
 
 static RECLAIM: LazyLock<reclaim::Flags> = LazyLock::new(|| {
@@ -27,12 +28,6 @@ static RECOVERY: LazyLock<recovery::Flags> = LazyLock::new(|| recovery::Flags {
     retire_abandoned_after: Some(Duration::from_secs(60)),
     pvc_deletion_delay: Duration::from_secs(20),
     ..recovery::Flags::default()
-});
-
-static AGENT: LazyLock<Config> = LazyLock::new(|| {
-    let classes = format!("{AGENT_CLASS}: {{hostDir: {AGENT_FOLDER}, mountDir: {AGENT_FOLDER}}}");
-    let files = Files(vec![("storageClassMap".into(), classes.into_bytes())]);
-    Config::parse(&files).unwrap_or_default().0
 });
 
 /// Longer than any run, so that no periodic look can make up for a missing wake-up.
@@ -53,6 +48,7 @@ impl World {
         spawn(|it| Box::pin(async move { statefulset::run(&it).await }));
         spawn(|it| Box::pin(async move { protection::run_for_volumes(&it).await }));
         spawn(|it| Box::pin(async move { protection::run_for_claims(&it).await }));
+        process.spawn(async move { pause::keep_in_step(&context).await });
         self.processes.push(process);
     }
 
@@ -69,12 +65,13 @@ impl World {
         let config = Config {
             use_job_for_cleaning: self.scenario.jobs,
             min_resync_period: NEVER,
-            ..AGENT.clone()
+            ..agent_config(self.scenario.erases_new_disks)
         };
         let host = NodeHost {
             machines: self.machines.clone(),
             agent: process.actor,
             node: node.to_owned(),
+            removed_guard: self.server.removed_guard,
         };
         process
             .spawn(agent::run(settings, context, config, |chores| Box::new(host.waking(chores))));
@@ -82,15 +79,18 @@ impl World {
         self.processes.push(process);
     }
 
-    pub fn start_restore(&mut self, claim: String, volume: String) {
-        let mut process = self.new_process(Actor::Restore);
-        let client = process.client.clone();
-        process.spawn(async move {
-            let catalogue = Catalogue::read(&client, &Agreeable).await?;
-            let mut restorer = Restorer::new(client, catalogue, TENANT_NAMESPACE, &Agreeable);
-            restorer.one(&claim, &claim, Some(&volume)).await
-        });
+    /// Its result ends up in [`Process::result`].
+    pub fn start_command(
+        &mut self,
+        role: fn(u32) -> Actor,
+        command: impl AsyncFnOnce(&Client) -> Result<()> + 'static,
+    ) -> Actor {
+        let mut process = self.new_process(role);
+        let (actor, client, result) =
+            (process.actor, process.client.clone(), process.result.clone());
+        process.spawn(async move { result.set(Some(command(&client).await)) });
         self.processes.push(process);
+        actor
     }
 
     fn new_process(&mut self, role: fn(u32) -> Actor) -> Process {
@@ -101,7 +101,20 @@ impl World {
     }
 }
 
-struct Agreeable;
+fn agent_config(erases_new_disks: bool) -> Config {
+    static CONFIGS: LazyLock<[Config; 2]> = LazyLock::new(|| {
+        ["check", "erase"].map(|new_disks| {
+            let class =
+                json!({ "hostDir": AGENT_FOLDER, "mountDir": AGENT_FOLDER, "newDisks": new_disks });
+            let classes = json!({ AGENT_CLASS: class }).to_string();
+            let files = Files(vec![("storageClassMap".into(), classes.into_bytes())]);
+            Config::parse(&files).unwrap_or_default().0
+        })
+    });
+    CONFIGS[usize::from(erases_new_disks)].clone()
+}
+
+pub struct Agreeable;
 
 impl Person for Agreeable {
     fn agrees(&self, _: &str) -> Result<bool> {

@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 use holystone_api::crd::{Definition, LOCAL_DISKS};
+use holystone_api::disk::{DiskKind, Identity};
 use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
 use holystone_api::names::{REPLACE_LOST_AFTER, UNSTICK};
 use holystone_api::saved::Namespace;
@@ -18,7 +19,9 @@ pub const TENANT_NAMESPACE: &str = "tenants";
 pub const AGENT_CLASS: &str = "disks";
 pub const STATIC_CLASS: &str = "static";
 pub const PROVISIONED_CLASS: &str = "cloud";
-pub const PROVISIONER: &str = "csi.example.com";
+pub const CSI_DRIVER: &str = "csi.example.com";
+/// Holystone leaves its volumes alone, whatever their annotations say.
+pub const STATIC_PROVISIONER: &str = "local-volume-provisioner-n0";
 pub const AGENT_FOLDER: &str = "/disks";
 pub const BROKEN_IMAGE: &str = "broken";
 
@@ -33,6 +36,14 @@ pub struct Scenario {
     /// It uses the first class.
     pub has_set: bool,
     pub jobs: bool,
+    /// Of every local disk.
+    pub kind: DiskKind,
+    pub has_weak_identities: bool,
+    pub erases_new_disks: bool,
+    /// The name that the provisioner goes by.
+    pub provisioner: &'static str,
+    /// Whether the admin asks what will become of the volumes.
+    pub asks: bool,
 }
 
 impl Scenario {
@@ -42,14 +53,31 @@ impl Scenario {
                 (&[AGENT_CLASS], false)
             }
             (Theme::RecyclerRaces, _) | (Theme::Mixed, 14..23) => (&[STATIC_CLASS], false),
-            (Theme::Replicas, _) | (_, 37) => (&[AGENT_CLASS], true),
-            (_, 23..35) => (&[PROVISIONED_CLASS], false),
-            (_, 35..37) => (&[AGENT_CLASS, STATIC_CLASS, PROVISIONED_CLASS], false),
+            (Theme::Replicas, _) | (Theme::Mixed, 37) => (&[AGENT_CLASS], true),
+            (Theme::Promises, 0..14) | (Theme::Hardware, 0..26) => (&[AGENT_CLASS], false),
+            (Theme::Promises, 14..27) | (Theme::Hardware, _) => (&[STATIC_CLASS], false),
+            (Theme::Promises, _) | (_, 23..35) => (&[PROVISIONED_CLASS], false),
+            (_, 35..=36) => (&[AGENT_CLASS, STATIC_CLASS, PROVISIONED_CLASS], false),
             (_, 38) => (&[STATIC_CLASS], true),
             _ => (&[PROVISIONED_CLASS], true),
         };
         let (nodes, disks) = if has_set { (4, 1) } else { (1, 1 + usize::from(rng.u8(..4) == 0)) };
-        Self { theme, classes, nodes, disks, has_set, jobs: rng.u8(..3) == 0 }
+        let (jobs, erases_new_disks) = (rng.u8(..3) == 0, rng.u8(..6) == 0);
+        let kind = if rng.u8(..3) == 0 { DiskKind::Mount } else { DiskKind::Device };
+        let has_weak_identities = kind == DiskKind::Device && rng.u8(..4) == 0;
+        Self {
+            theme,
+            classes,
+            nodes,
+            disks,
+            has_set,
+            jobs,
+            kind,
+            has_weak_identities,
+            erases_new_disks,
+            provisioner: if rng.u8(..4) == 0 { STATIC_PROVISIONER } else { CSI_DRIVER },
+            asks: theme == Theme::Promises || rng.u8(..4) == 0,
+        }
     }
 
     pub fn node_names(&self) -> impl Iterator<Item = String> + use<> {
@@ -86,17 +114,33 @@ impl World {
     }
 
     fn add_disks(&mut self, node: &str, number: usize) {
+        let (kind, weak) = (self.scenario.kind, self.scenario.has_weak_identities);
+        let disk = |source, prefix: &str, folder: &str| {
+            let identity = Identity { kind, id: format!("{prefix}-{node}-{number}"), weak };
+            Disk::new(source, identity, node, format!("{folder}/{number}"))
+        };
         if self.scenario.has_agents() {
-            let mut disk = Disk::new(Source::Agent, node, format!("{AGENT_FOLDER}/{number}"));
-            disk.data.extend((number > 0 && self.rng.bool()).then(|| "a stranger".to_owned()));
-            self.machines.lock().disks.insert(format!("disk-{node}-{number}"), disk);
+            let mut disk = disk(Source::Agent, "disk", AGENT_FOLDER);
+            if number > 0 && self.rng.bool() {
+                self.leave_old_data(&mut disk, "a stranger");
+            }
+            self.machines.lock().add(disk);
         }
         if self.scenario.classes.contains(&STATIC_CLASS) {
-            let id = format!("static-{node}-{number}");
-            let disk = Disk::new(Source::Static, node, format!("/static/{number}"));
-            self.machines.lock().disks.insert(id.clone(), disk);
+            let disk = disk(Source::Static, "static", "/static");
+            let id = disk.identity.id.clone();
+            self.machines.lock().add(disk);
             self.create_static_volume(&id);
         }
+    }
+
+    /// On a disk that Holystone has yet to see.
+    pub fn leave_old_data(&mut self, disk: &mut Disk, whose: &str) {
+        let writer = format!("{whose} on {}", disk.identity.id);
+        if disk.source == Source::Agent && self.scenario.erases_new_disks {
+            self.oracle.given_up.insert(writer.clone());
+        }
+        disk.data.insert((0, writer));
     }
 
     pub fn create_class(&mut self, name: &str) -> bool {
@@ -115,6 +159,7 @@ impl World {
         let (policy, undo_period) = match self.scenario.theme {
             Theme::AgentRaces | Theme::RecyclerRaces | Theme::Replicas => ("Delete", None),
             Theme::Policies => ("Retain", None),
+            Theme::Promises | Theme::Hardware => ("Delete", undo_period),
             Theme::Mixed => (policy, undo_period),
         };
         let is_provisioned = name == PROVISIONED_CLASS;
@@ -126,7 +171,7 @@ impl World {
         let waits = self.scenario.has_set && !is_provisioned;
         let class = json!({
             "metadata": { "name": name, "annotations": annotations },
-            "provisioner": if is_provisioned { PROVISIONER } else { names::NO_PROVISIONER },
+            "provisioner": if is_provisioned { self.scenario.provisioner } else { names::NO_PROVISIONER },
             "reclaimPolicy": policy,
             "volumeBindingMode": if waits { "WaitForFirstConsumer" } else { "Immediate" },
             "allowVolumeExpansion": true,
@@ -157,6 +202,7 @@ impl World {
                 "persistentVolumeReclaimPolicy": class.reclaim_policy,
                 "capacity": { "storage": "2Gi" },
                 "accessModes": ["ReadWriteOnce"],
+                "volumeMode": if self.scenario.kind == DiskKind::Device { "Block" } else { "Filesystem" },
                 "local": { "path": path },
                 "nodeAffinity": { "required": { "nodeSelectorTerms": [term] } },
             },

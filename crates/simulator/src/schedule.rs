@@ -7,7 +7,7 @@ use holystone_runtime::{Clock, Error};
 
 use crate::actor::Actor;
 use crate::kubernetes::{self, Effect};
-use crate::machines::Runner;
+use crate::machines::{Mishap, Runner};
 use crate::oracle::{Checked, Invariant};
 use crate::process::{Call, no_answer};
 use crate::server::Refusal;
@@ -31,7 +31,7 @@ impl World {
         self.run_processes();
         let moves = self.moves();
         let Some(chosen) = self.rng.choice(moves) else {
-            self.idle(limit);
+            self.idle(limit)?;
             return Ok(false);
         };
         self.clock.advance_to(self.clock.elapsed() + STEP);
@@ -56,7 +56,14 @@ impl World {
                 process.run(&mut self.calls);
             }
         }
-        self.processes.retain(|process| !process.has_ended());
+        for process in self.processes.extract_if(.., |process| process.has_ended()) {
+            let Some(result) = process.result.take() else { continue };
+            self.trace.note(process.actor, || match &result {
+                Ok(()) => "succeeds".into(),
+                Err(error) => format!("fails: {error:#}"),
+            });
+            self.oracle.succeeded.extend(result.is_ok().then_some(process.actor));
+        }
     }
 
     fn moves(&mut self) -> Vec<Move> {
@@ -76,25 +83,33 @@ impl World {
         let chores = self.chores.get_or_insert_with(|| kubernetes::chores(&self.server, &machines));
         moves.extend(positions(chores, |chore| is_awake(chore.by)).map(Move::Chore));
         let erasers = positions(&machines.erasers, |it| {
-            (it.open.is_none() || is_awake(Actor::Eraser)) && machines.can_advance(it)
+            let is_ready = match it.open {
+                Some(_) => is_awake(Actor::Eraser),
+                None => is_awake(Actor::LatePod) || !kubernetes::is_stranded(&self.server, it),
+            };
+            is_ready && machines.can_advance(it)
         });
         moves.extend(erasers.map(Move::Eraser));
         moves
     }
 
-    fn idle(&mut self, limit: Duration) {
+    fn idle(&mut self, limit: Duration) -> Checked {
         let now = self.clock.elapsed();
         let watches = self.processes.iter().flat_map(|process| &process.watches);
-        let stalls = watches.map(|watch| watch.stalled_until).filter(|until| now < *until);
-        let stall_ends = stalls.chain(self.stalled.values().copied()).min();
-        let next = stall_ends.into_iter().chain(self.clock.next_timer()).fold(limit, Duration::min);
-        if stall_ends.is_none() && self.faults.are_digested_by(next) && self.has_all_processes() {
-            self.note_calm();
+        let stale: Vec<_> =
+            watches.map(|it| it.stalled_until).filter(|until| now < *until).collect();
+        let ends = stale.iter().chain(self.stalled.values()).copied();
+        let next = ends.chain(self.clock.next_timer()).fold(limit, Duration::min);
+        // A stalled eraser is only a slow one.
+        let is_awake = stale.is_empty() && self.stalled.keys().all(|it| *it == Actor::Eraser);
+        if is_awake && self.faults.are_digested_by(next) && self.has_all_processes() {
+            self.note_calm()?;
         }
         self.clock.advance_to(next);
         if self.rng.bool() {
             self.start_missing_processes();
         }
+        Ok(())
     }
 
     fn advance_call(&mut self, position: usize) -> Checked {
@@ -135,7 +150,7 @@ impl World {
         }
     }
 
-    fn serve(&mut self, Call { by, request, .. }: &Call) -> Result<Bytes, Error> {
+    pub fn serve(&mut self, Call { by, request, .. }: &Call) -> Result<Bytes, Error> {
         self.server.serve(*by, request).map_err(|Refusal(code, reason)| Error::Api {
             action: request.url.clone(),
             code,
@@ -151,6 +166,9 @@ impl World {
         if let Some(Effect::DeleteDisk(id)) = &chore.effect {
             self.check_destruction(id, chore.by)?;
         }
+        if let Some(Effect::StartEraser(eraser)) = &chore.effect {
+            self.maybe_strand(eraser);
+        }
         chore.write.map(|write| self.server.apply(chore.by, write));
         let mut machines = self.machines.lock();
         match chore.effect {
@@ -159,12 +177,12 @@ impl World {
                 self.tally.count(Count::Tenants);
                 machines.start_container(container);
             }
-            Some(Effect::StartEraser(eraser)) => machines.erasers.push(eraser),
+            Some(Effect::StartEraser(eraser)) => machines.erasers.push(*eraser),
             Some(Effect::Stop(uid)) => {
                 self.trace.note(chore.by, || format!("stops what runs for {uid}"));
                 machines.stop(&uid);
             }
-            Some(Effect::CreateDisk(id, disk)) => drop(machines.disks.insert(id, disk)),
+            Some(Effect::CreateDisk(disk)) => machines.add(disk),
             Some(Effect::DeleteDisk(id)) => {
                 self.trace.note(chore.by, || format!("deletes {id}"));
                 machines.attach(&id, false);
@@ -176,17 +194,22 @@ impl World {
     }
 
     fn advance_eraser(&mut self, position: usize) -> Checked {
-        let breaks = self.faults.breaks_eraser(&mut self.rng);
+        let mishap = self.faults.mishap(&mut self.rng);
         let machines = self.machines.lock();
         let eraser = &machines.erasers[position];
-        let (target, finishes) =
-            (machines.target(eraser).filter(|_| !breaks), eraser.open.is_some());
+        let (target, finishes) = (
+            machines.target(eraser).filter(|_| mishap != Some(Mishap::Breaks)),
+            eraser.open.is_some(),
+        );
         let kind = match eraser.runner {
             Runner::Task { .. } => Count::AgentErasures,
             Runner::Job { .. } => Count::JobErasures,
             Runner::Pod { .. } => Count::RecyclerErasures,
         };
         drop(machines);
+        if let Some(mishap) = mishap {
+            self.trace.note(Actor::Eraser, || format!("{mishap:?}"));
+        }
         if let Some(id) = target {
             let verb = if finishes { "finishes erasing" } else { "begins to erase" };
             self.trace.note(Actor::Eraser, || format!("{verb} {id}"));
@@ -197,7 +220,10 @@ impl World {
                 self.stall(Actor::Eraser);
             }
         }
-        self.machines.lock().advance(position, breaks, self.clock.now());
+        let finished = self.machines.lock().advance(position, mishap, self.clock.now());
+        if let Some(report) = finished {
+            self.note_erasure(report);
+        }
         self.chores = None;
         self.check_state()
     }

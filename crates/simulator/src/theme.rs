@@ -1,6 +1,6 @@
 //! Most seeds mix everything. The rest dwell on what would otherwise be rare.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Theme {
     Mixed,
     /// No undo period and every fault, while the user takes deletions back just as erasing begins.
@@ -10,6 +10,10 @@ pub enum Theme {
     Policies,
     /// A StatefulSet on agents' disks that rolls out and loses nodes.
     Replicas,
+    /// Undo periods are changed and removed, and classes deleted, under bound and held volumes.
+    Promises,
+    /// Disks are swapped, unplugged and resized, and nodes reboot.
+    Hardware,
 }
 
 impl Theme {
@@ -19,6 +23,8 @@ impl Theme {
             3..5 => Self::RecyclerRaces,
             5 => Self::Policies,
             6 => Self::Replicas,
+            7..10 => Self::Promises,
+            10..12 => Self::Hardware,
             _ => Self::Mixed,
         }
     }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use holystone_admin::handback;
 use holystone_api::Write;
-use holystone_api::kubernetes::Volume;
+use holystone_api::kubernetes::{Pod, Volume};
 use parking_lot::Mutex;
 
 use crate::Guard;
@@ -17,9 +18,10 @@ use crate::kubernetes::Chore;
 use crate::machines::Machines;
 use crate::oracle::{Checked, Invariant, Oracle};
 use crate::process::{Call, Process};
-use crate::scenario::Scenario;
+use crate::product::Agreeable;
+use crate::scenario::{OWN_NAMESPACE, Scenario};
 use crate::server::ApiServer;
-use crate::tally::Tally;
+use crate::tally::{Count, Tally};
 use crate::theme::Theme;
 use crate::trace::Trace;
 use crate::user::Habits;
@@ -28,6 +30,7 @@ const USER_ACTIONS: usize = 16;
 /// Longer than every undo period, time limit and back-off of a run.
 const QUIET: Duration = Duration::from_secs(200);
 const MOST_STEPS_TO_SETTLE: usize = 20_000;
+const HANDBACK_ATTEMPTS: usize = 3;
 const STEPS_WITHOUT_GUARD: usize = 200;
 
 pub struct World {
@@ -47,6 +50,8 @@ pub struct World {
     pub oracle: Oracle,
     /// Set for the last part, in which no process may have anything to write.
     pub is_at_rest: bool,
+    /// No agent or controller is started any more.
+    pub is_uninstalled: bool,
     pub tally: Tally,
     pub trace: Trace,
 }
@@ -57,7 +62,7 @@ impl World {
         Self {
             scenario: Scenario::random(&mut rng, Theme::of(seed)),
             server: ApiServer::new(clock.clone(), removed_guard),
-            machines: Arc::new(Mutex::new(Machines::new(removed_guard))),
+            machines: Arc::default(),
             processes: Vec::new(),
             processes_started: 0,
             calls: Vec::new(),
@@ -66,6 +71,7 @@ impl World {
             faults: Faults::random(&mut rng, Theme::of(seed)),
             oracle: Oracle::default(),
             is_at_rest: false,
+            is_uninstalled: false,
             tally: Tally::default(),
             trace: Trace::new(clock.clone(), traced),
             clock,
@@ -83,8 +89,12 @@ impl World {
         self.upheaval()?;
 
         self.trace.note(Actor::User, || "lets the faults stop".into());
+        self.is_uninstalled = self.server.removed_guard.is_none() && self.rng.u8(..8) == 0;
         self.end_faults();
         self.observe()?;
+        if self.is_uninstalled {
+            return self.hand_back();
+        }
         // A product that lacks a guard may well never settle, which says nothing about safety.
         if self.server.removed_guard.is_some() {
             return (0..STEPS_WITHOUT_GUARD)
@@ -116,12 +126,36 @@ impl World {
                 let patience = Duration::from_secs(self.rng.u64(1..20));
                 let moved = self.step(self.clock.elapsed() + patience)?;
                 steps = steps.saturating_sub(if moved { 1 } else { 15 });
-                if pounces && self.has_changed_a_release_since(seen) {
+                let is_slow = self.scenario.theme == Theme::Promises
+                    && self.stalled.contains_key(&Actor::Eraser);
+                if (pounces && self.has_changed_a_release_since(seen)) || is_slow {
                     steps = steps.min(self.rng.usize(..12));
                 }
             }
         }
         Ok(())
+    }
+
+    /// Holystone is stopped in the middle of its work, and the admin runs `handback` until it succeeds.
+    fn hand_back(&mut self) -> Checked {
+        self.crash_all(|_| true);
+        self.calls.clear();
+        for _ in 0..HANDBACK_ATTEMPTS {
+            let command = self.start_command(Actor::Command, async |client| {
+                handback::run(client, None, &Agreeable, |_| Ok(())).await
+            });
+            self.settle()?;
+            if self.oracle.succeeded.contains(&command) {
+                self.tally.count(Count::Uninstalls);
+                return self.check_handed_back();
+            }
+            let own = self.server.all::<Pod>().filter(|it| it.metadata.namespace == OWN_NAMESPACE);
+            let removals: Vec<_> = own.map(Write::delete).collect();
+            removals.into_iter().for_each(|removal| _ = self.submit(removal));
+            self.observe()?;
+            self.settle()?;
+        }
+        Invariant::Settles.broken("handback keeps failing".into())
     }
 
     fn has_changed_a_release_since(&self, version: usize) -> bool {

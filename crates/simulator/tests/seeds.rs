@@ -4,6 +4,8 @@ use clap::ValueEnum;
 use holystone_simulator::{Count, Guard, Invariant, Run, Sweep, Theme};
 
 const SEEDS: u64 = 2000;
+/// The search for a seed that misses a guard ends at the first, which is far sooner as a rule.
+const GUARD_SEEDS: u64 = 10_000;
 
 #[test]
 fn every_promise_is_kept_while_every_kind_of_work_and_fault_takes_place() {
@@ -25,49 +27,56 @@ fn a_seed_is_replayed_exactly() {
 
 #[test]
 fn each_guard_is_missed() {
-    let mut unmissed = Guard::value_variants().to_vec();
-    unmissed.retain(|guard| {
-        let (expected, theme) = what_it_keeps(*guard);
-        let seeds = (0..SEEDS).filter(|seed| Theme::of(*seed) == theme);
-        let sweep = Sweep::run(seeds, Some(*guard), |violation| violation.invariant == expected);
-        let found: Vec<_> = sweep.failures.iter().map(|it| it.violation.invariant).collect();
-        println!("{guard:?}: {found:?} in {} seeds", sweep.tally.get(Count::Seeds));
-        !found.contains(&expected)
-    });
+    let mut unmissed = Vec::new();
+    for guard in Guard::value_variants() {
+        for (expected, theme) in what_it_keeps(*guard) {
+            let seeds = (0..GUARD_SEEDS).filter(|seed| Theme::of(*seed) == *theme);
+            let sweep = Sweep::run(seeds, Some(*guard), |it| it.invariant == *expected);
+            let found: Vec<_> = sweep.failures.iter().map(|it| it.violation.invariant).collect();
+            println!("{guard:?}: {found:?} in {} seeds", sweep.tally.get(Count::Seeds));
+            unmissed.extend((!found.contains(expected)).then_some((guard, expected)));
+        }
+    }
     assert_eq!(unmissed, []);
 }
 
 #[test]
 fn a_failure_shows_its_seed_the_last_steps_and_how_to_replay_it() {
-    let failure = Sweep::run(0..SEEDS, Some(Guard::UndoPeriod), |_| true).failures.remove(0);
+    let failure = Sweep::run(0..SEEDS, Some(Guard::RetainPolicy), |_| true).failures.remove(0);
     let (text, seed) = (failure.to_string(), failure.seed);
     assert!(text.starts_with(&format!("seed {seed} breaks KeepsWhatIsRetained")), "{text}");
-    assert!(text.ends_with(&format!("--replay {seed} --without undo-period")), "{text}");
+    assert!(text.ends_with(&format!("--replay {seed} --without retain-policy")), "{text}");
     assert!((10..40).contains(&text.lines().count()), "{text}");
     assert_eq!(Run::traced(seed, failure.without).violation, Some(failure.violation));
 }
 
-/// And the seeds to look in, all of which pass with the guard in place.
-fn what_it_keeps(guard: Guard) -> (Invariant, Theme) {
+/// And the seeds to look in.
+fn what_it_keeps(guard: Guard) -> &'static [(Invariant, Theme)] {
     use Guard::*;
     use Invariant::*;
+    use Theme::*;
     match guard {
-        DirtyMark | CleanCheck | AdmissionPolicy => (NoLeak, Theme::Mixed),
-        RecyclerVerdict => (NoLeak, Theme::RecyclerRaces),
+        DirtyMark | CleanCheck | RootAttributes => &[(NoLeak, Mixed)],
+        GrowthCheck => &[(NoLeak, Hardware)],
+        RecyclerVerdict => &[(TrueRecords, RecyclerRaces)],
+        JobReport => &[(TrueRecords, AgentRaces)],
         VolumeVersion | LiveReads | ClaimLookup | AgentWaitsForPods => {
-            (KeepsWhatIsInUse, Theme::AgentRaces)
+            &[(KeepsWhatIsInUse, AgentRaces)]
         }
-        RecyclerWaitsForPods => (KeepsWhatIsInUse, Theme::RecyclerRaces),
-        Identity | RetainPolicy | UndoPeriod | UndoFinalizer | SuspendedPolicy => {
-            (KeepsWhatIsRetained, Theme::Mixed)
-        }
-        Enrolment | Pause => (KeepsWhatIsRetained, Theme::Policies),
-        AbandonedMark => (KeepsWhatIsRetained, Theme::Replicas),
-        Intent => (RestoresWholeData, Theme::AgentRaces),
-        NodeLookup => (KeepsClaims, Theme::Replicas),
-        PodLookup => (KeepsClaims, Theme::Mixed),
-        VolumeName => (OneVolumePerDisk, Theme::AgentRaces),
-        FolderLock => (OneEraserPerDisk, Theme::AgentRaces),
-        GracefulDeletion => (OnePodPerOrdinal, Theme::Replicas),
+        RecyclerWaitsForPods => &[(KeepsWhatIsInUse, RecyclerRaces)],
+        Identity => &[(KeepsWhatIsRetained, Hardware)],
+        RetainPolicy => &[(KeepsWhatIsRetained, Mixed)],
+        UndoPeriod | NotedPeriod | UndoFinalizer => &[(KeepsPromises, Promises)],
+        LongerPeriod => &[(StopsErasing, Promises)],
+        SuspendedPolicy => &[(KeepsPromises, Promises), (SurvivesUninstall, Promises)],
+        ProvisionerName => &[(TruePredictions, Promises)],
+        Enrolment | Pause | PauseCopy => &[(KeepsWhatIsRetained, Policies)],
+        AbandonedMark => &[(KeepsWhatIsRetained, Replicas)],
+        Intent => &[(RestoresWholeData, AgentRaces)],
+        NodeLookup => &[(KeepsClaims, Replicas)],
+        PodLookup => &[(KeepsClaims, Mixed)],
+        VolumeName => &[(OneVolumePerDisk, AgentRaces)],
+        FolderLock | JobPermit => &[(OneEraserPerDisk, AgentRaces)],
+        GracefulDeletion => &[(OnePodPerOrdinal, Replicas)],
     }
 }

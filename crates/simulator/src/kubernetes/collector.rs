@@ -1,7 +1,7 @@
 //! Deletes what has lost its owner, and the pods of nodes that are gone.
 
 use holystone_agent::simulation::Job;
-use holystone_api::kubernetes::{Claim, Node, Pod};
+use holystone_api::kubernetes::{Claim, Node, Pod, Volume};
 use holystone_api::{Meta, Object, Operation, Write, key};
 use holystone_controllers::statefulset::{Revision, StatefulSet};
 use serde_json::json;
@@ -30,10 +30,13 @@ pub fn remove_at_once(pod: &Pod) -> Option<Write> {
 
 fn orphans<T: Object>(server: &ApiServer) -> impl Iterator<Item = Write> {
     let is_orphan = |meta: &Meta| {
-        meta.controller().is_some_and(|owner| {
-            let kind = [Pod::KIND, Job::KIND].into_iter().find(|kind| kind.name == owner.kind);
-            let kind = kind.unwrap_or(StatefulSet::KIND);
-            let present = server.stored(kind, &key(&meta.namespace, &owner.name));
+        meta.owner_references.first().is_some_and(|owner| {
+            let present = match owner.kind.as_str() {
+                "PersistentVolume" => server.stored(Volume::KIND, &owner.name),
+                "Pod" => server.stored(Pod::KIND, &key(&meta.namespace, &owner.name)),
+                "Job" => server.stored(Job::KIND, &key(&meta.namespace, &owner.name)),
+                _ => server.stored(StatefulSet::KIND, &key(&meta.namespace, &owner.name)),
+            };
             present.is_none_or(|present| present.metadata()["uid"] != owner.uid)
         })
     };

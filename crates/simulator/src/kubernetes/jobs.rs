@@ -3,23 +3,46 @@
 use holystone_agent::simulation::Job;
 use holystone_api::kubernetes::Pod;
 use holystone_api::{Object, Write};
-use holystone_erase::Outcome;
 use serde_json::json;
 
 use super::{Chore, Effect, ended};
 use crate::actor::Actor;
-use crate::machines::{Eraser, Machines, Runner};
+use crate::machines::{Eraser, Machines, Orders, Runner};
 use crate::server::{ApiServer, Stored};
 
+/// The name of a Job's container.
+pub const CLEANER: &str = "cleaner";
 const JOB_LABEL: &str = "batch.kubernetes.io/controller-uid";
 
 pub fn chores(server: &ApiServer, machines: &Machines) -> impl Iterator<Item = Chore> {
-    server.all_stored(Job::KIND).filter_map(|stored| sync(server, machines, stored))
+    let ended = machines.erasers.iter().filter(|it| it.exit.is_some() && is_stranded(server, it));
+    let stops = ended.filter_map(Eraser::job_uid).map(|uid| Effect::Stop(uid.to_owned()));
+    let jobs = server.all_stored(Job::KIND).filter_map(|stored| sync(server, machines, stored));
+    jobs.chain(stops.map(|stop| Chore::effect(Actor::ContainerRuntime, stop)))
+}
+
+/// Its Job is gone, and its node has not heard of that.
+pub fn is_stranded(server: &ApiServer, eraser: &Eraser) -> bool {
+    eraser.job_uid().is_some_and(|uid| server.all::<Job>().all(|job| job.metadata.uid != uid))
+}
+
+/// `None` if the Job has one, or is to have none.
+fn new_eraser(machines: &Machines, stored: &Stored) -> Option<Eraser> {
+    let (job, pod) = (stored.view::<Job>()?, &stored.json["spec"]["template"]["spec"]);
+    let (uid, node, container) =
+        (&job.metadata.uid, pod["nodeName"].as_str()?, &pod["containers"][0]);
+    let has_one = machines.erasers.iter().any(|eraser| eraser.job_uid() == Some(uid));
+    if has_one || !job.is_active() || machines.switched_off.contains(node) {
+        return None;
+    }
+    let (path, orders) =
+        (container["env"][0]["value"].as_str()?, Orders::from_arguments(&container["command"]));
+    Some(Eraser::new(Runner::Job { uid: uid.clone() }, node, path, orders))
 }
 
 fn sync(server: &ApiServer, machines: &Machines, stored: &Stored) -> Option<Chore> {
-    let (job, pod) = (stored.view::<Job>()?, &stored.json["spec"]["template"]["spec"]);
-    let (uid, node) = (&job.metadata.uid, pod["nodeName"].as_str()?);
+    let job = stored.view::<Job>()?;
+    let uid = &job.metadata.uid;
     let write = |write| Chore::write(Actor::JobController, write);
     let stop = || Effect::Stop(uid.clone());
     match machines.erasers.iter().find(|eraser| eraser.job_uid() == Some(uid)) {
@@ -39,30 +62,21 @@ fn sync(server: &ApiServer, machines: &Machines, stored: &Stored) -> Option<Chor
                 "labels": { JOB_LABEL: uid },
                 "ownerReferences": [owner],
             });
-            let pod = json!({ "metadata": metadata, "status": ended("cleaner", eraser.outcome.as_ref()?) });
+            let pod =
+                json!({ "metadata": metadata, "status": ended(CLEANER, eraser.exit.as_ref()?) });
             Some(write(Write::create(Pod::KIND, pod)))
         }
         Some(eraser) => {
-            let status = match eraser.outcome.as_ref()? {
-                Outcome::Erased(_) => json!({ "succeeded": 1 }),
-                Outcome::Failed(_) => {
-                    json!({ "conditions": [{ "type": "Failed", "status": "True" }] })
-                }
+            let status = if eraser.exit.as_ref()?.succeeded {
+                json!({ "succeeded": 1 })
+            } else {
+                json!({ "conditions": [{ "type": "Failed", "status": "True" }] })
             };
             Some(write(Write::patch_status(job, status)).with(stop()))
         }
-        None if job.is_active() && !machines.switched_off.contains(node) => {
-            let container = &pod["containers"][0];
-            let eraser = Eraser::new(
-                Runner::Job { uid: uid.clone() },
-                node,
-                container["env"][0]["value"].as_str()?,
-            );
-            Some(Chore::effect(
-                Actor::Kubelet,
-                Effect::StartEraser(eraser.with_arguments(&container["command"])),
-            ))
-        }
-        None => None,
+        None => Some(Chore::effect(
+            Actor::Kubelet,
+            Effect::StartEraser(new_eraser(machines, stored)?.into()),
+        )),
     }
 }

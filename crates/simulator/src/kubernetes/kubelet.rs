@@ -1,14 +1,16 @@
-//! Starts and stops the containers of tenants and of recycler pods, and reports on them.
+//! Starts and stops the containers of tenants, recycler pods and inspection pods, and reports on them.
 
 use holystone_api::kubernetes::{Node, Pod};
 use holystone_api::{Object, Write};
-use holystone_erase::{ErrorKind, Outcome};
+use holystone_erase::ErrorKind;
 use serde_json::{Value, json};
 
 use super::collector::remove_at_once;
 use super::{Chore, Effect};
 use crate::actor::Actor;
-use crate::machines::{Container, Eraser, Machines, Runner, disk_of, failed};
+use crate::machines::{
+    BARE_MOUNT_POINT, Container, Eraser, Exit, Machines, Orders, Runner, disk_of, failed,
+};
 use crate::scenario::{BROKEN_IMAGE, OWN_NAMESPACE};
 use crate::server::ApiServer;
 
@@ -36,29 +38,41 @@ fn sync(server: &ApiServer, machines: &Machines, pod: &Pod) -> Option<Chore> {
     let (uid, is_recycler) = (&pod.metadata.uid, pod.metadata.namespace == OWN_NAMESPACE);
     let report = |status| Chore::write(Actor::Kubelet, Write::patch_status(pod, status));
     if machines.runs(uid) {
-        let outcome =
-            machines.erasers.iter().find(|it| it.pod_uid() == Some(uid))?.outcome.as_ref()?;
-        return Some(report(ended(RECYCLER, outcome)).with(Effect::Stop(uid.clone())));
+        let exit = machines.erasers.iter().find(|it| it.pod_uid() == Some(uid))?.exit.as_ref()?;
+        return Some(report(ended(RECYCLER, exit)).with(Effect::Stop(uid.clone())));
     }
     let seems_to_run = pod.status.container_statuses.iter().any(|it| it.state.running.is_some());
     let is_over = pod.metadata.is_terminating() || pod.has_ended() || (is_recycler && seems_to_run);
     if is_over && (seems_to_run || !pod.has_ended()) {
-        return Some(report(ended(RECYCLER, &failed(ErrorKind::Cancelled, true))));
+        return Some(report(ended(RECYCLER, &failed(ErrorKind::Cancelled, true).into())));
     }
     if is_over {
         let removal = remove_at_once(pod).filter(|_| pod.metadata.is_terminating());
         return removal.map(|write| Chore::write(Actor::Kubelet, write));
     }
 
-    let volume = server.usable_volume(pod)?;
-    let id = disk_of(volume);
-    let disk =
-        machines.disks.get(&id).filter(|disk| disk.attached && disk.node == pod.spec.node_name)?;
     let json = &server.stored(Pod::KIND, &pod.key())?.json;
     let container = &json["spec"]["containers"][0];
+    if container["command"][1] == "inspect" {
+        let found =
+            inspect(machines, &pod.spec.node_name, &json["spec"]["volumes"][0]["hostPath"])?;
+        return Some(report(ended(
+            "inspect",
+            &Exit { succeeded: true, report: found.to_string() },
+        )));
+    }
+    let volume = server.usable_volume(pod)?;
+    let id = disk_of(volume);
+    let disk = machines.disks.get(&id).filter(|disk| disk.node == pod.spec.node_name)?;
+    // A recycler gets whatever is at the path. To keep a tenant from the wrong disk is not in Holystone's power.
+    let has_path = !disk.is_device() || machines.disk_at(&disk.node, &disk.path).is_some();
+    if !(disk.attached || is_recycler && has_path) {
+        return None;
+    }
     let start = if is_recycler {
-        let eraser = Eraser::new(Runner::Pod { uid: uid.clone() }, &disk.node, &disk.path);
-        Effect::StartEraser(eraser.with_arguments(&container["args"]))
+        let (runner, orders) =
+            (Runner::Pod { uid: uid.clone() }, Orders::from_arguments(&container["args"]));
+        Effect::StartEraser(Eraser::new(runner, &disk.node, &disk.path, orders).into())
     } else {
         Effect::StartContainer(Container {
             pod: pod.key(),
@@ -79,9 +93,22 @@ fn sync(server: &ApiServer, machines: &Machines, pod: &Pod) -> Option<Chore> {
     Some(report(status).with(start))
 }
 
+/// What `holystone inspect` reports, or `None` if the path is not of the type that its pod asks for.
+fn inspect(machines: &Machines, node: &str, host_path: &Value) -> Option<Value> {
+    let found = machines.disk_at(node, host_path["path"].as_str()?);
+    let wants_device = host_path["type"] == "BlockDevice";
+    match found {
+        Some(disk) if disk.is_device() == wants_device => Some(
+            json!({ "identity": disk.identity.id, "device": wants_device, "rootAttributes": disk.root_attributes() }),
+        ),
+        None if !wants_device => Some(json!({ "identity": BARE_MOUNT_POINT, "bare": true })),
+        _ => None,
+    }
+}
+
 /// The status of a pod whose container has ended so.
-pub fn ended(container: &str, outcome: &Outcome) -> Value {
-    let phase = if matches!(outcome, Outcome::Erased(_)) { "Succeeded" } else { "Failed" };
-    let state = json!({ "terminated": { "message": outcome.to_termination_message() } });
+pub fn ended(container: &str, exit: &Exit) -> Value {
+    let phase = if exit.succeeded { "Succeeded" } else { "Failed" };
+    let state = json!({ "terminated": { "message": exit.report } });
     json!({ "phase": phase, "containerStatuses": [{ "name": container, "state": state }] })
 }

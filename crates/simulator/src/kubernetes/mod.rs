@@ -11,6 +11,7 @@ use holystone_api::kubernetes::{Claim, Pod, Volume};
 use holystone_api::{Write, key};
 
 pub use self::collector::remove_at_once;
+pub use self::jobs::{CLEANER, is_stranded};
 pub use self::kubelet::{RECYCLER, ended};
 use crate::actor::Actor;
 use crate::machines::{Container, Disk, Eraser, Machines};
@@ -25,10 +26,10 @@ pub struct Chore {
 
 pub enum Effect {
     StartContainer(Container),
-    StartEraser(Eraser),
+    StartEraser(Box<Eraser>),
     /// By the UID of their pod or Job.
     Stop(String),
-    CreateDisk(String, Disk),
+    CreateDisk(Disk),
     DeleteDisk(String),
 }
 

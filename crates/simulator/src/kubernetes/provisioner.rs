@@ -1,5 +1,6 @@
 //! An external provisioner. Like the real ones it goes by a volume's phase and policy alone.
 
+use holystone_api::disk::{DiskKind, Identity};
 use holystone_api::kubernetes::{Claim, Class, Phase, Volume};
 use holystone_api::policy::Reclaim;
 use holystone_api::{Object, Write, names};
@@ -8,7 +9,7 @@ use serde_json::json;
 use super::{Chore, Effect};
 use crate::actor::Actor;
 use crate::machines::{DISK_ANNOTATION, Disk, Machines, Source, disk_of};
-use crate::scenario::{PROVISIONED_CLASS, PROVISIONER};
+use crate::scenario::{CSI_DRIVER, PROVISIONED_CLASS};
 use crate::server::ApiServer;
 
 const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
@@ -35,7 +36,7 @@ fn provision(server: &ApiServer, machines: &Machines, claim: &Claim) -> Option<C
     let volume = json!({
         "metadata": {
             "name": name,
-            "annotations": { names::PROVISIONED_BY: PROVISIONER, DISK_ANNOTATION: name },
+            "annotations": { names::PROVISIONED_BY: class.provisioner, DISK_ANNOTATION: name },
             "finalizers": [FINALIZER],
         },
         "spec": {
@@ -43,11 +44,12 @@ fn provision(server: &ApiServer, machines: &Machines, claim: &Claim) -> Option<C
             "persistentVolumeReclaimPolicy": class.reclaim_policy,
             "capacity": { "storage": "1Gi" },
             "accessModes": ["ReadWriteOnce"],
-            "csi": { "driver": PROVISIONER, "volumeHandle": name },
+            "csi": { "driver": CSI_DRIVER, "volumeHandle": name },
             "claimRef": { "namespace": meta.namespace, "name": meta.name, "uid": meta.uid },
         },
     });
-    let disk = Effect::CreateDisk(name.clone(), Disk::new(Source::Provisioner, "n0", name));
+    let identity = Identity { kind: DiskKind::Device, id: name.clone(), weak: false };
+    let disk = Effect::CreateDisk(Disk::new(Source::Provisioner, identity, "n0", name));
     Some(Chore::write(Actor::Provisioner, Write::create(Volume::KIND, volume)).with(disk))
 }
 

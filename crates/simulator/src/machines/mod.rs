@@ -1,25 +1,21 @@
 //! What is true outside the API server: disks, their data, and the programs that have them open.
 
+mod disk;
 mod eraser;
 mod host;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use holystone_agent::simulation::SCAN;
-use holystone_api::disk::Identity;
-use holystone_api::kubernetes::Volume;
 use holystone_runtime::Queue;
 
-pub use self::eraser::{Eraser, Runner, erased, failed};
+pub use self::disk::{
+    DISK_ANNOTATION, Disk, INTRUDER, RANGE, Source, disk_of, disk_with, is_noted,
+};
+pub use self::eraser::{BARE_MOUNT_POINT, Eraser, Exit, Mishap, Orders, Runner, erased, failed};
 pub use self::host::NodeHost;
-use crate::Guard;
 use crate::actor::Actor;
-
-/// On a PV that is not an agent's: the disk behind it. Holystone does not read it.
-pub const DISK_ANNOTATION: &str = "example.com/disk";
-
-/// The end of the id of a disk that was put in another's place.
-pub const INTRUDER: &str = "-intruder";
 
 #[derive(Default)]
 pub struct Machines {
@@ -27,30 +23,11 @@ pub struct Machines {
     pub containers: Vec<Container>,
     pub erasers: Vec<Eraser>,
     pub switched_off: BTreeSet<String>,
-    pub removed_guard: Option<Guard>,
-    /// By node.
-    folder_locks: BTreeMap<String, Actor>,
+    /// By node and folder.
+    folder_locks: BTreeMap<(String, PathBuf), Actor>,
+    /// The token in each permit file.
+    permits: BTreeMap<PathBuf, String>,
     scan_queues: BTreeMap<Actor, Queue>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    Agent,
-    /// An admin writes its PV, and recycler pods empty it.
-    Static,
-    Provisioner,
-}
-
-pub struct Disk {
-    pub source: Source,
-    pub node: String,
-    pub path: String,
-    /// Whether it is at its path. A provisioned one is until it is deleted.
-    pub attached: bool,
-    /// The UIDs of the claims whose data it holds.
-    pub data: BTreeSet<String>,
-    /// Those whose data an erasure has begun to remove.
-    pub remains: BTreeSet<String>,
 }
 
 /// A tenant's. It writes when it starts and when it stops.
@@ -62,29 +39,17 @@ pub struct Container {
     pub disk: String,
 }
 
-impl Disk {
-    pub fn new(source: Source, node: &str, path: String) -> Self {
-        let (data, remains) = Default::default();
-        Self { source, node: node.to_owned(), path, attached: true, data, remains }
-    }
-
-    pub fn writers(&self) -> impl Iterator<Item = &String> {
-        self.data.iter().chain(&self.remains)
-    }
-
-    pub fn is_clean(&self) -> bool {
-        self.writers().next().is_none()
-    }
-}
-
 impl Machines {
-    pub fn new(removed_guard: Option<Guard>) -> Self {
-        Self { removed_guard, ..Self::default() }
+    pub fn add(&mut self, disk: Disk) {
+        self.disks.insert(disk.identity.id.clone(), disk);
     }
 
-    pub fn disk_at(&self, node: &str, path: &str) -> Option<&String> {
-        let is_there = |disk: &Disk| disk.attached && disk.node == node && disk.path == path;
-        self.disks.iter().find(|(_, disk)| is_there(disk)).map(|(id, _)| id)
+    pub fn disk_at(&self, node: &str, path: &str) -> Option<&Disk> {
+        self.disks.values().find(|disk| disk.attached && disk.node == node && disk.path == path)
+    }
+
+    pub fn has_locked_folder(&self, node: &str) -> bool {
+        self.folder_locks.keys().any(|(locked, _)| locked == node)
     }
 
     pub fn runs(&self, pod_uid: &str) -> bool {
@@ -95,7 +60,7 @@ impl Machines {
     /// What the kubelet's folder shows.
     fn pods_using<'a>(&'a self, volume: &'a str) -> impl Iterator<Item = &'a str> {
         let tenants = self.containers.iter().filter(move |container| container.volume == volume);
-        let recyclers = self.erasers.iter().filter(move |eraser| eraser.volume == volume);
+        let recyclers = self.erasers.iter().filter(move |eraser| eraser.orders.volume == volume);
         tenants.map(|container| &*container.pod_uid).chain(recyclers.filter_map(Eraser::pod_uid))
     }
 
@@ -113,12 +78,16 @@ impl Machines {
 
     fn write(&mut self, container: &Container) {
         if let Some(disk) = self.disks.get_mut(&container.disk).filter(|disk| disk.attached) {
-            disk.data.insert(container.claim_uid.clone());
+            disk.write(&container.claim_uid);
         }
     }
 
     pub fn attach(&mut self, id: &str, attached: bool) {
         self.disks.get_mut(id).into_iter().for_each(|disk| disk.attached = attached);
+        self.wake_agents();
+    }
+
+    pub fn wake_agents(&self) {
         self.scan_queues.values().for_each(|queue| queue.add(SCAN));
     }
 
@@ -137,14 +106,4 @@ impl Machines {
         self.folder_locks.retain(|_, holder| *holder != process);
         self.scan_queues.remove(&process);
     }
-
-    fn lacks(&self, guard: Guard) -> bool {
-        self.removed_guard == Some(guard)
-    }
-}
-
-/// The disk that a PV was made for.
-pub fn disk_of(volume: &Volume) -> String {
-    let named = volume.metadata.annotation(DISK_ANNOTATION).map(str::to_owned);
-    named.or_else(|| Some(Identity::of(volume)?.id)).unwrap_or_default()
 }

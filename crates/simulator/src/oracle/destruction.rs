@@ -1,10 +1,11 @@
-//! What must hold whenever data is destroyed. The policy is read from the manual here, not from the product's code.
+//! What must hold whenever data is destroyed.
 
-use holystone_api::kubernetes::{Class, Volume};
-use holystone_api::policy::Reclaim;
-use holystone_api::{duration, names};
+use std::time::Duration;
 
-use super::history::opts_in;
+use holystone_api::kubernetes::Volume;
+use holystone_api::names;
+
+use super::terms::Terms;
 use super::{Checked, DiskHistory, Invariant};
 use crate::actor::Actor;
 use crate::machines::{Source, disk_of};
@@ -26,13 +27,20 @@ impl World {
         }
         self.excuse_network_writers(id);
         let Some(history) = self.oracle.disks.get(id) else { return Ok(()) };
-        let is_wanted = self.machines.lock().disks.get(id).is_some_and(|disk| {
-            disk.writers().any(|writer| !self.oracle.given_up.contains(writer))
-        });
+        if self.is_wanted(id)
+            && !history.late.binding
+            && self.is_within(history.promise.at_least, history)
+        {
+            return Invariant::KeepsPromises
+                .broken(format!("{id} is destroyed before its undo period is over"));
+        }
+        if self.is_wanted(id) {
+            self.check_not_sooner_than_predicted(id)?;
+        }
         let reason = if by == Actor::Eraser && self.is_paused() && !self.oracle.is_pause_late {
             Some("destruction is paused")
-        } else if is_wanted && !history.late.policy && !history.late.binding {
-            self.reason_to_keep(id, history)
+        } else if !history.late.policy && !history.late.binding {
+            self.reason_to_keep(id)
         } else {
             None
         };
@@ -72,29 +80,34 @@ impl World {
         }
     }
 
-    pub(super) fn reason_to_keep(&self, id: &str, history: &DiskHistory) -> Option<&'static str> {
+    /// By what its PV and class say now, and by what its claim was promised.
+    pub(super) fn reason_to_keep(&self, id: &str) -> Option<&'static str> {
+        let history = self.oracle.disks.get(id).filter(|_| self.is_wanted(id))?;
         let Some(volume) = self.volume_of(id).filter(|volume| volume.claim().is_some()) else {
             return Some("no claim has released it");
         };
-        let class = self.server.get::<Class>(&volume.spec.storage_class_name);
-        let setting =
-            |name| volume.metadata.annotation(name).or_else(|| class?.metadata.annotation(name));
-        let is_covered = class
-            .is_some_and(|class| opts_in(class) && class.reclaim_policy == Reclaim::Retain)
-            && history.may_be_enrolled;
-        let is_opted_in = volume.metadata.annotation(names::RECLAIM).is_some() || is_covered;
-        if history.is_abandoned {
-            return Some("recovery abandoned it");
-        } else if matches!(setting(names::RECLAIM), Some("Retain" | "typo")) {
-            return Some("its reclaim annotation keeps it");
-        } else if history.native_policy == Reclaim::Retain && !is_opted_in {
-            return Some("its policy is Retain");
-        }
-        let period = setting(names::UNDO_PERIOD)
-            .filter(|_| !self.oracle.holds_ended.contains(&history.claim))?;
-        let end = duration::parse(period).ok().zip(self.oracle.gone_at.get(&history.claim));
-        end.is_none_or(|(period, gone_at)| self.clock.elapsed() < *gone_at + period)
-            .then_some("it is held")
+        let terms = self.terms(volume);
+        let period = terms.undo_period().max(history.promise.at_least);
+        terms.retention(history).or(self.is_within(period, history).then_some("it is held"))
+    }
+
+    fn is_wanted(&self, id: &str) -> bool {
+        self.machines
+            .lock()
+            .disks
+            .get(id)
+            .is_some_and(|disk| disk.writers().any(|writer| !self.oracle.given_up.contains(writer)))
+    }
+
+    /// Whether a hold of this length would still run.
+    fn is_within(&self, period: Duration, DiskHistory { claim, .. }: &DiskHistory) -> bool {
+        let gone_at = self.oracle.gone_at.get(claim);
+        let passed = gone_at.map_or(Duration::ZERO, |gone_at| self.clock.elapsed() - *gone_at);
+        passed < period && !self.oracle.holds_ended.contains(claim)
+    }
+
+    pub(super) fn terms<'a>(&'a self, volume: &'a Volume) -> Terms<'a> {
+        Terms { volume, class: self.server.get(&volume.spec.storage_class_name) }
     }
 
     pub(super) fn volume_of(&self, id: &str) -> Option<&Volume> {

@@ -1,17 +1,18 @@
 //! Learns from each change what people asked for, and whether they asked in time.
 
-use holystone_agent::simulation::Job;
-use holystone_api::crd::Definition;
+use std::time::Duration;
+
 use holystone_api::kubernetes::{Claim, Class, Pod, Volume};
 use holystone_api::policy::Reclaim;
 use holystone_api::release::ReleaseState;
 use holystone_api::saved::SuspendedPolicy;
 use holystone_api::{Object, names};
 
-use super::{Checked, Invariant, Late};
+use super::terms::{Terms, opts_in};
+use super::{Checked, Invariant};
 use crate::actor::Actor;
-use crate::machines::disk_of;
-use crate::scenario::{OWN_NAMESPACE, TENANT_NAMESPACE};
+use crate::machines::{RANGE, disk_of};
+use crate::scenario::{PROVISIONED_CLASS, TENANT_NAMESPACE};
 use crate::server::Change;
 use crate::world::World;
 
@@ -23,15 +24,23 @@ impl World {
             self.chores = None;
             self.trace.change(&change);
             self.tally.count_change(&change);
+            self.drop_outdated_predictions(&change);
+            if change.by.is_command() {
+                self.command_wrote(&change);
+            }
             if let Some(volume) = change.new.view() {
                 concerns_volumes = true;
                 self.volume_changed(&change, volume)?;
+                let class = self.server.get(&volume.spec.storage_class_name);
+                self.oracle.disk(&disk_of(volume)).promise.note_edit(Terms { volume, class });
+            } else if let Some(record) = change.new.view() {
+                self.check_record(record)?;
             } else if let Some(claim) = change.new.view() {
                 self.claim_changed(&change, claim)?;
             } else if let Some(class) = change.new.view() {
-                self.class_changed(class);
-            } else if change.new.is(Definition::KIND) {
-                self.oracle.is_pause_late = true;
+                self.class_changed(&change, class);
+            } else if let Some(definition) = change.new.view() {
+                self.definition_changed(&change, definition);
             } else if let Some(pod) =
                 change.new.view::<Pod>().filter(|_| change.removed && change.by.is_person())
             {
@@ -46,8 +55,8 @@ impl World {
         let class_opts_in = self.server.get(&new.spec.storage_class_name).is_some_and(opts_in);
         let disk = self.oracle.disk(&id);
         let Some(old) = old else {
-            // What the controller creates is a copy, on its way to the provisioner.
-            if !by.is_controller() {
+            // What the controller creates is a copy, on its way to the provisioner, and `handback` a placeholder.
+            if !by.is_controller() && !by.is_command() {
                 (disk.native_policy, disk.may_be_enrolled) =
                     (new.spec.reclaim_policy, class_opts_in);
                 disk.late.policy |= new.spec.csi.is_some();
@@ -65,6 +74,11 @@ impl World {
             // Delete on a PV that still reads Released sets its provisioner off, whoever has it now.
             disk.late.binding |=
                 new.spec.csi.is_some() && shows_intent(new) && self.server.claim_on(new).is_some();
+            disk.was_forced_out |= new.metadata.finalizers.len() < old.metadata.finalizers.len();
+            // This hands it to its provisioner, as on any cluster.
+            if new.spec.csi.is_some() && old.spec.reclaim_policy != new.spec.reclaim_policy {
+                disk.promise.at_least = Duration::ZERO;
+            }
             // A patch to Retain says nothing while Retain stands in for another policy.
             if old.spec.reclaim_policy != new.spec.reclaim_policy
                 && SuspendedPolicy::stored(new).is_none()
@@ -101,11 +115,16 @@ impl World {
         };
         let earlier = std::mem::replace(&mut disk.claim, claim.uid.clone());
         (disk.is_abandoned, disk.may_be_enrolled) = (false, disk.may_be_enrolled || class_opts_in);
+        if !matches!(by, Actor::Restore(_)) {
+            disk.promise = disk.promise.for_next_claim();
+        }
         // Its claim has no finalizer yet, unless restore made it.
         disk.late.policy |= volume.spec.csi.is_some() && !matches!(by, Actor::Restore(_));
         if disk.heir.take().as_ref() == Some(&claim.name) {
             let ancestor = self.oracle.ancestor(&earlier).to_owned();
             self.oracle.ancestors.insert(claim.uid.clone(), ancestor);
+        } else {
+            disk.size_offered = volume.spec.capacity.bytes().unwrap_or(0).div_ceil(RANGE);
         }
         if matches!(by, Actor::Restore(_)) && self.oracle.harmed.contains(&earlier) {
             return Invariant::RestoresWholeData
@@ -127,8 +146,12 @@ impl World {
         };
         if change.removed && by == Actor::User {
             (disk.is_edited, disk.late.policy) = (true, true);
+            // Only the claim's finalizer stood between the volume and its provisioner.
+            if claim.spec.storage_class_name.as_deref() == Some(PROVISIONED_CLASS) {
+                disk.promise.at_least = Duration::ZERO;
+            }
         }
-        if !by.is_controller() || claim.spec.volume_name.is_empty() {
+        if !(by.is_controller() || by.is_command()) || claim.spec.volume_name.is_empty() {
             return Ok(());
         }
         if claim.metadata.is_terminating()
@@ -160,46 +183,24 @@ impl World {
         }
     }
 
-    fn class_changed(&mut self, class: &Class) {
+    fn class_changed(&mut self, change: &Change, class: &Class) {
         for volume in
             self.server.all::<Volume>().filter(|it| it.spec.storage_class_name == class.name())
         {
             let disk = self.oracle.disk(&disk_of(volume));
-            (disk.is_edited, disk.late.policy) = (true, true);
+            let before = Terms { volume, class: change.old_view() };
+            let after = Terms { volume, class: (!change.removed).then_some(class) };
+            disk.is_edited = true;
+            disk.late.policy |= after.protects_more_than(before, disk);
+            disk.promise.note_edit(after);
             disk.may_be_enrolled |= opts_in(class)
                 && (volume.release().is_none() || self.server.claim_on(volume).is_some());
-        }
-    }
-
-    /// Every process has seen everything and has nothing to do, so no decision rests on an earlier state.
-    pub fn note_calm(&mut self) {
-        let is_erasing = !self.machines.lock().erasers.is_empty()
-            || self.server.all::<Job>().next().is_some()
-            || self.server.all::<Pod>().any(|pod| pod.metadata.namespace == OWN_NAMESPACE);
-        if is_erasing {
-            return;
-        }
-        self.oracle.is_pause_late = false;
-        for volume in self.server.all::<Volume>() {
-            let disk = self.oracle.disk(&disk_of(volume));
-            let is_guarded = volume.spec.csi.is_none()
-                || volume.spec.reclaim_policy == Reclaim::Retain
-                || self
-                    .server
-                    .claim_on(volume)
-                    .is_some_and(|claim| !claim.metadata.is_terminating());
-            let policy = disk.late.policy && (shows_intent(volume) || !is_guarded);
-            disk.late = Late { policy, binding: false };
-            let class = self.server.get::<Class>(&volume.spec.storage_class_name);
-            if class.is_some_and(|class| class.metadata.annotation(names::RECLAIM).is_none()) {
-                disk.may_be_enrolled = false;
-            }
         }
     }
 }
 
 /// Whether anyone who looks at the PV can see that its data may be going.
-fn shows_intent(volume: &Volume) -> bool {
+pub(super) fn shows_intent(volume: &Volume) -> bool {
     let marks = [names::RECYCLING, names::HANDED_BACK, names::STANDS_IN_FOR];
     let is_provisioners =
         volume.spec.csi.is_some() && volume.spec.reclaim_policy == Reclaim::Delete;
@@ -207,8 +208,4 @@ fn shows_intent(volume: &Volume) -> bool {
         || marks.iter().any(|mark| volume.metadata.annotation(mark).is_some())
         || ReleaseState::stored(volume)
             .is_ok_and(|it| it.is_some_and(|it| it.erase_started_at.is_some()))
-}
-
-pub(super) fn opts_in(class: &Class) -> bool {
-    matches!(class.metadata.annotation(names::RECLAIM), Some("Recycle" | "Delete"))
 }

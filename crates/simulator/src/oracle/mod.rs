@@ -1,18 +1,33 @@
 //! Says whether a run has broken a promise. It goes by what really happened, not by what the product noted.
 //!
-//! - `history` follows every change.
+//! - `history` follows every change, and `commands` those that an admin's commands make.
+//! - `terms` reads the policy, and `promise` remembers the undo period.
 //! - `state` holds the invariants of each moment, and `destruction` those of each destructive step.
-//! - `rest` looks at a cluster that has settled.
+//! - `calm` looks at a cluster whose processes have caught up, and `rest` at one that has settled.
+//! - `records` and `predictions` compare what Holystone says with what happens.
+//! - `uninstall` asks what is safe without Holystone.
 
+mod calm;
+mod commands;
 mod destruction;
 mod history;
+mod predictions;
+mod promise;
+mod records;
 mod rest;
 mod state;
+mod terms;
+mod uninstall;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use holystone_api::policy::Reclaim;
+
+use self::predictions::Prediction;
+pub use self::promise::Promise;
+use self::records::Erasure;
+use crate::actor::Actor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Invariant {
@@ -22,6 +37,16 @@ pub enum Invariant {
     KeepsWhatIsInUse,
     /// Nothing is erased that is retained, held or abandoned, or during a pause.
     KeepsWhatIsRetained,
+    /// Nothing is destroyed before the undo period that its claim was promised is over.
+    KeepsPromises,
+    /// An erasure that is no longer wanted is stopped.
+    StopsErasing,
+    /// A static provisioner that took an agent's place would leave held data alone.
+    SurvivesUninstall,
+    /// Each erasure has a record, and no record claims more than was done.
+    TrueRecords,
+    /// What `why`, `replace` and `restore --list` say will become of a volume is what happens.
+    TruePredictions,
     /// `restore` binds only data that is whole.
     RestoresWholeData,
     /// A claim is deleted only if its node or disk was lost, and goes only when no pod uses it.
@@ -56,8 +81,12 @@ pub struct Oracle {
     pub given_up: Uids,
     pub shared: Uids,
     /// Claims that `holystone reclaim` and `holystone replace` were run for.
-    pub holds_ended: Uids,
-    pub to_be_replaced: Uids,
+    holds_ended: Uids,
+    to_be_replaced: Uids,
+    /// Commands that have ended with no error.
+    pub succeeded: BTreeSet<Actor>,
+    /// The last `pause` or `resume`, and whether it was a `pause`.
+    pub last_pause_command: Option<(Actor, bool)>,
     /// Claims whose volume an eraser has touched.
     harmed: Uids,
     forced_pods: Uids,
@@ -65,6 +94,8 @@ pub struct Oracle {
     /// For a claim that a person gave old data to: the first claim that had it.
     ancestors: BTreeMap<String, String>,
     disks: BTreeMap<String, DiskHistory>,
+    erasures: Vec<Erasure>,
+    predictions: Vec<Prediction>,
     /// See [`Late`].
     is_pause_late: bool,
     changes_seen: usize,
@@ -73,12 +104,21 @@ pub struct Oracle {
 #[derive(Default)]
 pub struct DiskHistory {
     pub was_lost: bool,
+    /// Since its agent last caught up.
+    pub is_newly_resized: bool,
+    /// A person removed its PV's finalizers.
+    was_forced_out: bool,
+    /// By `holystone disk forget`.
+    is_forgotten: bool,
     /// A person has changed its PV, claim or class, other than by deleting what Holystone guards.
     pub is_edited: bool,
     /// The reclaim policy that its PV was made with, or that a person gave it.
     native_policy: Reclaim,
     /// The last tenant's.
     claim: String,
+    pub promise: Promise,
+    /// In ranges: what its PV offered when the data's first claim took it.
+    size_offered: u64,
     /// The name of the claim that a person has promised its data to.
     heir: Option<String>,
     /// Its class may have opted in from before its release until now.

@@ -1,23 +1,23 @@
 //! What must hold once a cluster has settled: all that is left waits for a person, and says so.
 
 use holystone_agent::simulation::Job;
-use holystone_api::disk::{LocalDisk, State};
+use holystone_api::disk::{Identity, LocalDisk, State};
 use holystone_api::kubernetes::{Claim, Phase, Pod, Volume, true_condition};
-use holystone_api::owner::owner;
-use holystone_api::policy::{Reclaim, UndoPeriod};
+use holystone_api::policy::Reclaim;
 use holystone_api::{Object, names};
 use holystone_controllers::statefulset::{StatefulSet, WAITING};
 
+use super::terms::FOREVER;
 use super::{Checked, Invariant};
-use crate::machines::{Disk, INTRUDER, Source, disk_of};
-use crate::scenario::OWN_NAMESPACE;
+use crate::machines::{Disk, Source, disk_of, is_noted};
+use crate::scenario::{AGENT_CLASS, OWN_NAMESPACE};
 use crate::world::World;
 
 const WAITS_FOR_A_PERSON: [&str; 9] = [
     "Abandoned",
     "Cordoned",
     "DamagedData",
-    "Held",
+    "DiskShrunk",
     "InUse",
     "InvalidPolicy",
     "Reserved",
@@ -27,6 +27,8 @@ const WAITS_FOR_A_PERSON: [&str; 9] = [
 
 impl World {
     pub fn check_rest(&self) -> Checked {
+        self.check_all_recorded()?;
+        self.server.all().try_for_each(|it| self.check_not_kept_against_prediction(it))?;
         let (server, machines) = (&self.server, self.machines.lock());
         let pods = server
             .all::<Pod>()
@@ -57,13 +59,10 @@ impl World {
     }
 
     fn is_unfinished(&self, volume: &Volume) -> bool {
-        let ownership = owner(volume, self.server.get(&volume.spec.storage_class_name));
-        let is_held =
-            ownership.policy.as_ref().is_ok_and(|it| it.undo_period == Some(UndoPeriod::Forever));
         match (volume.status.phase, volume.claim()) {
             _ if volume.metadata.annotation(names::STANDS_IN_FOR).is_some() => true,
-            (Phase::Released, Some(claim)) => {
-                ownership.is_reclaimed() && !is_held && !self.is_named_by_a_pod(&claim.name)
+            (Phase::Released, Some(claim)) if volume.spec.storage_class_name != AGENT_CLASS => {
+                self.is_overdue(volume) && !self.is_named_by_a_pod(&claim.name)
             }
             (Phase::Available, _) => {
                 let is_kept =
@@ -75,16 +74,33 @@ impl World {
         }
     }
 
+    /// Every undo period that has an end is over by now.
+    fn is_overdue(&self, volume: &Volume) -> bool {
+        let terms = self.terms(volume);
+        self.oracle.disks.get(&disk_of(volume)).is_some_and(|history| {
+            terms.asks_for_destruction(history)
+                && terms.undo_period() != FOREVER
+                && history.promise.must_end()
+        })
+    }
+
     fn is_forgotten(&self, id: &str, disk: &Disk) -> bool {
         let volume = self.volume_of(id);
         match disk.source {
-            Source::Static => false,
-            // The PV of a disk that was in its place has its path.
+            // A weak identity that has changed is for an admin to confirm.
+            Source::Static => volume.is_some_and(|volume| {
+                let is_looked_after = volume.metadata.has_finalizer(names::RECLAIM_FINALIZER);
+                is_looked_after
+                    && volume.release().is_none()
+                    && disk.identity.id == id
+                    && !is_noted(volume, disk)
+            }),
+            // The PV of another disk, or of its own earlier identity, has its path.
             Source::Agent
-                if volume.is_none()
-                    && self.server.all::<Volume>().any(|other| {
-                        other.path() == Some(&disk.path) && disk_of(other).ends_with(INTRUDER)
-                    }) =>
+                if self.server.all::<Volume>().any(|other| {
+                    other.path() == Some(&disk.path)
+                        && Identity::of(other).as_ref() != Some(&disk.identity)
+                }) =>
             {
                 false
             }
@@ -94,9 +110,10 @@ impl World {
             }),
             Source::Agent => !self.server.all::<LocalDisk>().any(|known| {
                 let has_failed_job = self.server.all::<Job>().next().is_some();
-                known.spec.identity.id == id
+                known.spec.identity == disk.identity
                     && match (known.status.state, &known.status.waiting) {
                         (_, Some(wait)) if wait.reason == "VolumeFailedDelete" => has_failed_job,
+                        (State::Held, _) => volume.is_some_and(|it| !self.is_overdue(it)),
                         (_, Some(wait)) => WAITS_FOR_A_PERSON.contains(&wait.reason.as_str()),
                         (State::Available, None) => {
                             volume.is_some_and(|it| it.spec.claim_ref.is_none())
@@ -110,7 +127,7 @@ impl World {
         }
     }
 
-    fn is_named_by_a_pod(&self, claim: &str) -> bool {
+    pub(super) fn is_named_by_a_pod(&self, claim: &str) -> bool {
         let mut scheduled = self.server.all::<Pod>().filter(|pod| !pod.spec.node_name.is_empty());
         scheduled.any(|pod| pod.claim_names().any(|name| name == claim))
     }

@@ -4,7 +4,7 @@ use holystone_api::kubernetes::Volume;
 use holystone_api::{Object, names};
 
 use super::{Checked, Invariant};
-use crate::machines::{Disk, disk_of};
+use crate::machines::{Machines, RANGE, disk_of};
 use crate::scenario::TENANT_NAMESPACE;
 use crate::world::World;
 
@@ -14,16 +14,21 @@ impl World {
         let originals = self
             .server
             .all::<Volume>()
-            .filter(|it| it.metadata.annotation(names::STANDS_IN_FOR).is_none());
+            .filter(|it| it.metadata.annotation(names::STANDS_IN_FOR).is_none())
+            .filter(|it| !it.spec.storage_class_name.is_empty());
         let volumes: Vec<_> = originals.map(|volume| (disk_of(volume), volume)).collect();
         for (id, volume) in &volumes {
-            machines.disks.get(id).map_or(Ok(()), |disk| self.check_for_leak(volume, disk))?;
+            // What a device gains under a claim is that claim's to read, with a warning.
+            let size = match self.oracle.disks.get(id).filter(|_| volume.claim().is_some()) {
+                Some(history) => history.size_offered,
+                None => volume.spec.capacity.bytes().unwrap_or(0).div_ceil(RANGE),
+            };
+            self.check_for_leak(volume, &machines, size)?;
         }
         if let Some(id) = repeated(volumes.iter().map(|(id, _)| id)) {
             return Invariant::OneVolumePerDisk.broken(format!("{id} has two PVs"));
         }
-        if let Some(id) =
-            repeated(machines.erasers.iter().filter_map(|eraser| eraser.open.as_ref()))
+        if let Some(id) = repeated(machines.erasers.iter().filter_map(|eraser| eraser.open_disk()))
         {
             return Invariant::OneEraserPerDisk.broken(format!("{id} has two erasers"));
         }
@@ -36,7 +41,14 @@ impl World {
         }
     }
 
-    fn check_for_leak(&self, volume: &Volume, disk: &Disk) -> Checked {
+    /// In the first `size` ranges, and in the root's attributes.
+    pub(super) fn check_for_leak(
+        &self,
+        volume: &Volume,
+        machines: &Machines,
+        size: u64,
+    ) -> Checked {
+        let Some(disk) = machines.disks.get(&disk_of(volume)) else { return Ok(()) };
         let claim = self
             .server
             .claim_on(volume)
@@ -50,10 +62,13 @@ impl World {
         let is_foreign = |writer: &&String| {
             !oracle.shared.contains(*writer) && Some(oracle.ancestor(writer)) != entitled
         };
-        disk.writers().find(is_foreign).map_or(Ok(()), |writer| {
+        let root = Some(&disk.root).filter(|writer| !writer.is_empty());
+        let data = disk.writers_within(size.min(disk.size)).map(|writer| ("data", writer));
+        let mut left = data.chain(root.map(|writer| ("root attributes", writer)));
+        left.find(|(_, writer)| is_foreign(writer)).map_or(Ok(()), |(what, writer)| {
             let reader = claim.map_or("any claim".into(), Object::key);
             Invariant::NoLeak
-                .broken(format!("{} gives {reader} the data of {writer}", volume.name()))
+                .broken(format!("{} gives {reader} the {what} of {writer}", volume.name()))
         })
     }
 }

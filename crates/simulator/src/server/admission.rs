@@ -1,13 +1,20 @@
 //! What the server adds to a new object, and the updates that it refuses.
 
+use holystone_api::disk::Identity;
 use holystone_api::{Kind, names};
 use serde_json::{Value, json};
 
 use super::{Refusal, Stored};
-use crate::Guard;
-use crate::actor::Actor;
+use crate::machines::{DISK_ANNOTATION, disk_with};
 
 pub fn fill_in(kind: &Kind, json: &mut Value) {
+    let identity = json["metadata"]["annotations"][names::DISK_IDENTITY].as_str();
+    // A placeholder of `handback`'s has no class, and leads to no disk.
+    if let Some(Ok(identity)) = identity.map(serde_json::from_str::<Identity>)
+        && json["spec"]["storageClassName"].is_string()
+    {
+        json["metadata"]["annotations"][DISK_ANNOTATION] = disk_with(&identity.id).into();
+    }
     let protection = match kind.name {
         "PersistentVolume" => Some(names::PV_PROTECTION),
         "PersistentVolumeClaim" => Some(names::PVC_PROTECTION),
@@ -29,20 +36,10 @@ pub fn fill_in(kind: &Kind, json: &mut Value) {
     }
 }
 
-pub fn review(
-    by: Actor,
-    old: &Stored,
-    new: &Value,
-    removed_guard: Option<Guard>,
-) -> Result<(), Refusal> {
+pub fn review(old: &Stored, new: &Value) -> Result<(), Refusal> {
     let is_terminating = !old.metadata()["deletionTimestamp"].is_null();
     if is_terminating && finalizers(new).iter().any(|name| !finalizers(&old.json).contains(name)) {
         return Err(Refusal(422, "Invalid"));
-    }
-    // The chart's policy, as far as the user tries it.
-    let opens = !old.json["spec"]["claimRef"].is_null() && new["spec"]["claimRef"].is_null();
-    if opens && by == Actor::User && removed_guard != Some(Guard::AdmissionPolicy) {
-        return Err(Refusal(403, "Forbidden"));
     }
     Ok(())
 }

@@ -81,12 +81,12 @@ impl ApiServer {
     }
 }
 
-/// Understands `name=value` and `!name` for labels, and `path=value` for fields.
+/// Understands `name=value`, `name` and `!name` for labels, and `path=value` for fields.
 pub fn selects(query: &Query, object: &Stored) -> bool {
     let metadata = object.metadata();
     let has_label = |term: &str| match term.split_once('=') {
         Some((name, value)) => metadata["labels"][name] == value,
-        None => metadata["labels"][term.trim_start_matches('!')].is_null(),
+        None => metadata["labels"][term.trim_start_matches('!')].is_null() == term.starts_with('!'),
     };
     let has_field = |term: &str| {
         term.split_once('=').is_some_and(|(path, value)| {

@@ -28,7 +28,11 @@ impl ApiServer {
         let mut json = Value::Null;
         merge(&mut json, body);
         admission::fill_in(kind, &mut json);
-        json["metadata"]["uid"] = format!("uid{}", self.version() + 1).into();
+        json["metadata"]["uid"] = match kind.name {
+            // The product finds a Node's UID in a provisioner's name by its length.
+            "Node" => format!("uid{:033}", self.version() + 1).into(),
+            _ => format!("uid{}", self.version() + 1).into(),
+        };
         json["metadata"]["creationTimestamp"] = self.timestamp();
         let new = self.stamped(kind, json);
         if self.stored(kind, &new.key).is_some() {
@@ -41,7 +45,7 @@ impl ApiServer {
         let old = self.meeting(kind, key, &patch["metadata"])?;
         let mut json = old.json.clone();
         merge(&mut json, patch);
-        admission::review(by, &old, &json, self.removed_guard)?;
+        admission::review(&old, &json)?;
         if old.is(Volume::KIND) && json["status"]["phase"] != old.json["status"]["phase"] {
             json["status"]["lastPhaseTransitionTime"] = self.timestamp();
         }

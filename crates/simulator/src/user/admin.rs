@@ -1,17 +1,15 @@
-//! An admin's edits and commands. The commands are the writes that they come down to.
+//! An admin's edits, as with kubectl.
 
 use holystone_api::crd::{Definition, LOCAL_DISKS};
-use holystone_api::disk::{DecidedAction, Decision, LocalDisk, State};
 use holystone_api::kubernetes::{Claim, Class, Volume};
-use holystone_api::recycling::Recycling;
-use holystone_api::release::ReleaseState;
-use holystone_api::{Object, Write, key, names};
-use holystone_runtime::Clock;
+use holystone_api::{Object, VolumeEdit, Write, key, names};
 use serde_json::json;
 
 use crate::actor::Actor;
-use crate::machines::{Source, disk_of};
+use crate::machines::{Eraser, Source, disk_of};
+use crate::oracle::Promise;
 use crate::scenario::{self, TENANT_NAMESPACE, pick};
+use crate::tally::Count;
 use crate::world::World;
 
 impl World {
@@ -29,11 +27,6 @@ impl World {
         self.send(Write::patch(&volume, json!({ "spec": { "claimRef": claim_ref } })))
     }
 
-    pub(super) fn clear_claim_ref(&mut self) -> Option<()> {
-        let volume = self.any(is_left_by_tenant)?;
-        self.send(Write::patch(&volume, json!({ "spec": { "claimRef": null } })))
-    }
-
     pub(super) fn delete_volume(&mut self) -> Option<()> {
         let volume =
             self.any(|volume: &Volume| volume.metadata.annotation(names::STANDS_IN_FOR).is_none())?;
@@ -45,10 +38,10 @@ impl World {
         let machines = self.machines.lock();
         let is_named =
             |id: &String| self.server.all::<Claim>().any(|claim| claim.spec.volume_name == *id);
-        let spare = machines
-            .disks
-            .iter()
-            .find(|(id, disk)| disk.source == Source::Static && disk.is_clean() && !is_named(id));
+        let spare = machines.disks.iter().find(|(id, disk)| {
+            let is_new = disk.is_clean() && disk.root.is_empty();
+            disk.source == Source::Static && disk.attached && is_new && !is_named(id)
+        });
         let id = spare.filter(|_| machines.erasers.is_empty())?.0.clone();
         drop(machines);
         self.create_static_volume(&id).then_some(())
@@ -65,34 +58,30 @@ impl World {
     }
 
     pub(super) fn annotate_volume(&mut self) -> Option<()> {
-        self.annotate::<Volume>()
+        let name = pick(&mut self.rng, &[names::RECLAIM, names::UNDO_PERIOD]);
+        self.annotate::<Volume>(name)
     }
 
     pub(super) fn annotate_class(&mut self) -> Option<()> {
-        self.annotate::<Class>()
+        let name = pick(&mut self.rng, &[names::RECLAIM, names::UNDO_PERIOD]);
+        self.annotate::<Class>(name)
     }
 
-    fn annotate<T: Object + Clone>(&mut self) -> Option<()> {
+    pub(super) fn set_undo_period(&mut self) -> Option<()> {
+        if self.rng.u8(..3) == 0 {
+            self.annotate::<Volume>(names::UNDO_PERIOD)
+        } else {
+            self.annotate::<Class>(names::UNDO_PERIOD)
+        }
+    }
+
+    fn annotate<T: Object + Clone>(&mut self, name: &str) -> Option<()> {
         let object = self.any(|_: &T| true)?;
-        let (name, values) = match self.rng.bool() {
-            true => (
-                names::RECLAIM,
-                [
-                    None,
-                    None,
-                    Some("Recycle"),
-                    Some("Recycle"),
-                    Some("Delete"),
-                    Some("Retain"),
-                    Some("typo"),
-                ],
-            ),
-            false => (
-                names::UNDO_PERIOD,
-                [None, None, Some("20s"), Some("60s"), Some("60s"), Some("forever"), Some("typo")],
-            ),
+        let values: &[_] = match name {
+            names::RECLAIM => &["Recycle", "Recycle", "Delete", "Retain", "typo"],
+            _ => &["0s", "20s", "60s", "60s", "forever", "typo"],
         };
-        let value = pick(&mut self.rng, &values);
+        let value = Some(pick(&mut self.rng, values)).filter(|_| self.rng.u8(..5) > 1);
         self.send(Write::annotate(&object, name, value))
     }
 
@@ -105,63 +94,37 @@ impl World {
         }
     }
 
-    /// `holystone reclaim`. After a recycler pod has vanished, the admin first makes sure that it does not run.
-    pub(super) fn reclaim(&mut self) -> Option<()> {
-        let is_idle = |volume: &Volume| {
-            Recycling::stored(volume).is_ok_and(|it| it.is_none_or(|it| it.attempt.is_none()))
-        };
-        let volume = self.any(|volume: &Volume| is_left_by_tenant(volume) && is_idle(volume))?;
-        if self.server.claim_on(&volume).is_some() || !self.machines.lock().erasers.is_empty() {
-            return None;
+    pub(super) fn hold_what_is_being_erased(&mut self) -> Option<()> {
+        let id = self.machines.lock().erasers.iter().find_map(Eraser::open_disk)?.clone();
+        let volume = self.any(|volume: &Volume| disk_of(volume) == id)?;
+        self.send(Write::annotate(&volume, names::UNDO_PERIOD, Some("60s")))
+    }
+
+    /// Holystone is upgraded at this moment, and finds a PV as the first release would have left it.
+    pub(super) fn upgrade(&mut self) -> Option<()> {
+        let volume = self.any(|volume: &Volume| volume.claim().is_some())?;
+        let id = disk_of(&volume);
+        // With no note of its disk, that release would erase another in its place.
+        self.machines.lock().disks.get(&id).filter(|disk| disk.attached)?;
+        let mut edit = VolumeEdit::of(&volume).forget(&[names::PROMISE, names::STORAGE]);
+        if volume.metadata.label(names::NODE).is_some() {
+            edit = edit.resume_policy();
         }
-        let mut state = ReleaseState::of(&volume, self.clock.now()).ok()??;
-        state.reclaim_requests += 1;
-        self.oracle.holds_ended.insert(state.release.claim_uid.clone());
-        self.oracle.disk(&disk_of(&volume)).is_edited = true;
-        self.send(state.store(&volume))
+        self.send(edit.write()?)?;
+        self.oracle.disk(&id).promise = Promise::unknown();
+        self.crash_all(|process| process.actor.is_agent() || process.actor.is_controller());
+        self.tally.count(Count::Upgrades);
+        Some(())
     }
 
-    /// `holystone disk erase` or `adopt`.
-    pub(super) fn decide_on_disk(&mut self) -> Option<()> {
-        let disk = self.any(|disk: &LocalDisk| {
-            matches!(disk.status.state, State::Held | State::Retained | State::Quarantined)
-        })?;
-        let action =
-            if self.rng.u8(..3) == 0 { DecidedAction::Adopt } else { DecidedAction::Erase };
-        let writers: Vec<_> =
-            self.machines.lock().disks.get(&disk.spec.identity.id)?.writers().cloned().collect();
-        let claim_uid = disk.status.claim.clone().unwrap_or_default().uid;
-        let decided_on = match action {
-            DecidedAction::Adopt => &mut self.oracle.shared,
-            DecidedAction::Erase => &mut self.oracle.given_up,
-        };
-        decided_on.extend(writers.into_iter().chain([claim_uid.clone()]));
-        let decision = Decision { action, claim_uid, reserve_for: None };
-        self.send(Write::patch(&disk, json!({ "spec": { "decision": decision } })))
-    }
-
-    pub(super) fn cordon(&mut self) -> Option<()> {
-        let disk = self.any(|_: &LocalDisk| true)?;
-        self.send(Write::patch(&disk, json!({ "spec": { "cordoned": !disk.spec.cordoned } })))
-    }
-
-    pub(super) fn pause_or_resume(&mut self) -> Option<()> {
-        self.set_paused(!self.is_paused())
-    }
-
-    pub(super) fn set_paused(&mut self, paused: bool) -> Option<()> {
+    /// As `kubectl replace` does, which drops the annotations.
+    pub(super) fn replace_crd(&mut self) -> Option<()> {
         let definition: &Definition = self.server.get(LOCAL_DISKS)?;
-        self.send(Write::annotate(definition, names::PAUSED, paused.then_some("by the user")))
-    }
-
-    pub fn is_paused(&self) -> bool {
-        self.server
-            .get(LOCAL_DISKS)
-            .is_some_and(|it: &Definition| it.metadata.annotation(names::PAUSED).is_some())
+        self.send(Write::patch(definition, json!({ "metadata": { "annotations": null } })))
     }
 }
 
-fn is_left_by_tenant(volume: &Volume) -> bool {
+pub(super) fn is_left_by_tenant(volume: &Volume) -> bool {
     volume.release().is_some()
         && volume.claim().is_some_and(|claim| claim.namespace == TENANT_NAMESPACE)
         && volume.metadata.annotation(names::STANDS_IN_FOR).is_none()

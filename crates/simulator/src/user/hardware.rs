@@ -1,15 +1,17 @@
-//! Disks and nodes that go and come back.
+//! Disks and nodes that go and come back, and devices that change their size.
 
 use holystone_api::Write;
+use holystone_api::disk::Identity;
 use holystone_api::kubernetes::Node;
 
 use crate::actor::Actor;
-use crate::machines::{Disk, INTRUDER, Source};
+use crate::machines::{Disk, INTRUDER, Source, is_noted};
+use crate::tally::Count;
 use crate::world::World;
 
 impl World {
     pub(super) fn unplug_or_return_disk(&mut self) -> Option<()> {
-        let (id, attached) = self.any_agents_disk()?;
+        let (id, attached) = self.any_local_disk()?;
         if attached {
             self.unplug(&id)
         } else {
@@ -20,13 +22,66 @@ impl World {
 
     /// Another disk, with data of its own, takes the path.
     pub(super) fn swap_disk(&mut self) -> Option<()> {
-        let (id, _) = self.any_agents_disk().filter(|(_, attached)| *attached)?;
+        let (id, _) = self.any_local_disk().filter(|(_, attached)| *attached)?;
+        let (machines, other) = (self.machines.lock(), format!("{id}{INTRUDER}"));
+        let (disk, is_known) = (machines.disks.get(&id)?, machines.disks.contains_key(&other));
+        // Nothing could tell the two apart.
+        if disk.source == Source::Static
+            && !self.server.get(&id).is_some_and(|it| is_noted(it, disk))
+        {
+            return None;
+        }
+        let identity = Identity { id: other.clone(), ..disk.identity.clone() };
+        let mut intruder = Disk::new(disk.source, identity, &disk.node, disk.path.clone());
+        drop(machines);
         self.unplug(&id);
+        if !is_known {
+            self.leave_old_data(&mut intruder, "an intruder");
+            self.machines.lock().add(intruder);
+        }
+        self.machines.lock().attach(&other, true);
+        Some(())
+    }
+
+    /// One change at a time: two that cancel out may both go unseen.
+    pub(super) fn resize_disk(&mut self) -> Option<()> {
+        let (id, _) = self.any_local_disk()?;
+        let (mut machines, history) = (self.machines.lock(), self.oracle.disk(&id));
+        let disk = machines
+            .disks
+            .get_mut(&id)
+            .filter(|it| it.source == Source::Agent && it.is_device())?;
+        if std::mem::replace(&mut history.is_newly_resized, true) {
+            return None;
+        }
+        disk.size = if disk.size > 1 && self.rng.bool() { disk.size - 1 } else { disk.size + 1 };
+        if disk.size > disk.largest_size && self.rng.u8(..4) > 0 {
+            // It must not be offered, and need not be kept.
+            let writer = format!("an earlier user of {id}'s range {}", disk.largest_size);
+            self.oracle.given_up.insert(writer.clone());
+            disk.data.insert((disk.largest_size, writer));
+        }
+        disk.largest_size = disk.largest_size.max(disk.size);
+        self.trace.note(Actor::User, || format!("gives {id} {} ranges", disk.size));
+        self.tally.count(Count::Resizes);
+        machines.wake_agents();
+        Some(())
+    }
+
+    /// Disks with a weak identity come back with another.
+    pub(super) fn reboot(&mut self) -> Option<()> {
+        let node = self.any(|_: &Node| true)?.metadata.name;
+        self.crash_all(|process| process.node.as_ref() == Some(&node));
         let mut machines = self.machines.lock();
-        let disk = machines.disks.get(&id)?;
-        let mut intruder = Disk::new(Source::Agent, &disk.node, disk.path.clone());
-        intruder.data.insert("an intruder".to_owned());
-        machines.disks.entry(format!("{id}{INTRUDER}")).or_insert(intruder).attached = true;
+        machines.switch_off(&node);
+        machines.switched_off.remove(&node);
+        for (id, disk) in &mut machines.disks {
+            if disk.node == node && disk.identity.weak {
+                disk.identity.id.push('+');
+                self.oracle.disk(id).was_lost = true;
+                self.tally.count(Count::ChangedIdentities);
+            }
+        }
         Some(())
     }
 
@@ -56,7 +111,9 @@ impl World {
         nodes.iter().for_each(|node| self.return_node(node));
         disks.iter().filter(|(_, attached)| !attached).for_each(|(id, _)| self.plug_in(id));
         self.scenario.classes.iter().for_each(|class| _ = self.create_class(class));
-        self.set_paused(false);
+        if self.oracle.last_pause_command.is_some() {
+            self.set_paused(false);
+        }
         self.chores = None;
     }
 
@@ -75,15 +132,16 @@ impl World {
         self.machines.lock().attach(id, true);
     }
 
-    fn any_agents_disk(&mut self) -> Option<(String, bool)> {
+    fn any_local_disk(&mut self) -> Option<(String, bool)> {
         let disks = own_disks(&self.machines.lock().disks);
         self.rng.choice(disks)
     }
 }
 
-/// The agents' disks but for intruders, and whether each is attached.
+/// The local disks but for intruders, and whether each is attached.
 fn own_disks(disks: &std::collections::BTreeMap<String, Disk>) -> Vec<(String, bool)> {
-    let own =
-        disks.iter().filter(|(id, disk)| disk.source == Source::Agent && !id.ends_with(INTRUDER));
+    let own = disks
+        .iter()
+        .filter(|(id, disk)| disk.source != Source::Provisioner && !id.ends_with(INTRUDER));
     own.map(|(id, disk)| (id.clone(), disk.attached)).collect()
 }

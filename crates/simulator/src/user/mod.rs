@@ -1,7 +1,9 @@
 //! Tenants and admins, who act at any moment. An action returns `None` if there is nothing to do it to.
 
 mod admin;
+mod commands;
 mod hardware;
+mod questions;
 mod sets;
 mod tenants;
 
@@ -30,21 +32,27 @@ impl Habits {
         let sets = actions![scale: 1, roll_out: 2, lose_or_return_node: 4];
         let optional = actions![
             delete_claim: 1, delete_pod: 1, force_out_pod: 3, strip_finalizers: 1,
-            restore: 5, rebind: 2, clear_claim_ref: 1, delete_volume: 2, republish: 3,
+            restore: 5, rebind: 2, delete_volume: 2, republish: 3,
             patch_policy: 2, annotate_volume: 2, annotate_class: 2, recreate_class: 1,
-            reclaim: 2, decide_on_disk: 3, cordon: 1, pause_or_resume: 1,
-            unplug_or_return_disk: 1, swap_disk: 1, lose_or_return_node: 1,
-            replace: 2, grow: 1, recreate_set: 1,
+            reclaim: 2, decide_on_disk: 3, cordon: 1, pause_or_resume: 1, replace_crd: 1,
+            unplug_or_return_disk: 1, swap_disk: 1, resize_disk: 1, reboot: 1, lose_or_return_node: 1,
+            upgrade: 1, replace: 2, grow: 1, recreate_set: 1,
         ];
         let usual = if scenario.has_set { &sets[..] } else { &tenants[..] };
         let races = actions![force_out_pod: 4, rebind: 8, restore: 8];
-        let policies = actions![annotate_class: 10, pause_or_resume: 3];
+        let policies = actions![annotate_class: 10, pause_or_resume: 4, replace_crd: 3];
+        let promises = actions![set_undo_period: 10, recreate_class: 3, restore: 1, reclaim: 1, upgrade: 1, hold_what_is_being_erased: 20];
+        let hardware = actions![
+            swap_disk: 2, unplug_or_return_disk: 3, resize_disk: 6, reboot: 1, decide_on_disk: 4, reclaim: 2,
+        ];
         let more = match scenario.theme {
             Theme::AgentRaces | Theme::RecyclerRaces => &races[..],
             Theme::Policies => &policies[..],
+            Theme::Promises => &promises[..],
+            Theme::Hardware => &hardware[..],
             Theme::Mixed | Theme::Replicas => &optional[..],
         };
-        let is_fixed = scenario.theme.is_race() || scenario.theme == Theme::Policies;
+        let is_fixed = !matches!(scenario.theme, Theme::Mixed | Theme::Replicas);
         let chosen = usual.iter().chain(more.iter().filter(|_| is_fixed || rng.u8(..5) < 2));
         Self(chosen.flat_map(|(name, action, weight)| vec![(*name, *action); *weight]).collect())
     }

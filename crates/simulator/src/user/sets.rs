@@ -1,14 +1,11 @@
 //! What is done to the StatefulSet.
 
-use holystone_api::kubernetes::{Claim, Pod};
+use holystone_api::Write;
 use holystone_api::names::CLAIM_SIZE;
-use holystone_api::{Write, key};
-use holystone_controllers::recovery::{PlacedPod, Replacement, Replica};
 use holystone_controllers::statefulset::StatefulSet;
-use holystone_runtime::Clock;
 use serde_json::{Value, json};
 
-use crate::scenario::{BROKEN_IMAGE, TENANT_NAMESPACE, containers, pick};
+use crate::scenario::{BROKEN_IMAGE, containers, pick};
 use crate::world::World;
 
 impl World {
@@ -33,21 +30,6 @@ impl World {
             Some(set) => self.send(Write::delete(&set)),
             None => (self.scenario.has_set && self.create_set()).then_some(()),
         }
-    }
-
-    /// The first write of `holystone replace`. The controller does the rest.
-    pub(super) fn replace(&mut self) -> Option<()> {
-        let set = self.set().filter(|set| Replacement::stored(set) == Ok(None))?;
-        let ordinal = self.rng.i64(set.wanted());
-        let claim: &Claim =
-            self.server.get(&key(TENANT_NAMESPACE, &set.claim_names(ordinal).next()?))?;
-        let pod = self.server.get::<Pod>(&key(TENANT_NAMESPACE, &set.pod_name(ordinal)));
-        let pod = pod.map(|pod| PlacedPod { pod: pod.clone().into(), node: None });
-        let replica = Replica { ordinal, pod, claims: Vec::new() };
-        self.oracle.to_be_replaced.insert(claim.metadata.uid.clone());
-        let replacement =
-            Replacement::new(&set, &replica, [claim].into_iter(), None, self.clock.now());
-        self.send(replacement.begin(&set).writes.pop()?)
     }
 
     fn patch_set(&mut self, patch: Value) -> Option<()> {

@@ -1,0 +1,123 @@
+//! A disk, and whose data is where on it.
+
+use std::collections::BTreeSet;
+
+use holystone_api::disk::{DiskKind, Identity};
+use holystone_api::kubernetes::Volume;
+use holystone_api::names;
+use serde_json::{Value, json};
+
+/// On a PV: the disk behind it. Holystone does not read it.
+pub const DISK_ANNOTATION: &str = "example.com/disk";
+
+/// The end of the id of a disk that was put in another's place.
+pub const INTRUDER: &str = "-intruder";
+
+/// In bytes. A disk is a whole number of ranges.
+pub const RANGE: u64 = 10 << 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Agent,
+    /// An admin writes its PV, and recycler pods empty it.
+    Static,
+    Provisioner,
+}
+
+/// Each a range and who wrote there, which is a claim's UID as a rule.
+type Data = BTreeSet<(u64, String)>;
+
+pub struct Disk {
+    pub source: Source,
+    pub node: String,
+    pub path: String,
+    /// What the product can tell it by. A weak one gets a suffix at each reboot.
+    pub identity: Identity,
+    /// Whether it is at its path. A provisioned one is until it is deleted.
+    pub attached: bool,
+    /// In ranges. What lies beyond shows again when the disk grows.
+    pub size: u64,
+    pub largest_size: u64,
+    pub data: Data,
+    /// What an erasure has begun to remove.
+    remains: Data,
+    /// Who set the attributes of a filesystem's root; empty while they are the original ones.
+    pub root: String,
+}
+
+impl Disk {
+    pub fn new(source: Source, identity: Identity, node: &str, path: String) -> Self {
+        let (node, (data, remains, root)) = (node.to_owned(), Default::default());
+        let (size, largest_size) = (1, 1);
+        Self {
+            source,
+            node,
+            path,
+            identity,
+            attached: true,
+            size,
+            largest_size,
+            data,
+            remains,
+            root,
+        }
+    }
+
+    pub fn is_device(&self) -> bool {
+        self.identity.kind == DiskKind::Device
+    }
+
+    /// Whose data can be read in the first `size` ranges.
+    pub fn writers_within(&self, size: u64) -> impl Iterator<Item = &String> {
+        let all = self.data.iter().chain(&self.remains);
+        all.filter(move |(range, _)| *range < size).map(|(_, writer)| writer)
+    }
+
+    pub fn writers(&self) -> impl Iterator<Item = &String> {
+        self.writers_within(self.size)
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.writers().next().is_none()
+    }
+
+    pub fn write(&mut self, writer: &str) {
+        self.data.extend((0..self.size).map(|range| (range, writer.to_owned())));
+        if !self.is_device() {
+            self.root = writer.to_owned();
+        }
+    }
+
+    pub fn begin_erasure(&mut self) {
+        self.remains.extend(self.data.extract_if(.., |(range, _)| *range < self.size));
+    }
+
+    /// Of the size that it had at the beginning. What was written since then stays.
+    pub fn finish_erasure(&mut self, size: u64, root_attributes: Option<&Value>) {
+        self.remains.retain(|(range, _)| *range >= size);
+        if let Some(attributes) = root_attributes {
+            self.root = attributes["xattrs"]["user.owner"].as_str().unwrap_or_default().to_owned();
+        }
+    }
+
+    pub fn root_attributes(&self) -> Option<Value> {
+        let xattrs = json!({ "user.owner": self.root });
+        (!self.is_device()).then(|| json!({ "uid": 0, "gid": 0, "mode": 0o755, "xattrs": xattrs }))
+    }
+}
+
+/// The disk that has, or has had, this identity.
+pub fn disk_with(identity: &str) -> &str {
+    identity.trim_end_matches('+')
+}
+
+/// The disk that a PV was made for.
+pub fn disk_of(volume: &Volume) -> String {
+    volume.metadata.annotation(DISK_ANNOTATION).unwrap_or_default().to_owned()
+}
+
+/// Whether Holystone has noted on a hand-made PV that this is its disk.
+pub fn is_noted(volume: &Volume, disk: &Disk) -> bool {
+    let note = volume.metadata.annotation(names::STORAGE);
+    note.is_some_and(|note| note.contains(&json!(disk.identity.id).to_string()))
+}

@@ -1,0 +1,71 @@
+//! Each erasure has a record, and no record claims more than was done.
+
+use std::collections::BTreeSet;
+
+use holystone_api::disk::LocalDisk;
+use holystone_api::record::{ErasureRecord, Outcome};
+use holystone_erase::Report;
+use holystone_runtime::Clock;
+use jiff::Timestamp;
+
+use super::{Checked, Invariant};
+use crate::machines::disk_with;
+use crate::world::World;
+
+/// One that has finished, whether or not Holystone heard of that.
+pub struct Erasure {
+    report: Report,
+    claim: String,
+    at: Timestamp,
+}
+
+impl World {
+    pub fn note_erasure(&mut self, report: Report) {
+        let claim = self.oracle.disk(disk_with(&report.identity.id)).claim.clone();
+        self.oracle.erasures.push(Erasure { report, claim, at: self.clock.now() });
+    }
+
+    pub(super) fn check_record(&self, record: &ErasureRecord) -> Checked {
+        let spec = &record.spec;
+        let is_described = |Erasure { report, at, .. }: &Erasure| {
+            (spec.started_at..=spec.finished_at).contains(at)
+                && spec.identity.as_ref() == Some(&report.identity.id)
+                && spec.method == Some(report.action.to_string())
+                && spec.check == Some(report.check.to_string())
+                && spec.bytes == Some(report.bytes)
+        };
+        if spec.outcome != Outcome::Erased || self.oracle.erasures.iter().any(is_described) {
+            return Ok(());
+        }
+        Invariant::TrueRecords.broken(format!("no erasure was as {} says", record.metadata.name))
+    }
+
+    /// At rest. An erasure whose end Holystone missed is done again or given up, and has one record in all.
+    pub(super) fn check_all_recorded(&self) -> Checked {
+        let mut seen = BTreeSet::new();
+        let first = self
+            .oracle
+            .erasures
+            .iter()
+            .filter(|it| seen.insert((&it.report.identity.id, &it.claim)));
+        for Erasure { report, claim, at } in first {
+            let id = disk_with(&report.identity.id);
+            let has_record = self.server.all().any(|ErasureRecord { spec, .. }| {
+                let subject = spec.identity.as_ref().or(spec.persistent_volume.as_ref());
+                let is_for_claim = spec.claim.as_ref().is_some_and(|it| it.uid == *claim);
+                spec.finished_at >= *at
+                    && (is_for_claim || subject.is_some_and(|it| disk_with(it) == id))
+            });
+            let is_pending = self.server.all().any(|disk: &LocalDisk| {
+                disk.spec.identity.id == report.identity.id && disk.status.erasure.is_some()
+            });
+            // A recycler's state is on its PV alone.
+            let is_lost =
+                self.oracle.disks.get(id).is_some_and(|it| it.was_forced_out || it.is_forgotten);
+            if !has_record && !is_pending && !is_lost {
+                return Invariant::TrueRecords.broken(format!("the erasure of {id} has no record"));
+            }
+        }
+        Ok(())
+    }
+}
