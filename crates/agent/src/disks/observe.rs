@@ -35,6 +35,10 @@ pub fn size(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
             return ControlFlow::Break(());
         }
         next.note(DiskEvent::Grew);
+        if next.decision.take_if(|it| it.action == DecidedAction::Adopt).is_some() {
+            let why = "the device has grown, and the added space may hold other data";
+            next.warn("DecisionRefused", format!("Adopt was not carried out: {why}"));
+        }
         // A free PV is withdrawn until the device has been checked, but a claim cannot be kept from its own.
         if view.volume().is_some_and(|it| it.spec.claim_ref.is_some() && !it.is_reserved()) {
             let (before, size) = (quantity::format(before), quantity::format(size));

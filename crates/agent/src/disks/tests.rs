@@ -482,6 +482,16 @@ fn a_free_device_that_grew_is_withdrawn_and_checked() {
 }
 
 #[test]
+fn a_request_to_adopt_does_not_cover_what_the_device_has_gained_since() {
+    let adopt = json!({ "decision": { "action": "Adopt" } });
+    let smaller = json!({ "contents": "Unexplained", "sizeBytes": 512 });
+    let step = step_with(adopt, smaller, reserved(), |_| {});
+    assert_eq!(step.writes(), ["patch LocalDisk"]);
+    assert_eq!(step.status().state, State::Quarantined);
+    assert!(step.plan.events.iter().any(|event| event.reason == "DecisionRefused"));
+}
+
+#[test]
 fn the_check_of_a_device_that_has_grown_since_is_ignored() {
     let passed = task(Some(Ending::Checked(Ok(true)))).map(|task| Task { erases: false, ..task });
     let status = json!({ "contents": "Doubted", "sizeBytes": 512 });
