@@ -450,12 +450,12 @@ rules:
     - create
   - apiGroups:
     - storage.k8s.io
+    resourceNames:
+    - pause.holystone.dev
     resources:
     - storageclasses
     verbs:
     - get
-    - list
-    - watch
   - apiGroups:
     - apiextensions.k8s.io
     resourceNames:

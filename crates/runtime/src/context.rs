@@ -64,15 +64,19 @@ impl Context {
         cache
     }
 
+    /// The cache of this type, if some loop of the process has started one.
+    pub(crate) fn started_cache<T: Object>(&self) -> Option<Cache<T>> {
+        self.caches.lock().get(&TypeId::of::<T>())?.downcast_ref().cloned()
+    }
+
     pub fn now(&self) -> jiff::Timestamp {
         self.client.clock.now()
     }
 
     pub fn pause(&self) -> Pause {
         Pause {
-            client: self.client.clone(),
+            context: self.clone(),
             definitions: self.cache_of::<Definition>(Query::name(LOCAL_DISKS)),
-            classes: self.cache(),
         }
     }
 

@@ -14,23 +14,27 @@ use holystone_api::reason::Reason;
 use holystone_api::{Object, Wait, Write, names};
 use serde_json::json;
 
-use crate::{Cache, Client, Context, Error, Next, Reader};
+use crate::{Cache, Context, Error, Next, Reader};
 
 /// The StorageClass that holds the copy.
 pub const COPY: &str = "pause.holystone.dev";
 
 /// Made by [`crate::Context::pause`].
+///
+/// It starts no watch of StorageClasses, which not every role allows. A process without one sees the copy only in
+/// [`Self::live`].
 #[derive(Clone)]
 pub struct Pause {
-    pub(crate) client: Client,
+    pub(crate) context: Context,
     pub(crate) definitions: Cache<Definition>,
-    pub(crate) classes: Cache<Class>,
 }
 
 impl Pause {
     pub async fn synced(&self) {
         self.definitions.synced().await;
-        self.classes.synced().await;
+        if let Some(classes) = self.classes() {
+            classes.synced().await;
+        }
     }
 
     /// What destruction waits for, if it is paused.
@@ -40,7 +44,7 @@ impl Pause {
 
     /// The same by a live read, for the moment before something is destroyed.
     pub async fn live(&self) -> Result<Option<Wait>, Error> {
-        Reader::live(&self.client).pause().await
+        read(Reader::live(&self.context.client)).await
     }
 
     pub fn on_change(&self, listener: impl Fn() + Send + Sync + 'static) {
@@ -51,16 +55,35 @@ impl Pause {
                 listener();
             }
         });
-        self.classes.on_change(move |old, new| {
+        let Some(classes) = self.classes() else { return };
+        classes.on_change(move |old, new| {
             if new.or(old).is_some_and(|class| class.name() == COPY) {
                 for_copy();
             }
         });
     }
 
-    fn switch(&self) -> Result<Switch, Error> {
-        Ok(Switch { definition: self.definitions.get(LOCAL_DISKS)?, copy: self.classes.get(COPY)? })
+    fn classes(&self) -> Option<Cache<Class>> {
+        self.context.started_cache()
     }
+
+    fn switch(&self) -> Result<Switch, Error> {
+        let copy = self.classes().map_or(Ok(None), |classes| classes.get(COPY))?;
+        Ok(Switch { definition: self.definitions.get(LOCAL_DISKS)?, copy })
+    }
+}
+
+/// A role that was written before the copy existed may not get it. The CRD alone then decides, as it did for that role.
+pub(crate) async fn read(reader: Reader<'_>) -> Result<Option<Wait>, Error> {
+    let definition = reader.get("", LOCAL_DISKS).await?;
+    let copy = match reader.get("", COPY).await {
+        Err(error) if error.code() == Some(403) => {
+            tracing::warn!("a pause is missed here if its CRD is replaced: {error}");
+            None
+        }
+        copy => copy?,
+    };
+    Ok(Switch { definition, copy }.wait())
 }
 
 fn marks(definition: &Definition) -> [Option<&str>; 2] {
@@ -148,6 +171,7 @@ impl Switch {
 /// Copies a pause that was set by the annotation alone, puts the annotation back on a replaced CRD, and deletes a void
 /// copy. It never starts or ends a pause.
 pub async fn keep_in_step(context: &Context) {
+    context.cache::<Class>();
     let (pause, queue) = (context.pause(), context.queue("pause"));
     pause.synced().await;
     let wake = queue.clone();
@@ -164,9 +188,13 @@ pub async fn keep_in_step(context: &Context) {
 
 #[cfg(test)]
 mod tests {
-    use holystone_api::{Meta, Operation};
+    use futures::future::BoxFuture;
+    use holystone_api::{Kind, Meta, Operation};
 
     use super::*;
+    use crate::clock::SystemClock;
+    use crate::simulation::{Bytes, Feed, Request, Server};
+    use crate::{Client, Health, Query};
 
     /// The two objects' metadata, behind the API server's preconditions.
     #[derive(Clone, Default)]
@@ -285,6 +313,37 @@ mod tests {
                 assert_eq!(cluster.switch().reason(), expected.as_deref(), "{late:?}");
             }
         }
+    }
+
+    /// Serves an unpaused CRD, and refuses StorageClasses with this code.
+    struct Refusing(u16);
+
+    impl Server for Refusing {
+        fn call(&self, request: Request) -> BoxFuture<'static, Result<Bytes, Error>> {
+            let answer = match request.kind == Class::KIND {
+                true => Err(Error::from_status("read", self.0, b"")),
+                false => Ok(Bytes::from(r#"{"metadata":{}}"#)),
+            };
+            Box::pin(std::future::ready(answer))
+        }
+
+        fn watch(&self, kind: &'static Kind, _: Query, feed: Box<dyn Feed>) {
+            assert_eq!(kind, Definition::KIND);
+            let metadata = json!({ "name": LOCAL_DISKS, "resourceVersion": "1" });
+            feed.replace(&[json!({ "metadata": metadata }).to_string().into()], 1);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_role_with_no_access_to_classes_goes_by_the_crd() {
+        let pause = |code| {
+            let client = Client::linked_to(Arc::new(Refusing(code)), Arc::new(SystemClock));
+            Context::new(client, Health::default(), "test").pause()
+        };
+        let forbidden = pause(403);
+        forbidden.synced().await;
+        assert_eq!((forbidden.cached().unwrap(), forbidden.live().await.unwrap()), (None, None));
+        assert!(pause(500).live().await.is_err());
     }
 
     #[test]

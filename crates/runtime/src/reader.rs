@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use holystone_api::{Meta, Object, Wait, key};
 
-use crate::pause::Switch;
-use crate::{Client, Context, Error, Listing, Query};
+use crate::{Client, Context, Error, Listing, Query, pause};
 
 /// An object that cannot be decoded, or a cache that has not synced, is an error and never `None`.
 ///
@@ -77,7 +76,7 @@ impl<'a> Reader<'a> {
     pub async fn pause(self) -> Result<Option<Wait>, Error> {
         match self.0 {
             Origin::Caches(context) => context.pause().cached(),
-            Origin::Server(_) => Ok(Switch::read(self).await?.wait()),
+            Origin::Server(_) => pause::read(self).await,
         }
     }
 }

@@ -12,7 +12,8 @@ cluster:
   # The switch of `holystone pause`, and its copy.
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
-    verbs: [get, list, watch]
+    resourceNames: [pause.holystone.dev]
+    verbs: [get]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [localdisks.holystone.dev]
