@@ -100,8 +100,10 @@ pub async fn of_the_cluster(cluster: Cluster) -> Result<()> {
 
     let mut crashes = 0;
     loop {
+        // A new proxy, or a late write of the run that was killed could take the place of the first.
+        let proxy = cluster.proxy().await?;
         let stop = proxy.stop_at(Match::writes(), 1, Moment::After);
-        let run = handback.clone().arg("--yes").spawn("handback")?;
+        let run = handback.clone().kubeconfig(proxy.kubeconfig()).arg("--yes").spawn("handback")?;
         tokio::select! {
             reached = stop.reached() => reached.map(drop)?,
             status = run.ended() => break ensure!(status?.success(), "{}", run.log()),
