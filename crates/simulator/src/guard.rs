@@ -171,6 +171,10 @@ impl Guard {
             Self::SuspendedPolicy if has(names::SUSPENDED_POLICY) => {
                 json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } })
             }
+            // A claim with no such finalizer would give it away.
+            Self::ProvisionerName if to.is_command() && object.is(Claim::KIND) => {
+                json!({ "metadata": { "finalizers": [names::UNDO_FINALIZER] } })
+            }
             Self::ProvisionerName if to.is_command() => {
                 annotated(names::PROVISIONED_BY, Value::Null)
             }
