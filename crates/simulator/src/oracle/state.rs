@@ -17,6 +17,9 @@ impl World {
             .filter(|it| it.metadata.annotation(names::STANDS_IN_FOR).is_none())
             .filter(|it| !it.spec.storage_class_name.is_empty());
         let volumes: Vec<_> = originals.map(|volume| (disk_of(volume), volume)).collect();
+        if let Some(id) = repeated(volumes.iter().map(|(id, _)| id)) {
+            return Invariant::OneVolumePerDisk.broken(format!("{id} has two PVs"));
+        }
         for (id, volume) in &volumes {
             // What a device gains under a claim is that claim's to read, with a warning.
             let size = match self.oracle.disks.get(id).filter(|_| volume.claim().is_some()) {
@@ -24,9 +27,6 @@ impl World {
                 None => volume.spec.capacity.bytes().unwrap_or(0).div_ceil(RANGE),
             };
             self.check_for_leak(volume, &machines, size)?;
-        }
-        if let Some(id) = repeated(volumes.iter().map(|(id, _)| id)) {
-            return Invariant::OneVolumePerDisk.broken(format!("{id} has two PVs"));
         }
         if let Some(id) = repeated(machines.erasers.iter().filter_map(|eraser| eraser.open_disk()))
         {
