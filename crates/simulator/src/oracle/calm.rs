@@ -49,7 +49,7 @@ impl World {
             let can_be_saved = is_guarded && !shows_intent(volume);
             disk.late = Late { policy: disk.late.policy && !can_be_saved, binding: false };
             if terms.class.is_some_and(|it| it.metadata.annotation(names::RECLAIM).is_none()) {
-                disk.may_be_enrolled = false;
+                (disk.may_be_enrolled, disk.class_may_have_opted_in) = (false, false);
             }
             let is_looked_after =
                 terms.asks_for_destruction(disk) && !terms.is_static_provisioners();

@@ -17,9 +17,9 @@ impl World {
             ReleaseState::stored(volume).ok().flatten().map_or(0, |it| it.reclaim_requests)
         };
         if let Some((old, new)) = change.old_view::<Volume>().zip(change.new.view()) {
-            self.oracle.disk(&disk_of(new)).is_edited = true;
-            let claim = new.claim().filter(|_| requests(new) > requests(old));
-            self.oracle.holds_ended.extend(claim.map(|claim| claim.uid.clone()));
+            let disk = self.oracle.disk(&disk_of(new));
+            disk.is_edited = true;
+            disk.is_reclaim_requested |= requests(new) > requests(old);
         } else if let Some(disk) = change.new.view() {
             self.disk_decided(change, disk);
         } else if let Some(Ok(Some(replacement))) = change.new.view().map(Replacement::stored) {

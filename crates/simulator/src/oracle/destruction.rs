@@ -100,10 +100,10 @@ impl World {
     }
 
     /// Whether a hold of this length would still run.
-    fn is_within(&self, period: Duration, DiskHistory { claim, .. }: &DiskHistory) -> bool {
-        let gone_at = self.oracle.gone_at.get(claim);
+    fn is_within(&self, period: Duration, history: &DiskHistory) -> bool {
+        let gone_at = self.oracle.gone_at.get(&history.claim);
         let passed = gone_at.map_or(Duration::ZERO, |gone_at| self.clock.elapsed() - *gone_at);
-        passed < period && !self.oracle.holds_ended.contains(claim)
+        passed < period && !history.is_reclaim_requested
     }
 
     pub(super) fn terms<'a>(&'a self, volume: &'a Volume) -> Terms<'a> {

@@ -118,6 +118,7 @@ impl World {
         if !matches!(by, Actor::Restore(_)) {
             disk.promise = disk.promise.for_next_claim();
         }
+        disk.is_reclaim_requested = false;
         // Its claim has no finalizer yet, unless restore made it.
         disk.late.policy |= volume.spec.csi.is_some() && !matches!(by, Actor::Restore(_));
         if disk.heir.take().as_ref() == Some(&claim.name) {
@@ -191,6 +192,7 @@ impl World {
             let before = Terms { volume, class: change.old_view() };
             let after = Terms { volume, class: (!change.removed).then_some(class) };
             disk.is_edited = true;
+            disk.class_may_have_opted_in |= before.class.is_some_and(opts_in);
             disk.late.policy |= after.protects_more_than(before, disk);
             disk.promise.note_edit(after);
             disk.may_be_enrolled |= opts_in(class)

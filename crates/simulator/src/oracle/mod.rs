@@ -80,8 +80,7 @@ pub struct Oracle {
     /// Data that a person ordered to be erased, or to be offered as it is.
     pub given_up: Uids,
     pub shared: Uids,
-    /// Claims that `holystone reclaim` and `holystone replace` were run for.
-    holds_ended: Uids,
+    /// Claims that `holystone replace` was run for.
     to_be_replaced: Uids,
     /// Commands that have ended with no error.
     pub succeeded: BTreeSet<Actor>,
@@ -123,6 +122,10 @@ pub struct DiskHistory {
     heir: Option<String>,
     /// Its class may have opted in from before its release until now.
     may_be_enrolled: bool,
+    /// At any time since the last calm at which it existed.
+    class_may_have_opted_in: bool,
+    /// `holystone reclaim` was run for the last tenant's data.
+    is_reclaim_requested: bool,
     is_abandoned: bool,
     late: Late,
 }

@@ -78,7 +78,14 @@ impl World {
     fn is_overdue(&self, volume: &Volume) -> bool {
         let terms = self.terms(volume);
         self.oracle.disks.get(&disk_of(volume)).is_some_and(|history| {
+            // A provisioner's volume that was switched to Retain waits for an admin once nothing says why.
+            let has_lost_its_terms = volume.spec.csi.is_some()
+                && history.is_edited
+                && !terms.is_opted_in(history)
+                && terms.setting(names::UNDO_PERIOD).is_none()
+                && history.promise.at_least.is_zero();
             terms.asks_for_destruction(history)
+                && !has_lost_its_terms
                 && terms.undo_period() != FOREVER
                 && history.promise.must_end()
         })

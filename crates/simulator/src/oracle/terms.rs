@@ -21,12 +21,7 @@ pub struct Terms<'a> {
 impl<'a> Terms<'a> {
     /// Why its data is kept whatever the undo period.
     pub fn retention(self, history: &DiskHistory) -> Option<&'static str> {
-        let is_covered = self.class.is_some_and(|class| {
-            opts_in(class)
-                && class.reclaim_policy == history.native_policy
-                && (class.reclaim_policy == Reclaim::Delete || history.may_be_enrolled)
-        });
-        let is_opted_in = self.volume.metadata.annotation(names::RECLAIM).is_some() || is_covered;
+        let is_opted_in = self.is_opted_in(history);
         if self.is_static_provisioners() {
             (self.volume.spec.reclaim_policy == Reclaim::Retain).then_some("its policy is Retain")
         } else if history.is_abandoned {
@@ -40,6 +35,19 @@ impl<'a> Terms<'a> {
         } else {
             None
         }
+    }
+
+    pub fn is_opted_in(self, history: &DiskHistory) -> bool {
+        let is_covered = match self.class {
+            Some(class) => {
+                opts_in(class)
+                    && class.reclaim_policy == history.native_policy
+                    && (class.reclaim_policy == Reclaim::Delete || history.may_be_enrolled)
+            }
+            // The opt-in of a class that is gone takes `holystone reclaim` to carry out.
+            None => history.class_may_have_opted_in && history.is_reclaim_requested,
+        };
+        self.volume.metadata.annotation(names::RECLAIM).is_some() || is_covered
     }
 
     /// Whether Holystone or a provisioner must destroy its data in the end.
