@@ -1,12 +1,10 @@
 //! One stretch of one pass over a device: as much as gets done before a deadline.
 
-use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use super::medium::{BLOCK, Buffer, Medium, Offload, REQUEST, pieces, random_block};
-use super::readback::is_zero;
 use crate::error::Context;
 use crate::{Control, Error, Result};
 
@@ -15,7 +13,12 @@ const WRITERS: usize = 2;
 /// An offloaded request cannot be interrupted, so each should take under a second.
 const WRITE_ZEROES_REQUEST: u64 = 128 << 20;
 const DISCARD_REQUEST: u64 = 1 << 30;
+/// Bytes written between markers. Each costs a hard disk a few rotations.
+const MARKER_STRIDE: u64 = 256 << 20;
+const MARKER_BYTE: u8 = 0xA5;
 
+/// Samples of a mostly blank device would read as zeros even if it ignored every request. So
+/// markers are written and read back first, and have to be gone afterwards.
 pub struct Stretch<'a> {
     pub medium: &'a dyn Medium,
     pub control: &'a Control,
@@ -63,15 +66,23 @@ impl Stretch<'_> {
 
     fn write_one(&self, bytes: &[u8], start: u64) -> Result<()> {
         self.control.throttle(bytes.len() as u64)?;
+        let range = start..start + bytes.len() as u64;
+        let is_marked =
+            start % MARKER_STRIDE < bytes.len() as u64 || range.end == self.medium.size();
+        let marker = is_marked.then(|| random_block(&range));
+        if let Some(marker) = &marker {
+            self.plant(marker)?;
+        }
         self.medium.write(bytes, start).trying_to(format_args!("write at byte {start}"))?;
+        if let Some(marker) = &marker {
+            let within = (marker.start - start) as usize..(marker.end - start) as usize;
+            self.expect(&bytes[within], marker.start)?;
+        }
         self.control.update().done += bytes.len() as u64;
         Ok(())
     }
 
     /// Has the device clear itself from `offset` on.
-    ///
-    /// Samples of a mostly blank device would read as zeros even if it ignored every request. So
-    /// markers are written into each range first, and have to be gone afterwards.
     pub fn offload(&self, offset: &mut u64, offload: Offload) -> Result<()> {
         let length = match offload {
             Offload::Discard => DISCARD_REQUEST,
@@ -80,13 +91,7 @@ impl Stretch<'_> {
         for range in pieces(*offset..self.medium.size(), length) {
             let covered = range.end - range.start;
             self.control.throttle(if offload == Offload::Discard { BLOCK } else { covered })?;
-            let survivor = self
-                .clear_marked(offload, &range)
-                .trying_to(format_args!("clear from byte {}", range.start))?;
-            if let Some(offset) = survivor {
-                let problem = format!("the device left the block at byte {offset} as it was");
-                return Err(Error::VerificationFailed(problem));
-            }
+            self.clear_marked(offload, &range)?;
             *offset = range.end;
             self.control.update().done += covered;
             if Instant::now() >= self.deadline {
@@ -96,24 +101,43 @@ impl Stretch<'_> {
         Ok(())
     }
 
-    /// The offset of a marker that survived.
-    fn clear_marked(&self, offload: Offload, range: &Range<u64>) -> io::Result<Option<u64>> {
+    fn clear_marked(&self, offload: Offload, range: &Range<u64>) -> Result<()> {
         // A device skips the edges of a range that is not aligned to its own, larger blocks.
         let first = range.start..range.end.min(range.start + BLOCK);
         let last = (range.end - 1) / BLOCK * BLOCK..range.end;
         let markers = [first, random_block(range), last];
+        markers.iter().try_for_each(|marker| self.plant(marker))?;
+        self.medium
+            .offload(offload, range.clone())
+            .trying_to(format_args!("clear from byte {}", range.start))?;
+        let mut zeros = Buffer::new(BLOCK);
+        markers.iter().try_for_each(|marker| self.expect(zeros.sized_for(marker), marker.start))
+    }
+
+    fn plant(&self, marker: &Range<u64>) -> Result<()> {
         let mut buffer = Buffer::new(BLOCK);
-        buffer.sized_for(&(0..BLOCK)).fill(0xA5);
-        for marker in &markers {
-            self.medium.write(buffer.sized_for(marker), marker.start)?;
+        let bytes = buffer.sized_for(marker);
+        bytes.fill(MARKER_BYTE);
+        self.store(bytes, marker.start)
+    }
+
+    /// Writes, and reads back.
+    fn store(&self, bytes: &[u8], start: u64) -> Result<()> {
+        self.medium.write(bytes, start).trying_to(format_args!("write at byte {start}"))?;
+        self.expect(bytes, start)
+    }
+
+    fn expect(&self, written: &[u8], start: u64) -> Result<()> {
+        let length = written.len() as u64;
+        let mut buffer = Buffer::new(length);
+        let found = buffer.sized_for(&(0..length));
+        self.medium.read(found, start).trying_to(format_args!("read at byte {start}"))?;
+        if found == written {
+            return Ok(());
         }
-        self.medium.offload(offload, range.clone())?;
-        for marker in &markers {
-            self.medium.read(buffer.sized_for(marker), marker.start)?;
-            if !is_zero(buffer.sized_for(marker)) {
-                return Ok(Some(marker.start));
-            }
-        }
-        Ok(None)
+        let same =
+            found.iter().zip(written).take_while(|(found, written)| found == written).count();
+        let offset = start + same as u64;
+        Err(Error::VerificationFailed(format!("the device left byte {offset} as it was")))
     }
 }

@@ -101,6 +101,9 @@ impl Erasure<'_> {
         let mut action = Action::Zero;
         for pass in self.passes().into_iter().skip(first) {
             let result = self.run(pass, std::mem::take(&mut offset));
+            if matches!(result, Err(Error::VerificationFailed(_))) {
+                self.rewind();
+            }
             action = match (pass, result) {
                 (Pass::Random(_), Ok(())) => continue,
                 (Pass::Discard, Ok(())) => Action::Discard,
@@ -161,12 +164,14 @@ impl Erasure<'_> {
             }
             Verification::Full => find_data_anywhere(self.medium, self.control),
         };
-        let Some(offset) = found? else { return Ok(()) };
-        // Resuming would skip to a new sample, which might miss what this one found. The
-        // checkpoint is replaced and not withdrawn, so that a stored copy is overwritten too.
+        found?.map_or(Ok(()), |offset| Err(not_zero(offset)))
+    }
+
+    /// After a failed check, resuming would skip to new samples, which might miss what was found.
+    /// The checkpoint is replaced and not withdrawn, so that a stored copy is overwritten too.
+    fn rewind(&self) {
         let first = self.passes().first().copied().unwrap_or(Pass::Zeros);
         self.control.update().checkpoint = Some(self.checkpoint(first, 0));
-        Err(not_zero(offset))
     }
 }
 

@@ -14,6 +14,7 @@ const SIZE: u64 = 24 << 20;
 struct State {
     bytes: Vec<u8>,
     flushed: Vec<u8>,
+    /// Markers do not count.
     written: u64,
     /// The start of each write of random bytes.
     random: Vec<Vec<u8>>,
@@ -24,6 +25,8 @@ struct Fake {
     state: Mutex<State>,
     ignores: Vec<Offload>,
     rejects: Vec<Offload>,
+    /// Writes to these bytes succeed and change nothing.
+    drops: Range<u64>,
     /// Bytes at the start of an offloaded range that stay as they are.
     skips: u64,
     /// A byte that nothing can change.
@@ -43,6 +46,9 @@ impl Fake {
     }
 
     fn store(&self, bytes: &[u8], offset: u64) {
+        if self.drops.contains(&offset) {
+            return;
+        }
         let mut state = self.state();
         state.bytes[offset as usize..][..bytes.len()].copy_from_slice(bytes);
         if let Some(stuck) = self.stuck {
@@ -73,6 +79,9 @@ impl Medium for Fake {
 
     fn write(&self, buffer: &[u8], offset: u64) -> io::Result<()> {
         self.store(buffer, offset);
+        if buffer.starts_with(&[0xA5; 16]) {
+            return Ok(());
+        }
         let mut state = self.state();
         state.written += buffer.len() as u64;
         if !is_zero(buffer) {
@@ -144,6 +153,24 @@ fn offloads_that_fail_or_lie_end_in_real_writes() {
 }
 
 #[test]
+fn a_device_that_drops_writes_fails_although_its_samples_are_blank() {
+    for method in [Method::Zero, Method::Discard, Method::Shred { passes: 1 }] {
+        for drops in [0..SIZE, SIZE / 2..SIZE] {
+            let device = Fake {
+                drops,
+                ignores: vec![Offload::Discard, Offload::WriteZeroes],
+                ..Fake::default()
+            }
+            .holding(0);
+            let control = Control::default();
+            let error = device.erase(&by(method.clone()), &control).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::VerificationFailed, "{method}");
+            assert_eq!(control.progress().checkpoint.unwrap().offset, 0);
+        }
+    }
+}
+
+#[test]
 fn samples_cover_both_ends_and_a_full_check_everything() {
     let last = SIZE as usize - 1;
     for (stuck, verification) in
@@ -152,7 +179,8 @@ fn samples_cover_both_ends_and_a_full_check_everything() {
         let device = Fake { stuck: Some(stuck), ..Fake::default() }.holding(7);
         let control = Control::default();
         let error = device.erase(&Request { verification, ..Request::default() }, &control);
-        assert_eq!(error.unwrap_err().to_string(), not_zero(stuck as u64).to_string());
+        let Err(Error::VerificationFailed(problem)) = error else { panic!("{error:?}") };
+        assert!(problem.contains(&format!("byte {stuck} ")), "{problem}");
         assert_eq!(control.progress().checkpoint.unwrap().offset, 0);
     }
 }
