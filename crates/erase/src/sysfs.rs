@@ -114,6 +114,15 @@ impl BlockDevice {
         Self::listed_in(self.folder.join("slaves"))
     }
 
+    /// Whether it is an LVM thin volume, or is mapped onto one.
+    pub fn is_thin(&self) -> bool {
+        let is_pool = |device: &Self| {
+            let uuid = device.text("dm/uuid").unwrap_or_default();
+            uuid.starts_with("LVM-") && uuid.ends_with("-tpool")
+        };
+        self.whole_disk().members().iter().any(|member| is_pool(member) || member.is_thin())
+    }
+
     pub fn is_attached_loop(&self) -> bool {
         self.folder.join("loop").exists()
     }

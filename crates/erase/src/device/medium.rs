@@ -28,6 +28,8 @@ pub trait Medium: Sync {
     fn size(&self) -> u64;
     fn read(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     fn write(&self, buffer: &[u8], offset: u64) -> io::Result<()>;
+    /// Whether writing where it holds no data takes space from a pool that other volumes need.
+    fn is_thin(&self) -> bool;
     fn supports(&self, offload: Offload) -> bool;
     fn offload(&self, offload: Offload, range: Range<u64>) -> io::Result<()>;
     fn flush(&self) -> io::Result<()>;
@@ -37,6 +39,7 @@ pub struct Direct<'a> {
     device: &'a Device,
     file: File,
     size: u64,
+    is_thin: bool,
 }
 
 impl<'a> Direct<'a> {
@@ -47,7 +50,7 @@ impl<'a> Direct<'a> {
         let sector = rustix::fs::ioctl_blksszget(&file).trying_to("read the sector size")?;
         // Part of a sector at the end can be neither written nor read, by anyone.
         let size = size - size.checked_rem(sector.into()).unwrap_or(0);
-        Ok(Self { device, file: file.into(), size })
+        Ok(Self { device, file: file.into(), size, is_thin: device.sysfs.is_thin() })
     }
 }
 
@@ -62,6 +65,10 @@ impl Medium for Direct<'_> {
 
     fn write(&self, buffer: &[u8], offset: u64) -> io::Result<()> {
         self.file.write_all_at(buffer, offset)
+    }
+
+    fn is_thin(&self) -> bool {
+        self.is_thin
     }
 
     fn supports(&self, offload: Offload) -> bool {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use super::medium::{BLOCK, Buffer, Medium, Offload, REQUEST, pieces, random_block};
+use super::readback::is_zero;
 use crate::error::Context;
 use crate::{Control, Error, Result};
 
@@ -82,6 +83,33 @@ impl Stretch<'_> {
         Ok(())
     }
 
+    /// Like [`write`](Self::write), but only over the blocks that hold data, and all of them are
+    /// read back. The others are left alone, so a thin volume takes no new space from its pool.
+    pub fn write_over_data(&self, offset: &mut u64, random: bool) -> Result<()> {
+        let length = self.control.request_size(REQUEST);
+        let (mut old, mut new) = (Buffer::new(length), Buffer::new(length));
+        for range in pieces(*offset..self.medium.size(), length) {
+            self.control.throttle(range.end - range.start)?;
+            let found = old.sized_for(&range);
+            let start = range.start;
+            self.medium.read(found, start).trying_to(format_args!("read at byte {start}"))?;
+            for data in blocks_with_data(found, start) {
+                let bytes = new.sized_for(&data);
+                if random {
+                    fastrand::fill(bytes);
+                }
+                self.control.throttle(2 * bytes.len() as u64)?;
+                self.store(bytes, data.start)?;
+            }
+            *offset = range.end;
+            self.control.update().done += range.end - range.start;
+            if Instant::now() >= self.deadline {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// Has the device clear itself from `offset` on.
     pub fn offload(&self, offset: &mut u64, offload: Offload) -> Result<()> {
         let length = match offload {
@@ -140,4 +168,20 @@ impl Stretch<'_> {
         let offset = start + same as u64;
         Err(Error::VerificationFailed(format!("the device left byte {offset} as it was")))
     }
+}
+
+/// The runs of blocks that are not all zeros, in `bytes` that were read at `start`.
+fn blocks_with_data(bytes: &[u8], mut start: u64) -> Vec<Range<u64>> {
+    let mut runs: Vec<Range<u64>> = Vec::new();
+    for block in bytes.chunks(BLOCK as usize) {
+        let end = start + block.len() as u64;
+        if !is_zero(block) {
+            match runs.last_mut() {
+                Some(run) if run.end == start => run.end = end,
+                _ => runs.push(start..end),
+            }
+        }
+        start = end;
+    }
+    runs
 }

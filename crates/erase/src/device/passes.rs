@@ -68,12 +68,13 @@ pub fn erase(
 impl Erasure<'_> {
     /// The random passes, then the ways to reach zeros, of which the first that works is enough.
     fn passes(&self) -> Vec<Pass> {
-        let discard =
-            self.request.method == Method::Discard && self.medium.supports(Offload::Discard);
+        // A thin volume's pool may have no room for markers, and may hand a discarded block to the
+        // next volume with its data.
+        let supports = |offload| !self.medium.is_thin() && self.medium.supports(offload);
+        let discard = self.request.method == Method::Discard && supports(Offload::Discard);
         // A device may do this by remapping, which is not what someone who shreds asks for.
-        let write_zeroes = self.random_passes == 0
-            && !self.request.no_offload
-            && self.medium.supports(Offload::WriteZeroes);
+        let write_zeroes =
+            self.random_passes == 0 && !self.request.no_offload && supports(Offload::WriteZeroes);
         (0..self.random_passes)
             .map(Pass::Random)
             .chain(discard.then_some(Pass::Discard))
@@ -123,7 +124,14 @@ impl Erasure<'_> {
             };
             break;
         }
-        if self.request.method == Method::Discard && action != Action::Discard {
+        if self.medium.is_thin() {
+            let blocks = match self.medium.supports(Offload::Discard) {
+                true => "and given back to its pool",
+                false => "but stay allocated, as it takes no discards",
+            };
+            fallback =
+                Some(format!("it is a thin volume: blocks with data were overwritten, {blocks}"));
+        } else if self.request.method == Method::Discard && action != Action::Discard {
             fallback.get_or_insert("the device does not discard to zeros".to_owned());
         }
         let check = match self.request.verification {
@@ -143,6 +151,8 @@ impl Erasure<'_> {
             let stretch =
                 Stretch { medium, control, deadline: Instant::now() + CHECKPOINT_INTERVAL };
             let result = match pass {
+                Pass::Random(_) if medium.is_thin() => stretch.write_over_data(&mut offset, true),
+                Pass::Zeros if medium.is_thin() => stretch.write_over_data(&mut offset, false),
                 Pass::Random(_) => stretch.write(&mut offset, true),
                 Pass::Zeros => stretch.write(&mut offset, false),
                 Pass::Discard => stretch.offload(&mut offset, Offload::Discard),
@@ -150,11 +160,25 @@ impl Erasure<'_> {
             };
             if matches!(result, Ok(()) | Err(Error::Cancelled)) {
                 medium.flush().trying_to("flush the device")?;
+                if pass == Pass::Zeros {
+                    self.give_back(offset)?;
+                }
                 control.update().checkpoint = Some(self.checkpoint(pass, offset));
             }
             result?;
         }
         if matches!(pass, Pass::Random(_)) { Ok(()) } else { self.verify() }
+    }
+
+    /// Frees a thin volume's blocks up to `end`. It starts at zero each time, because a pool keeps
+    /// the chunks that a discard covers only in part.
+    fn give_back(&self, end: u64) -> Result<()> {
+        if end > 0 && self.medium.is_thin() && self.medium.supports(Offload::Discard) {
+            self.medium
+                .offload(Offload::Discard, 0..end)
+                .trying_to("give blocks back to the pool")?;
+        }
+        Ok(())
     }
 
     fn verify(&self) -> Result<()> {

@@ -23,6 +23,7 @@ struct State {
 #[derive(Default)]
 struct Fake {
     state: Mutex<State>,
+    thin: bool,
     ignores: Vec<Offload>,
     rejects: Vec<Offload>,
     /// Writes to these bytes succeed and change nothing.
@@ -91,6 +92,10 @@ impl Medium for Fake {
             control.cancel();
         }
         Ok(())
+    }
+
+    fn is_thin(&self) -> bool {
+        self.thin
     }
 
     fn supports(&self, _: Offload) -> bool {
@@ -168,6 +173,29 @@ fn a_device_that_drops_writes_fails_although_its_samples_are_blank() {
             assert_eq!(control.progress().checkpoint.unwrap().offset, 0);
         }
     }
+}
+
+#[test]
+fn a_thin_volume_is_written_only_where_it_holds_data() {
+    for (method, passes) in
+        [(Method::Zero, 1), (Method::Discard, 1), (Method::Shred { passes: 2 }, 3)]
+    {
+        // A pool that ignores discards shows that the data was overwritten before them.
+        let device =
+            Fake { thin: true, ignores: vec![Offload::Discard], ..Fake::default() }.holding(0);
+        device.store(b"across two blocks", SIZE / 2 - 6);
+        device.store(b"last", SIZE - 4);
+        assert!(device.erased(&by(method)).fallback.unwrap().contains("thin volume"));
+        assert_eq!(device.state().written, passes * 3 * BLOCK);
+    }
+}
+
+#[test]
+fn a_thin_volume_that_drops_writes_fails() {
+    let device = Fake { thin: true, drops: 0..SIZE, ..Fake::default() }.holding(0);
+    device.state().bytes[SIZE as usize / 2] = 1;
+    let error = device.erase(&Request::default(), &Control::default()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::VerificationFailed);
 }
 
 #[test]
