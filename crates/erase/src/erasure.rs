@@ -62,7 +62,9 @@ pub fn plan(path: &Path, request: &Request) -> Result<Disk> {
     let disk = Disk::describe(path, &target)?;
     disk.identity.clone().must_be(request.identity.as_deref())?;
     match &target {
-        Target::Device(device) => device::claim(device, &disk.identity).map(drop)?,
+        Target::Device(device) => {
+            device::claim(device, &disk.identity, &Control::default()).map(drop)?
+        }
         Target::Folder(folder) => tree::claim(folder).map(drop)?,
     }
     Ok(disk)

@@ -12,10 +12,12 @@ use crate::error::Context;
 use crate::mountinfo::{self, Mount};
 use crate::place::Location;
 use crate::sysfs::BlockDevice;
-use crate::{Error, Result, Use};
+use crate::{Control, Error, Result, Use};
 
-/// How long to wait for a lock. Udev holds one for a moment whenever a device has changed.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long to wait for something that is busy, as a device is while another program looks at it.
+const BRIEF_WAIT: Duration = Duration::from_secs(1);
+/// udev holds a shared lock while it handles a device's event, and gives up after this long.
+const UDEV_TIMEOUT: Duration = Duration::from_secs(180);
 
 pub enum Target {
     Device(Device),
@@ -91,9 +93,26 @@ pub fn lock(fd: impl AsFd) -> Result<OwnedFd> {
     }
 }
 
+/// Like [`lock`], but waits for udev. Its lock is shared, and an eraser's never is.
+pub fn lock_device(device: &Device, control: &Control) -> Result<OwnedFd> {
+    let is_free_or_shared = || {
+        let probe = reopen(&device.file, OFlags::RDONLY);
+        probe.and_then(|fd| rustix::fs::flock(fd, FlockOperation::NonBlockingLockShared)).is_ok()
+    };
+    let deadline = Instant::now() + UDEV_TIMEOUT;
+    loop {
+        match lock(&device.file) {
+            Err(Error::InUse(_)) if is_free_or_shared() && Instant::now() < deadline => {
+                control.proceed()?;
+            }
+            result => return result,
+        }
+    }
+}
+
 /// Tries again for a short while, as long as the answer is "busy".
 pub fn patiently<T>(mut attempt: impl FnMut() -> rustix::io::Result<T>) -> rustix::io::Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + BRIEF_WAIT;
     loop {
         match attempt() {
             Err(Errno::BUSY | Errno::WOULDBLOCK) if Instant::now() < deadline => {

@@ -29,7 +29,8 @@ pub enum Use {
     PartitionOpen { device: String },
     /// It is open exclusively: by an eraser, or because it is mounted in another namespace.
     Exclusive,
-    /// Another eraser, or a process that its cleaner command left behind, holds the lock.
+    /// Another eraser, or a process that its cleaner command left behind, holds the lock; or a
+    /// program has held a shared lock for longer than udev would.
     Locked,
 }
 
@@ -46,7 +47,7 @@ impl fmt::Display for Use {
             Self::Exclusive => {
                 f.write_str("it is mounted in another namespace, or a program has claimed it")
             }
-            Self::Locked => f.write_str("another eraser holds its lock"),
+            Self::Locked => f.write_str("another eraser or program holds its lock"),
         }
     }
 }

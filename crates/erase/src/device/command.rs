@@ -34,7 +34,7 @@ pub fn run(argv: &[String], device: &Device, lock: OwnedFd, control: &Control) -
     let status = child.wait().trying_to("wait for the cleaner command")?;
     drop(lock);
     // Succeeds only once every process that the command started has let go.
-    let alone = target::lock(&device.file);
+    let alone = target::lock_device(device, control);
     watched?;
     output.collect().trying_to("read the cleaner's output")?;
     let output = String::from_utf8_lossy(&output.tail).into_owned();

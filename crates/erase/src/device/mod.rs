@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use self::medium::{Direct, Medium};
 pub use self::passes::Checkpoint;
 use crate::error::Context;
-use crate::target::{Device, lock, patiently, reopen};
+use crate::target::{Device, lock_device, patiently, reopen};
 use crate::usage::visible_use;
 use crate::{Action, Check, Control, Error, Identity, Method, Report, Request, Result, Use, sys};
 
@@ -27,14 +27,14 @@ pub struct Claim {
     lock: OwnedFd,
 }
 
-pub fn claim(device: &Device, identity: &Identity) -> Result<Claim> {
+pub fn claim(device: &Device, identity: &Identity, control: &Control) -> Result<Claim> {
     let refuse_if_used = || visible_use(device)?.map_or(Ok(()), |found| Err(Error::InUse(found)));
     refuse_if_used()?;
     if device.sysfs.number_in("ro") == Some(1) {
         return Err(Error::Unsuitable { path: device.path.clone(), reason: "is read-only" });
     }
     refuse_if_absent(device)?;
-    let lock = lock(&device.file)?;
+    let lock = lock_device(device, control)?;
     let exclusive = match patiently(|| reopen(&device.file, OFlags::RDONLY | OFlags::EXCL)) {
         Err(Errno::BUSY) => return Err(Error::InUse(Use::Exclusive)),
         result => result.trying_to(format_args!("claim {:?}", device.path))?,
@@ -51,7 +51,7 @@ pub fn erase(
     request: &Request,
     control: &Control,
 ) -> Result<Report> {
-    let claim = claim(device, &identity)?;
+    let claim = claim(device, &identity, control)?;
     control.proceed()?;
     // A tenant's unwritten pages would otherwise land on top of the zeros.
     forget_partitions(device)?;

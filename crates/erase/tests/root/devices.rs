@@ -18,6 +18,7 @@ tests![
     swapped_links_are_refused,
     a_partition_is_erased_alone,
     stale_partitions_are_dropped,
+    a_shared_lock_is_waited_for,
     a_cancelled_erasure_resumes,
     a_single_byte_makes_a_device_dirty,
     read_only_and_empty_devices_are_refused,
@@ -132,6 +133,26 @@ fn stale_partitions_are_dropped() {
     drop(reader);
     erased(&device.path, &Request::default());
     assert!(!partition.exists());
+    assert!(device.is_zero());
+}
+
+fn a_shared_lock_is_waited_for() {
+    let (device, other) = (Loop::filled(MIB), Loop::new(MIB));
+    device.file.lock_shared().unwrap();
+    other.file.lock().unwrap();
+    // Two refusals take twice as long as the eraser waits for an exclusive lock.
+    let outlast_a_refusal = || {
+        for _ in 0..2 {
+            assert!(matches!(refusal(&other.path, &Request::default()), Error::InUse(Use::Locked)));
+        }
+    };
+    std::thread::scope(|scope| {
+        let eraser = scope.spawn(|| erased(&device.path, &Request::default()));
+        interrupt(&device.path, &Request::default(), &Control::default(), outlast_a_refusal);
+        assert!(!device.is_zero());
+        device.file.unlock().unwrap();
+        eraser.join().unwrap();
+    });
     assert!(device.is_zero());
 }
 
