@@ -1,17 +1,14 @@
 //! What a tenant can change about a volume's top folder, which emptying does not undo.
 
-use std::collections::BTreeMap;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use percent_encoding::percent_decode_str;
-use rustix::fs::{self, Gid, IFlags, Mode, Uid, XattrFlags};
-use rustix::io::Errno;
+use rustix::fs::{self, Gid, IFlags, Mode, Uid};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Context;
-use crate::identity::escape;
 use crate::target::Target;
+use crate::xattrs::{self, Xattrs};
 use crate::{Error, Result};
 
 /// The flags that stop a file or folder from being changed.
@@ -20,10 +17,6 @@ pub const LOCKING_FLAGS: IFlags = IFlags::IMMUTABLE.union(IFlags::APPEND);
 const SETTABLE_FLAGS: u32 = 0x6283_C4FF;
 /// Cannot be undone, so it is recorded only to notice that a tenant has set it.
 const ENCRYPTED_FLAG: u32 = 0x800;
-/// The kernel's limit on a value, and on the list of names.
-const XATTR_LIMIT: usize = 64 << 10;
-/// Every file has one where SELinux is on, and it cannot be removed.
-const SELINUX_LABEL: &str = "security.selinux";
 
 /// A folder's owner, mode, inode flags and extended attributes, which include its ACLs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,75 +26,87 @@ pub struct RootAttributes {
     mode: u32,
     #[serde(default)]
     flags: u32,
-    /// Names and values are percent-encoded.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    xattrs: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Xattrs::is_empty")]
+    xattrs: Xattrs,
 }
 
 impl RootAttributes {
-    /// Reads the attributes of the folder at `path`.
+    /// Reads the attributes of the folder at `path`. Over 100 KiB of extended ones is an error.
     pub fn capture(path: &Path) -> Result<Self> {
-        match Target::open(path)? {
-            Target::Folder(folder) => Self::read(folder.fd.as_fd()),
-            Target::Device(_) => {
-                Err(Error::Unsuitable { path: path.to_owned(), reason: "is not a folder" })
-            }
-        }
+        let folder = open_folder(path)?;
+        let xattrs = xattrs::read(folder.as_fd())
+            .trying_to("record the folder's extended attributes, of which there may be 100 KiB")?;
+        Ok(Self { xattrs, ..Self::without_xattrs(folder.as_fd())? })
     }
 
-    pub(crate) fn read(folder: BorrowedFd) -> Result<Self> {
+    /// The same without the ACLs, extended attributes and locking flags that a tenant can leave,
+    /// however many there are.
+    pub fn capture_plain(path: &Path) -> Result<Self> {
+        let folder = open_folder(path)?;
+        let xattrs = xattrs::read_systems(folder.as_fd())
+            .trying_to("read the folder's extended attributes")?;
+        let found = Self::without_xattrs(folder.as_fd())?;
+        Ok(Self { xattrs, flags: found.flags & !LOCKING_FLAGS.bits(), ..found })
+    }
+
+    pub(crate) fn without_xattrs(folder: BorrowedFd) -> Result<Self> {
         let stat = fs::fstat(folder).trying_to("read the folder's owner")?;
         Ok(Self {
             uid: stat.st_uid,
             gid: stat.st_gid,
             mode: stat.st_mode & 0o7777,
             flags: flags_of(folder).bits() & (SETTABLE_FLAGS | ENCRYPTED_FLAG),
-            xattrs: read_xattrs(folder).trying_to("read the folder's extended attributes")?,
+            xattrs: Xattrs::new(),
         })
     }
 
     /// Changes only what differs, so that an unprivileged user needs no right to the rest.
-    pub(crate) fn restore(&self, folder: BorrowedFd) -> Result<()> {
-        let found = Self::read(folder)?;
-        let mut wanted = self.clone();
-        if let Some(label) = found.xattrs.get(SELINUX_LABEL) {
-            wanted.xattrs.entry(SELINUX_LABEL.to_owned()).or_insert_with(|| label.clone());
-        }
-        if found == wanted {
+    pub(crate) fn restore(&self, folder: BorrowedFd, scope: Scope) -> Result<()> {
+        if self.are_on(folder, scope)? {
             return Ok(());
         }
         set_flags(folder, flags_of(folder) - LOCKING_FLAGS).trying_to("unlock the folder")?;
-        if (found.uid, found.gid) != (wanted.uid, wanted.gid) {
+        let found = Self::without_xattrs(folder)?;
+        if (found.uid, found.gid) != (self.uid, self.gid) {
             let (uid, gid) = (Uid::from_raw_unchecked(self.uid), Gid::from_raw_unchecked(self.gid));
             fs::fchown(folder, Some(uid), Some(gid)).trying_to("restore the folder's owner")?;
         }
-        wanted.restore_xattrs(folder, &found)?;
+        if scope == Scope::Everything {
+            xattrs::restore(folder, &self.xattrs)?;
+        }
         // After the ACLs, since setting those changes the mode.
         fs::fchmod(folder, Mode::from_raw_mode(self.mode))
             .trying_to("restore the folder's mode")?;
         let flags = flags_of(folder).bits() & !SETTABLE_FLAGS | self.flags & SETTABLE_FLAGS;
         set_flags(folder, IFlags::from_bits_retain(flags))
             .trying_to("restore the folder's flags")?;
-        if Self::read(folder)? != wanted {
+        if !self.are_on(folder, scope)? {
             let problem = "the folder's own attributes could not all be put back";
             return Err(Error::VerificationFailed(problem.to_owned()));
         }
         Ok(())
     }
 
-    fn restore_xattrs(&self, folder: BorrowedFd, found: &Self) -> Result<()> {
-        let decode = |text: &str| percent_decode_str(text).collect::<Vec<u8>>();
-        for name in found.xattrs.keys().filter(|name| !self.xattrs.contains_key(*name)) {
-            fs::fremovexattr(folder, decode(name))
-                .trying_to(format_args!("remove the extended attribute {name}"))?;
+    fn are_on(&self, folder: BorrowedFd, scope: Scope) -> Result<bool> {
+        let Self { uid, gid, mode, flags, .. } = Self::without_xattrs(folder)?;
+        Ok((uid, gid, mode, flags) == (self.uid, self.gid, self.mode, self.flags)
+            && (scope == Scope::AllButXattrs || xattrs::are(folder, &self.xattrs)?))
+    }
+}
+
+/// What is to be restored.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    Everything,
+    AllButXattrs,
+}
+
+fn open_folder(path: &Path) -> Result<OwnedFd> {
+    match Target::open(path)? {
+        Target::Folder(folder) => Ok(folder.fd),
+        Target::Device(_) => {
+            Err(Error::Unsuitable { path: path.to_owned(), reason: "is not a folder" })
         }
-        for (name, value) in &self.xattrs {
-            if found.xattrs.get(name) != Some(value) {
-                fs::fsetxattr(folder, decode(name), &decode(value), XattrFlags::empty())
-                    .trying_to(format_args!("restore the extended attribute {name}"))?;
-            }
-        }
-        Ok(())
     }
 }
 
@@ -112,21 +117,4 @@ pub fn flags_of(file: impl AsFd) -> IFlags {
 
 pub fn set_flags(file: impl AsFd, flags: IFlags) -> rustix::io::Result<()> {
     if flags_of(&file) == flags { Ok(()) } else { fs::ioctl_setflags(file, flags) }
-}
-
-fn read_xattrs(folder: BorrowedFd) -> rustix::io::Result<BTreeMap<String, String>> {
-    let (mut names, mut value) = (vec![0; XATTR_LIMIT], vec![0; XATTR_LIMIT]);
-    let length = match fs::flistxattr(folder, &mut names[..]) {
-        Err(Errno::NOTSUP) => 0,
-        result => result?,
-    };
-    let mut xattrs = BTreeMap::new();
-    for name in names[..length].split(|&byte| byte == 0) {
-        // XFS shows root each ACL a second time, under the name that it stores it by.
-        if !name.is_empty() && !name.starts_with(b"trusted.SGI_ACL_") {
-            let length = fs::fgetxattr(folder, name, &mut value[..])?;
-            xattrs.insert(escape(name), escape(&value[..length]));
-        }
-    }
-    Ok(xattrs)
 }

@@ -24,6 +24,7 @@ mod sysfs;
 mod target;
 mod tree;
 mod usage;
+mod xattrs;
 
 pub use attributes::RootAttributes;
 pub use bandwidth::Bandwidth;

@@ -150,6 +150,91 @@ pub fn btrfs_make_writable(subvolume: impl AsFd) -> Result<()> {
     unsafe { ioctl(subvolume, Setter::<BTRFS_IOC_SUBVOL_SETFLAGS, u64>::new(0)) }
 }
 
+/// The first few of a folder's extended attributes, however many it has.
+pub fn btrfs_some_xattr_names(folder: impl AsFd) -> Result<Vec<Vec<u8>>> {
+    const BTRFS_IOC_TREE_SEARCH_V2: Opcode = opcode::read_write::<[u8; HEADER]>(BTRFS, 17);
+    const HEADER: usize = 112;
+    /// No item is larger than a tree node.
+    const ROOM: usize = 64 << 10;
+    const XATTR_ITEM: u32 = 24;
+    let inode = rustix::fs::fstat(&folder)?.st_ino;
+    // The folder's own subvolume; the range of objects, of offsets and of transactions.
+    let ranges = [0, inode, inode, 0, u64::MAX, 0, u64::MAX].map(u64::to_ne_bytes);
+    let types_and_count = [XATTR_ITEM, XATTR_ITEM, u32::MAX].map(u32::to_ne_bytes);
+    let mut request = [0; HEADER + ROOM];
+    request[..56].copy_from_slice(ranges.as_flattened());
+    request[56..68].copy_from_slice(types_and_count.as_flattened());
+    request[104..HEADER].copy_from_slice(&(ROOM as u64).to_ne_bytes());
+    // SAFETY: writes btrfs_ioctl_search_args_v2, and after it the ROOM bytes that it announces.
+    let reply = unsafe { query::<BTRFS_IOC_TREE_SEARCH_V2, _>(folder, request) }?;
+
+    let (mut names, mut rest) = (Vec::new(), &reply[HEADER..]);
+    for _ in 0..u32::from_ne_bytes(field(&reply, 64)) {
+        // A btrfs_ioctl_search_header, then a btrfs_dir_item and its name. Names with the same hash
+        // follow in the same item, and come first in a later call.
+        let (header, item) = rest.split_at_checked(32).ok_or(Errno::IO)?;
+        let length = u32::from_ne_bytes(field(header, 28)) as usize;
+        let (entry, name) = item.split_at_checked(30).ok_or(Errno::IO)?;
+        let name_length = u16::from_le_bytes(field(entry, 27)).into();
+        names.push(name.get(..name_length).ok_or(Errno::IO)?.to_vec());
+        rest = item.get(length..).ok_or(Errno::IO)?;
+    }
+    Ok(names)
+}
+
+/// The first few of a folder's extended attributes in each namespace, however many it has.
+pub fn xfs_some_xattr_names(folder: impl AsFd) -> Result<Vec<Vec<u8>>> {
+    const XFS_IOC_FD_TO_HANDLE: Opcode = opcode::read_write::<HandleRequest>(b'X', 106);
+    const XFS_IOC_ATTRLIST_BY_HANDLE: Opcode = opcode::write::<ListRequest>(b'X', 122);
+    #[derive(Clone, Copy, Default)]
+    #[repr(C)]
+    struct HandleRequest {
+        fd: c_int,
+        path: *mut c_void,
+        open_flags: u32,
+        handle: *mut c_void,
+        handle_length: u32,
+        new_handle: *mut c_void,
+        new_handle_length: *mut u32,
+    }
+    #[repr(C)]
+    struct ListRequest {
+        file: HandleRequest,
+        cursor: [u32; 4],
+        namespace: u32,
+        length: u32,
+        buffer: *mut c_void,
+    }
+    let (mut handle, mut handle_length) = ([0_u64; 16], 0);
+    let mut file = HandleRequest {
+        fd: folder.as_fd().as_raw_fd(),
+        new_handle: handle.as_mut_ptr().cast(),
+        new_handle_length: &raw mut handle_length,
+        ..HandleRequest::default()
+    };
+    // SAFETY: the struct mirrors xfs_fsop_handlereq, and a handle is 24 bytes.
+    unsafe { ioctl(&folder, Updater::<XFS_IOC_FD_TO_HANDLE, _>::new(&mut file)) }?;
+    let file = HandleRequest { handle: file.new_handle, handle_length, ..HandleRequest::default() };
+
+    let mut names = Vec::new();
+    for (namespace, prefix) in [(0, "user."), (2, "trusted."), (8, "security.")] {
+        let mut list = vec![0_u8; 32 << 10];
+        let (length, buffer) = (list.len() as u32, list.as_mut_ptr().cast());
+        let mut request = ListRequest { file, cursor: [0; 4], namespace, length, buffer };
+        // SAFETY: the struct mirrors xfs_fsop_attrlist_handlereq, and `buffer` has `length` bytes.
+        unsafe { ioctl(&folder, Updater::<XFS_IOC_ATTRLIST_BY_HANDLE, _>::new(&mut request)) }?;
+        // A count, a flag and then offsets, each of a value's length that is followed by its name.
+        let count = u32::from_ne_bytes(field(&list, 0)) as usize;
+        for offset in list[8..].chunks_exact(4).take(count) {
+            let offset = u32::from_ne_bytes(field(offset, 0)) as usize;
+            let name =
+                list.get(offset + 4..).ok_or(Errno::IO)?.iter().take_while(|&&byte| byte != 0);
+            names.push(prefix.bytes().chain(name.copied()).collect());
+        }
+    }
+    Ok(names)
+}
+
 /// Gives this thread, and the threads and processes that it starts, idle I/O priority.
 pub fn use_idle_io_priority() -> std::io::Result<()> {
     const IOPRIO_WHO_PROCESS: libc::c_long = 1;

@@ -9,7 +9,7 @@ use holystone_erase::{
 };
 
 use crate::permit::Held;
-use crate::{Guards, Refusal, storage};
+use crate::{Guards, Refusal};
 
 pub const DEVICE_VARIABLE: &str = "LOCAL_PV_BLKDEVICE";
 pub const FOLDER_VARIABLE: &str = "LOCAL_PV_FILESYSTEM";
@@ -154,7 +154,7 @@ impl Invocation {
             let disk = holystone_erase::plan(&path, &request)?;
             self.accept(&disk, variable)?;
             if self.reset_root_attributes && disk.kind != Kind::Device {
-                request.root_attributes = Some(storage::plain_attributes(&path)?);
+                request.root_attributes = Some(RootAttributes::capture_plain(&path)?);
             }
             request.identity = Some(disk.identity.id);
         }

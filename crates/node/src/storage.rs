@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use holystone_erase::mountinfo;
-use holystone_erase::{Control, Entry, Error, ErrorKind, Kind, RootAttributes};
-use rustix::fs::IFlags;
+use holystone_erase::{Control, Entry, Error, Kind, RootAttributes};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::Refusal;
 use crate::node_folder::NodeFolder;
@@ -47,8 +46,9 @@ impl Storage {
         if disk.kind == Kind::Device {
             return Ok(Self { identity: identity.id, device: true, ..Self::default() });
         }
-        let attributes = RootAttributes::capture(path)?;
-        let fits = json!(attributes).to_string().len() <= LONGEST_ATTRIBUTES;
+        // A tenant can leave more extended attributes than can be read.
+        let fits = |it: &RootAttributes| json!(it).to_string().len() <= LONGEST_ATTRIBUTES;
+        let root_attributes = RootAttributes::capture(path).ok().filter(fits);
         let bare = !NodeFolder::at(path, node_proc)?.is_mount_point()
             && holystone_erase::is_clean(path, None, &Control::default())?;
         let mounts =
@@ -61,7 +61,7 @@ impl Storage {
             bare,
             privileged: identity.strong
                 && uuid_needs_device(filesystem, &kernel_setting("osrelease")?),
-            root_attributes: fits.then_some(attributes),
+            root_attributes,
             identity: identity.id,
         })
     }
@@ -80,23 +80,6 @@ fn kernel_setting(name: &str) -> Result<String, Refusal> {
     let path = format!("/proc/sys/kernel/{name}");
     let text = std::fs::read_to_string(&path);
     Ok(text.map_err(|cause| Refusal::cannot(&format!("read {path}"), cause))?.trim().to_owned())
-}
-
-/// The folder's attributes without the ACLs, extended attributes and locking flags that a tenant can leave.
-pub(crate) fn plain_attributes(folder: &Path) -> Result<RootAttributes, Refusal> {
-    // The system keeps these on every file, and refuses to remove them.
-    let is_the_systems = |name: &str| {
-        ["security.selinux", "security.SMACK", "system."].iter().any(|it| name.starts_with(it))
-            && !name.starts_with("system.posix_acl_")
-    };
-    let mut attributes = json!(RootAttributes::capture(folder)?);
-    if let Some(Value::Object(xattrs)) = attributes.get_mut("xattrs") {
-        xattrs.retain(|name, _| is_the_systems(name));
-    }
-    let locking = u64::from((IFlags::IMMUTABLE | IFlags::APPEND).bits());
-    attributes["flags"] = (attributes["flags"].as_u64().unwrap_or(0) & !locking).into();
-    serde_json::from_value(attributes)
-        .map_err(|error| Refusal::new(ErrorKind::Io, error.to_string()))
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 
 use self::entries::{first_names, open_below};
 use self::remover::Remover;
+use crate::attributes::Scope;
 use crate::error::Context;
 use crate::target::{Folder, lock};
 use crate::{Action, Check, Control, Error, Identity, Report, Request, Result, RootAttributes};
@@ -36,8 +37,11 @@ pub fn erase(
     let _lock = claim(folder)?;
     control.proceed()?;
     let root = folder.fd.as_fd();
-    let attributes =
-        request.root_attributes.clone().map_or_else(|| RootAttributes::read(root), Ok)?;
+    // Emptying may have to change the folder's mode and flags, but never its extended attributes.
+    let (attributes, scope) = match &request.root_attributes {
+        Some(recorded) => (recorded.clone(), Scope::Everything),
+        None => (RootAttributes::without_xattrs(root)?, Scope::AllButXattrs),
+    };
     let is_whole_filesystem = folder.location.place.is_whole_filesystem();
     if is_whole_filesystem && let Ok(counts) = rustix::fs::fstatvfs(root) {
         let used = counts.f_files.saturating_sub(counts.f_ffree);
@@ -53,7 +57,7 @@ pub fn erase(
         control.begin_destruction()?;
         sweep::run(root, &remover)?;
     }
-    attributes.restore(root)?;
+    attributes.restore(root, scope)?;
 
     // Or a power cut could bring the files back. A shared filesystem's other writes can wait.
     let flush = if is_whole_filesystem { rustix::fs::syncfs } else { rustix::fs::fsync };

@@ -11,6 +11,8 @@ use crate::calls::*;
 use crate::support::*;
 
 tests![
+    any_number_of_xattrs_is_removed,
+    xattrs_that_cannot_be_listed_fail_the_check,
     protected_files_go,
     a_full_disk_is_emptied,
     the_root_goes_back_to_how_it_was_found,
@@ -197,4 +199,46 @@ fn a_read_only_mount_is_refused() {
     fs::write(tmpfs.path.join("file"), MARKER).unwrap();
     let view = Mounted::new("--bind -o ro", &tmpfs.path);
     assert_eq!(refusal(&view.path, &Request::default()).kind(), ErrorKind::Unsuitable);
+}
+
+/// The admin's attributes as recorded, after which a tenant adds more than `listxattr` can return.
+fn flood_with_xattrs(root: &std::path::Path) -> RootAttributes {
+    run("setfattr", "-n trusted.admin -v kept", &[&root]);
+    run("setfacl", "-m u:56:rx", &[&root]);
+    let recorded = RootAttributes::capture(root).unwrap();
+    for namespace in ["trusted", "security", "user"] {
+        for number in 0..600 {
+            let name = format!("{namespace}.{number:0>240}");
+            match rustix::fs::setxattr(root, name, MARKER, rustix::fs::XattrFlags::empty()) {
+                // tmpfs has had these only since Linux 6.6.
+                Err(rustix::io::Errno::NOTSUP) if namespace == "user" => {}
+                result => result.unwrap(),
+            }
+        }
+    }
+    fs::write(root.join("file"), MARKER).unwrap();
+    assert!(RootAttributes::capture(root).is_err() && RootAttributes::capture_plain(root).is_ok());
+    recorded
+}
+
+fn any_number_of_xattrs_is_removed() {
+    for filesystem in ["btrfs", "xfs"] {
+        let volume = Mounted::filesystem(filesystem);
+        let recorded = flood_with_xattrs(&volume.path);
+        let root_attributes = Some(recorded.clone());
+        erased(&volume.path, &Request { root_attributes, ..Request::default() });
+        assert_eq!(RootAttributes::capture(&volume.path).unwrap(), recorded, "{filesystem}");
+    }
+}
+
+fn xattrs_that_cannot_be_listed_fail_the_check() {
+    let volume = Mounted::tmpfs();
+    let root_attributes = Some(flood_with_xattrs(&volume.path));
+    let request = Request { root_attributes, ..Request::default() };
+    let error = erase(&volume.path, &request, &Control::default()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::VerificationFailed, "{error}");
+    assert!(clean(&volume.path));
+    // With none recorded they are to stay as they are.
+    fs::write(volume.path.join("file"), MARKER).unwrap();
+    assert_eq!(erased(&volume.path, &Request::default()).files, 1);
 }
