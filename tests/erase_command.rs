@@ -237,3 +237,36 @@ fn a_cleaner_command_is_heard_and_dies_with_the_eraser() {
     // A surviving cleaner would still hold the lock.
     exits(0, erase("--yes").arg(&device.path));
 }
+
+#[test]
+fn sixty_four_descriptors_are_enough() {
+    for taken_by_others in [0, 46] {
+        let volume = TempDir::new().unwrap();
+        for branch in 0..100 {
+            fs::create_dir_all(volume.path().join(format!("{branch}/").repeat(20))).unwrap();
+        }
+        let script =
+            r#"ulimit -n 64; for _ in $(seq "$0"); do exec {fd}</dev/null; done; exec "$@""#;
+        let mut command = Command::new("bash");
+        command.args(["-c", script, &taken_by_others.to_string(), HOLYSTONE, "erase", "--yes"]);
+        exits(0, command.arg(volume.path()));
+        assert!(names_in(volume.path()).is_empty());
+    }
+}
+
+#[test]
+fn large_xattrs_are_removed_in_little_memory() {
+    let Some(_is_root) = device() else { return };
+    let folder = TempDir::new().unwrap();
+    // 125 MiB of values, and an eraser that may have 64 MiB of data.
+    let script = r#"mount -t tmpfs -o size=1m,nr_inodes=200k tmpfs "$1"; cd "$1"
+        value=$(head -c 65536 /dev/zero | tr '\0' x)
+        { echo '# file: .'; for n in $(seq 2000); do echo "trusted.$n=\"$value\""; done; } | setfattr --restore=-
+        getfattr -m ^trusted . | grep -c trusted
+        prlimit --data=67108864 "$0" erase --yes . --root-attributes='{"uid":0,"gid":0,"mode":493}' >&2
+        getfattr -m ^trusted ."#;
+    holystone_lab::install_packages().unwrap();
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-ec", script, HOLYSTONE]).arg(folder.path());
+    assert_eq!(exits(0, &mut command).0, "2000\n");
+}

@@ -83,9 +83,17 @@ impl Error {
         matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }
 
+    pub(crate) fn is_lack_of_descriptors(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if is_lack_of_descriptors(cause))
+    }
+
     pub(crate) fn io(action: impl ToString, cause: impl Into<io::Error>) -> Self {
         Self::Io { action: action.to_string(), cause: cause.into() }
     }
+}
+
+pub(crate) fn is_lack_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
 pub(crate) trait Context<T> {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::error::is_lack_of_descriptors;
 use crate::place::{Location, Place};
 use crate::target::Folder;
 use crate::{Error, Result};
@@ -62,7 +63,13 @@ pub fn refuse_system_folder(folder: &Folder) -> Result<()> {
     let refuse =
         |system: &Path| Err(Error::SystemFolder { path: path.clone(), system: system.into() });
     for name in SYSTEM_FOLDERS.iter().chain(SYSTEM_TREES) {
-        let Ok(system) = Location::at(Path::new(name), &folder.mounts) else { continue };
+        let system = match Location::at(Path::new(name), &folder.mounts) {
+            Ok(system) => system,
+            Err(error) if is_lack_of_descriptors(&error) => {
+                return Err(Error::io(format_args!("look at {name}"), error));
+            }
+            Err(_) => continue,
+        };
         if place.contains(&system.place)
             || (SYSTEM_TREES.contains(name) && system.place.contains(place))
         {

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 
 use self::entries::{first_names, open_below};
 use self::remover::Remover;
+use self::sweep::Reach;
 use crate::attributes::Scope;
 use crate::error::Context;
 use crate::target::{Folder, lock};
@@ -49,13 +50,20 @@ pub fn erase(
     }
 
     let leftover = || Ok(first_names(root, 1).trying_to("list the folder")?.pop());
-    let remover = Remover::new(control, folder.location.filesystem_type() == "btrfs");
+    let mut reach = Reach::within_descriptor_limit();
     for _ in 0..MAX_SWEEPS {
         if leftover()?.is_none() {
             break;
         }
         control.begin_destruction()?;
-        sweep::run(root, &remover)?;
+        let remover = Remover::new(control, folder.location.filesystem_type() == "btrfs");
+        match sweep::run(root, reach, &remover) {
+            // The rest of the process has taken more than was left for it.
+            Err(error) if error.is_lack_of_descriptors() && reach != Reach::SMALLEST => {
+                reach = Reach::SMALLEST;
+            }
+            result => result?,
+        }
     }
     attributes.restore(root, scope)?;
 

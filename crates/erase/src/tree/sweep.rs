@@ -9,6 +9,7 @@ use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::fs::OFlags;
+use rustix::process::{Resource, getrlimit};
 
 use super::deep;
 use super::entries::{Entry, read_some};
@@ -18,18 +19,41 @@ use crate::error::Context;
 use crate::target::reopen;
 
 /// More than there are cores on a small node: removal mostly waits for the disk.
-const THREADS: usize = 8;
-/// Every level down to here keeps a descriptor open. Deeper ones are left to [`deep`].
-const MAX_DEPTH: usize = 12;
+const MOST_THREADS: u64 = 8;
+const GREATEST_DEPTH: u64 = 12;
+/// The agent runs several erasures beside its other work, so each takes only this share of the
+/// process's descriptors.
+const SHARE_OF_DESCRIPTORS: u64 = 4;
 /// Memory for entries that are sorted together.
 const BATCH_BYTES: usize = 1 << 20;
 /// Subfolders are held in memory at every level while one of them is emptied, so few at a time.
 const BATCH_FOLDERS: usize = 256;
 const FILES_PER_TASK: usize = 1024;
 
+/// How much of a tree is open at once.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reach {
+    threads: usize,
+    /// Every level down to here keeps a descriptor open. Deeper ones are left to [`deep`].
+    depth: usize,
+}
+
+impl Reach {
+    pub const SMALLEST: Self = Self { threads: 1, depth: 0 };
+
+    pub fn within_descriptor_limit() -> Self {
+        let budget = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / SHARE_OF_DESCRIPTORS;
+        // A thread and its queued task each keep a folder open with all of its ancestors.
+        let threads = (budget / (2 * (GREATEST_DEPTH + 1))).clamp(1, MOST_THREADS);
+        let depth = (budget / 2).saturating_sub(1).min(GREATEST_DEPTH);
+        Self { threads: threads as usize, depth: depth as usize }
+    }
+}
+
 struct Folder {
     fd: OwnedFd,
-    depth: usize,
+    /// How many more levels may be kept open.
+    levels_left: usize,
     parent: Option<(Arc<Folder>, CString)>,
     /// Only folders hold senders, so the queue closes when the last folder is finished.
     queue: SyncSender<Task>,
@@ -40,16 +64,17 @@ enum Task {
     Remove(Arc<Folder>, Vec<Entry>),
 }
 
-pub fn run(root: BorrowedFd, remover: &Remover) -> Result<()> {
+pub fn run(root: BorrowedFd, reach: Reach, remover: &Remover) -> Result<()> {
     let fd = reopen(root, OFlags::RDONLY).trying_to("list the folder")?;
-    let (queue, tasks) = sync_channel(THREADS);
+    let (queue, tasks) = sync_channel(reach.threads);
     let tasks = Mutex::new(tasks);
     std::thread::scope(|scope| {
-        for _ in 1..THREADS {
+        for _ in 1..reach.threads {
             // Without the thread it only takes longer.
             let _ = std::thread::Builder::new().spawn_scoped(scope, || serve(&tasks, remover));
         }
-        perform(Task::Empty(Arc::new(Folder { fd, depth: 0, parent: None, queue })), remover);
+        let top = Folder { fd, levels_left: reach.depth, parent: None, queue };
+        perform(Task::Empty(Arc::new(top)), remover);
         serve(&tasks, remover);
     });
     remover.result()
@@ -130,12 +155,12 @@ fn remove_files(
 
 fn descend(parent: &Arc<Folder>, name: CString, remover: &Remover) -> Result<()> {
     let Some(fd) = remover.enter(parent.fd.as_fd(), &name)? else { return Ok(()) };
-    if parent.depth == MAX_DEPTH {
+    if parent.levels_left == 0 {
         deep::empty(fd, remover)?;
         return remover.remove(parent.fd.as_fd(), &name, true).map(drop);
     }
-    let (depth, queue) = (parent.depth + 1, parent.queue.clone());
-    let child = Folder { fd, depth, parent: Some((parent.clone(), name)), queue };
+    let (levels_left, queue) = (parent.levels_left - 1, parent.queue.clone());
+    let child = Folder { fd, levels_left, parent: Some((parent.clone(), name)), queue };
     share(&parent.queue, Task::Empty(Arc::new(child)), remover);
     Ok(())
 }
