@@ -85,6 +85,25 @@ pub fn forget_partition(disk: impl AsFd, number: c_int) -> Result<()> {
     unsafe { ioctl(disk, Setter::<BLKPG, _>::new(argument)) }
 }
 
+/// Stops an md array. Its members keep their data.
+pub fn stop_array(array: impl AsFd) -> Result<()> {
+    const STOP_ARRAY: Opcode = opcode::none(9, 0x32);
+    // SAFETY: takes no argument.
+    unsafe { ioctl(array, NoArg::<STOP_ARRAY>::new()) }
+}
+
+/// Removes a device-mapper device. The devices below it keep their data.
+pub fn remove_mapping(control: impl AsFd, uuid: &str) -> Result<()> {
+    const SIZE: usize = 312;
+    const DM_DEV_REMOVE: Opcode = opcode::read_write::<[u8; SIZE]>(0xFD, 4);
+    let mut request = [0; SIZE];
+    let version_and_size = [4, 0, 0, SIZE as u32].map(u32::to_ne_bytes);
+    request[..16].copy_from_slice(version_and_size.as_flattened());
+    request[176..304].get_mut(..uuid.len()).ok_or(Errno::INVAL)?.copy_from_slice(uuid.as_bytes());
+    // SAFETY: touches the dm_ioctl, whose `data_size` says that nothing follows it.
+    unsafe { query::<DM_DEV_REMOVE, SIZE>(control, request) }.map(drop)
+}
+
 /// What a loop device is attached to.
 pub struct LoopBacking {
     pub filesystem: Dev,

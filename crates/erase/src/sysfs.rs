@@ -72,7 +72,7 @@ impl BlockDevice {
         }
     }
 
-    fn text(&self, name: &str) -> Option<String> {
+    pub fn text(&self, name: &str) -> Option<String> {
         String::from_utf8(self.try_attribute(name).ok()??).ok()
     }
 

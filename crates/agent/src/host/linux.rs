@@ -140,8 +140,13 @@ fn find_user(
         }
     }
     match holystone_erase::in_use(path) {
-        Ok(usage) => {
-            usage.map(|usage| Reason::InUse.wait(format!("the device is in use: {usage}")))
+        Ok(None) => None,
+        Ok(Some(usage)) => {
+            let mut message = format!("the device is in use: {usage}");
+            if let Ok(Some(command)) = holystone_erase::deactivation_command(path) {
+                message += &format!("; if a tenant left that behind, run on the node: {command}");
+            }
+            Some(Reason::InUse.wait(message))
         }
         Err(error) => {
             Some(Reason::InUse.wait(format!("cannot tell whether the device is in use: {error}")))

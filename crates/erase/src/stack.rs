@@ -1,0 +1,159 @@
+//! RAID arrays and volume groups that a tenant made on a device, and that the node then activated.
+
+use std::fs::File;
+use std::path::Path;
+
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+
+use crate::error::Context;
+use crate::sysfs::BlockDevice;
+use crate::target::{Device, Target, lock_device, patiently};
+use crate::{Control, Error, Identity, Result, Use, sys};
+
+/// A device whose data is due to be erased, and its [`Identity::id`].
+pub type Released<'a> = (&'a Path, &'a str);
+
+/// Stops the md arrays and LVM volumes that are built on `disk`, so that it can be erased. No data
+/// is changed.
+///
+/// It is [`Use::Held`] if one of them is open, or reaches a device that is neither `disk` nor one
+/// of `others`; or if something else is built on the disk.
+pub fn deactivate(disk: Released, others: &[Released], control: &Control) -> Result<()> {
+    let device = open(disk)?;
+    // udev would otherwise assemble them again, if it is still handling the disk's last change.
+    let _lock = lock_device(&device, control)?;
+    let mut released = with_partitions(&device.sysfs);
+    // One that cannot be opened, or is another disk by now, does not count.
+    for other in others.iter().filter_map(|&other| open(other).ok()) {
+        released.extend(with_partitions(&other.sysfs));
+    }
+    let held = |holder: &BlockDevice| {
+        Error::InUse(Use::Held { device: device.sysfs.name(), holder: holder.name() })
+    };
+
+    let mut layers = Vec::new();
+    for holder in built_on(&device.sysfs) {
+        let layer = Layer::of(&holder).ok_or_else(|| held(&holder))?;
+        if !layer.whole(&holder).iter().all(|part| lies_on(part, &released)) {
+            return Err(held(&holder));
+        }
+        layers.push((holder, layer));
+    }
+    for (holder, layer) in layers {
+        control.proceed()?;
+        match patiently(|| layer.stop(&holder)) {
+            Err(Errno::BUSY) => return Err(held(&holder)),
+            result => result.trying_to(format_args!("deactivate {}", holder.name()))?,
+        }
+    }
+    Ok(())
+}
+
+/// The shell command with which an admin can stop the md arrays and LVM volumes that are built on
+/// the device at `path`, if there are any.
+pub fn deactivation_command(path: &Path) -> Result<Option<String>> {
+    let Target::Device(device) = Target::open(path)? else { return Ok(None) };
+    let mut commands = Vec::new();
+    for holder in built_on(&device.sysfs) {
+        let command = match Layer::of(&holder) {
+            Some(Layer::Array) => format!("mdadm --stop /dev/{}", holder.name()),
+            // Not by name: a tenant can give its group the name of one of the node's.
+            Some(Layer::Volume { group, .. }) => {
+                let parts = [0..6, 6..10, 10..14, 14..18, 18..22, 22..26, 26..GROUP_UUID_LENGTH];
+                let uuid = parts.map(|part| &group[part]).join("-");
+                format!("vgchange --activate n --select vg_uuid={uuid}")
+            }
+            None => continue,
+        };
+        if !commands.contains(&command) {
+            commands.push(command);
+        }
+    }
+    Ok((!commands.is_empty()).then(|| commands.join(" && ")))
+}
+
+const GROUP_UUID_LENGTH: usize = 32;
+
+enum Layer {
+    Array,
+    /// `uuid` is device-mapper's, which starts with that of the volume `group`.
+    Volume {
+        uuid: String,
+        group: String,
+    },
+}
+
+impl Layer {
+    fn of(device: &BlockDevice) -> Option<Self> {
+        if device.text("md/array_state").is_some() {
+            return Some(Self::Array);
+        }
+        let uuid = device.text("dm/uuid")?;
+        let group = uuid.strip_prefix("LVM-")?.get(..GROUP_UUID_LENGTH)?.to_owned();
+        let is_plain = group.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        is_plain.then_some(Self::Volume { uuid, group })
+    }
+
+    /// The array, or every active volume of the group.
+    fn whole(&self, device: &BlockDevice) -> Vec<BlockDevice> {
+        let Self::Volume { group: own, .. } = self else { return vec![device.clone()] };
+        let mut all = BlockDevice::listed_in("/sys/block");
+        all.retain(
+            |other| matches!(Self::of(other), Some(Self::Volume { group, .. }) if group == *own),
+        );
+        all.push(device.clone());
+        all
+    }
+
+    /// The kernel answers "busy" if it is open.
+    fn stop(&self, device: &BlockDevice) -> rustix::io::Result<()> {
+        let errno = |error| Errno::from_io_error(&error).unwrap_or(Errno::NOENT);
+        match self {
+            Self::Array => {
+                sys::stop_array(device.open(OFlags::RDONLY | OFlags::EXCL).map_err(errno)?)
+            }
+            Self::Volume { uuid, .. } => {
+                sys::remove_mapping(File::open("/dev/mapper/control").map_err(errno)?, uuid)
+            }
+        }
+    }
+}
+
+fn open((path, identity): Released) -> Result<Device> {
+    let target = Target::open(path)?;
+    Identity::of(&target)?.must_be(Some(identity))?;
+    match target {
+        Target::Device(device) => Ok(device),
+        Target::Folder(_) => {
+            Err(Error::Unsuitable { path: path.to_owned(), reason: "is not a block device" })
+        }
+    }
+}
+
+fn with_partitions(device: &BlockDevice) -> Vec<BlockDevice> {
+    let mut parts = device.partitions();
+    parts.push(device.clone());
+    parts
+}
+
+/// Everything above the device, each after all that is built on it.
+fn built_on(device: &BlockDevice) -> Vec<BlockDevice> {
+    let mut ordered = Vec::new();
+    for holder in with_partitions(device).iter().flat_map(BlockDevice::holders) {
+        for found in built_on(&holder).into_iter().chain([holder]) {
+            if !ordered.contains(&found) {
+                ordered.push(found);
+            }
+        }
+    }
+    ordered
+}
+
+fn lies_on(device: &BlockDevice, released: &[BlockDevice]) -> bool {
+    if released.contains(device) {
+        return true;
+    }
+    let members = device.whole_disk().members();
+    !members.is_empty() && members.iter().all(|member| lies_on(member, released))
+}
