@@ -1,4 +1,4 @@
-//! Running a program on the host or in a node, such that it ends with the cluster.
+//! Running a program on the host, in a node or in a guest, such that it ends with the cluster.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -18,8 +18,8 @@ use crate::programs::search_path;
 /// All that a program inherits: no proxy setting or credential of the user's may reach it.
 const INHERITED_VARIABLES: [&str; 3] = ["RUST_BACKTRACE", "RUST_LOG", "LLVM_PROFILE_FILE"];
 
-/// A program to run, from [`Cluster::command`](crate::Cluster::command) or
-/// [`Node::command`](crate::Node::command).
+/// A program to run, from [`Cluster::command`](crate::Cluster::command),
+/// [`Node::command`](crate::Node::command) or [`Guest::command`](crate::Guest::command).
 ///
 /// Its environment holds `PATH`, a `HOME` inside the cluster's folder, and the admin's
 /// `KUBECONFIG`.
@@ -28,6 +28,8 @@ const INHERITED_VARIABLES: [&str; 3] = ["RUST_BACKTRACE", "RUST_LOG", "LLVM_PROF
 pub struct Command {
     janitor: Arc<Janitor>,
     namespaces: Option<Arc<Namespaces>>,
+    /// The arguments with which `ssh` reaches the guest that it is to run in.
+    ssh: Option<Vec<OsString>>,
     program: OsString,
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
@@ -51,6 +53,7 @@ impl Command {
         Self {
             janitor: janitor.clone(),
             namespaces: None,
+            ssh: None,
             program,
             args: vec![],
             env: vec![],
@@ -60,6 +63,11 @@ impl Command {
 
     pub(crate) fn inside(mut self, namespaces: Option<&Arc<Namespaces>>) -> Self {
         self.namespaces = namespaces.cloned();
+        self
+    }
+
+    pub(crate) fn through_ssh(mut self, arguments: Vec<OsString>) -> Self {
+        self.ssh = Some(arguments);
         self
     }
 
@@ -111,7 +119,7 @@ impl Command {
     /// Runs it to its end, whatever its status.
     pub async fn output(&self) -> Result<Output> {
         let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
-        let status = self.start(&stdout, &stderr, PathBuf::new())?.ended().await?;
+        let status = self.local("-T").start(&stdout, &stderr, PathBuf::new())?.ended().await?;
         Ok(Output { status, stdout: read_back(stdout)?, stderr: read_back(stderr)? })
     }
 
@@ -119,7 +127,22 @@ impl Command {
     pub fn spawn(&self, name: &str) -> Result<Process> {
         let path = self.janitor.logs().join(format!("{}.log", self.janitor.unique(name)));
         let log = File::options().create_new(true).append(true).open(&path)?;
-        self.start(&log, &log, path)
+        // Only with a terminal does sshd end a program whose client has gone.
+        self.local("-tt").start(&log, &log, path)
+    }
+
+    /// What to start on this machine: for a guest's program `ssh`, with this `terminal` flag.
+    fn local(&self, terminal: &str) -> Self {
+        let Some(ssh) = &self.ssh else { return self.clone() };
+        let mut line = String::from("exec env NO_COLOR=1");
+        for (name, value) in &self.env {
+            line += &format!(" {}={}", quoted(name), quoted(value));
+        }
+        for word in std::iter::once(&self.program).chain(&self.args) {
+            line += &format!(" {}", quoted(word));
+        }
+        let client = Self::new(&self.janitor, "ssh").inside(self.namespaces.as_ref());
+        client.arg(terminal).args(ssh).arg(line).stdin(self.input.clone())
     }
 
     fn start(&self, stdout: &File, stderr: &File, log: PathBuf) -> Result<Process> {
@@ -152,6 +175,11 @@ impl Command {
             .stderr(stderr.try_clone()?);
         Process::start(command, pid_namespace, log)
     }
+}
+
+/// One word for a shell.
+fn quoted(word: &OsStr) -> String {
+    format!("'{}'", word.to_string_lossy().replace('\'', r"'\''"))
 }
 
 fn read_back(mut file: File) -> Result<String> {

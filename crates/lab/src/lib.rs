@@ -3,7 +3,8 @@
 //! - [`Cluster`] is etcd and the stock control plane, started from [`Options`].
 //! - A [`Node`] adds containerd and a kubelet; a [`Disk`] is a loop device; an [`Image`] needs no
 //!   registry.
-//! - A [`Command`] runs a program on the host or in a node, to its end or as a [`Process`].
+//! - A [`Guest`] is a virtual machine with a kernel and disks of its own.
+//! - A [`Command`] runs a program on the host, in a node or in a guest, to its end or as a [`Process`].
 //! - A [`Proxy`] stands between a process and the API server and injects faults.
 //! - A [`Suite`] of [`Group`]s is the `main` of a test binary; [`eventually`] is how its tests
 //!   wait.
@@ -13,6 +14,7 @@
 mod cluster;
 mod command;
 mod disk;
+mod guest;
 mod harness;
 mod image;
 mod janitor;
@@ -28,6 +30,7 @@ mod wait;
 pub use cluster::{Cluster, Component, Options};
 pub use command::{Command, Output};
 pub use disk::{Disk, Filesystem, GIB, MIB};
+pub use guest::{Bus, GUEST_DEADLINE, Guest, GuestDisk, GuestOptions};
 pub use harness::{Group, Suite};
 pub use image::{BUSYBOX_IMAGE, HOLYSTONE_IMAGE, Image};
 pub use network::{HttpResponse, free_port, http_get};

@@ -12,6 +12,14 @@ pub fn missing_privileges() -> Option<&'static str> {
     REASON.as_deref()
 }
 
+/// What guests need besides.
+pub(crate) fn missing_for_guests() -> Option<&'static str> {
+    if std::env::consts::ARCH != "x86_64" {
+        return Some("guests need x86_64");
+    }
+    File::open("/dev/net/tun").is_err().then_some("guests need /dev/net/tun")
+}
+
 fn probe() -> Result<(), String> {
     if !rustix::process::geteuid().is_root() {
         return Err("real nodes and disks need root".into());

@@ -11,7 +11,7 @@ pub use rustix::process::Signal;
 use rustix::process::{Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
 use tokio::sync::watch;
 
-use crate::wait::{DEADLINE, eventually};
+use crate::wait::{DEADLINE, eventually_within};
 
 const LOG_LINES_IN_ERRORS: usize = 15;
 
@@ -127,14 +127,24 @@ impl Process {
         self.wait_until(&format!("{text:?} in the log"), line).await
     }
 
-    /// Like [`eventually`], but gives up at once if this process ends, and shows the end of its
+    /// Like [`eventually`](crate::eventually), but gives up at once if this process ends, and shows the end of its
     /// log.
     pub async fn wait_until<T>(
         &self,
         description: &str,
+        check: impl AsyncFnMut() -> Result<T>,
+    ) -> Result<T> {
+        self.wait_until_within(DEADLINE, description, check).await
+    }
+
+    /// [`wait_until`](Self::wait_until) with another deadline.
+    pub async fn wait_until_within<T>(
+        &self,
+        limit: Duration,
+        description: &str,
         mut check: impl AsyncFnMut() -> Result<T>,
     ) -> Result<T> {
-        let outcome = eventually(description, async || {
+        let outcome = eventually_within(limit, description, async || {
             let status = *self.status.borrow();
             match (check().await, status) {
                 (Ok(value), _) => Ok(Ok(value)),

@@ -26,7 +26,7 @@ use crate::janitor::Janitor;
 use crate::network::{Endpoint, Port, loopback};
 use crate::node::{Node, NodeOptions, wiring};
 use crate::programs::debian;
-use crate::{Process, Program, Proxy, lock};
+use crate::{Guest, GuestOptions, Process, Program, Proxy, lock};
 
 /// The `kubernetes` Service's address. The API server itself listens there, so pods need no
 /// kube-proxy.
@@ -79,7 +79,7 @@ impl Cluster {
 
     async fn assemble(janitor: &Arc<Janitor>, options: &Options) -> Result<Self> {
         let network =
-            if options.nodes > 0 { Some(wiring::create_hub(janitor).await?) } else { None };
+            if options.has_network() { Some(wiring::create_hub(janitor).await?) } else { None };
         let port = Port::reserve()?;
         let control_plane = ControlPlane::new(janitor, network, port.number, options)?;
         let kubeconfig = janitor.state().join("kubeconfig");
@@ -203,12 +203,7 @@ impl Cluster {
     /// Adds a real node with all images loaded so far, and waits until it is Ready.
     /// The cluster must have been started with at least one.
     pub async fn add_node(&self, options: NodeOptions) -> Result<Node> {
-        let number = {
-            let mut fleet = lock(&self.0.fleet);
-            fleet.started = fleet.started.checked_add(1).context("too many nodes")?;
-            fleet.started
-        };
-        let node = Node::create(self, number, options).await?;
+        let node = Node::create(self, self.next_machine_number()?, options).await?;
         let images = {
             let mut fleet = lock(&self.0.fleet);
             fleet.shared_ports.retain(|(_, stop)| !stop.is_cancelled());
@@ -224,6 +219,20 @@ impl Cluster {
         }
         node.restart_kubelet().await?;
         Ok(node)
+    }
+
+    /// Adds a virtual machine and [starts](Guest::power_on) it. The cluster must have been started
+    /// [`with_guests`](Options::with_guests).
+    pub async fn add_guest(&self, options: GuestOptions) -> Result<Guest> {
+        let guest = Guest::create(self, self.next_machine_number()?, options).await?;
+        guest.power_on().await?;
+        Ok(guest)
+    }
+
+    fn next_machine_number(&self) -> Result<u8> {
+        let mut fleet = lock(&self.0.fleet);
+        fleet.started = fleet.started.checked_add(1).context("too many nodes")?;
+        Ok(fleet.started)
     }
 
     /// A new disk of `size` bytes, all zeros. It needs nodes or [`Options::with_disks`].
@@ -318,6 +327,9 @@ async fn fetch_programs(options: &Options) -> Result<()> {
     let mut programs = vec![Program::Etcd, Program::ApiServer, Program::Kubectl];
     if options.needs_root() {
         tokio::task::spawn_blocking(debian::install_packages).await??;
+    }
+    if options.guests {
+        tokio::task::spawn_blocking(debian::guest_system).await??;
     }
     if options.nodes > 0 {
         programs.push(Program::Kubelet);

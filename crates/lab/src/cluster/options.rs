@@ -6,6 +6,7 @@
 pub struct Options {
     pub(crate) nodes: usize,
     disks: bool,
+    pub(crate) guests: bool,
     pub(crate) scheduler: bool,
     pub(crate) controller_manager: Option<Vec<String>>,
     pub(crate) api_server: Vec<String>,
@@ -23,6 +24,7 @@ impl Options {
         Self {
             nodes: count,
             disks: false,
+            guests: false,
             scheduler: count > 0,
             controller_manager: Some(vec![]),
             api_server: vec![],
@@ -33,6 +35,12 @@ impl Options {
     /// same.
     pub fn with_disks(mut self) -> Self {
         self.disks = true;
+        self
+    }
+
+    /// Declares that [guests](super::Cluster::add_guest) will be added. They need root.
+    pub fn with_guests(mut self) -> Self {
+        self.guests = true;
         self
     }
 
@@ -63,10 +71,15 @@ impl Options {
 
     /// Why such a cluster cannot run here, or `None` if it can.
     pub fn missing_privileges(&self) -> Option<&'static str> {
-        if self.needs_root() { crate::missing_privileges() } else { None }
+        let of_nodes = if self.needs_root() { crate::missing_privileges() } else { None };
+        of_nodes.or_else(|| self.guests.then(crate::privileges::missing_for_guests).flatten())
     }
 
     pub(super) fn needs_root(&self) -> bool {
-        self.nodes > 0 || self.disks
+        self.has_network() || self.disks
+    }
+
+    pub(super) fn has_network(&self) -> bool {
+        self.nodes > 0 || self.guests
     }
 }

@@ -1,6 +1,6 @@
 //! The cluster's private network: a hub that holds the control plane and routes between the nodes.
 //!
-//! Node N is 10.89.N.2 on a link to the hub, and its pods are in 10.88.N.0/24. Nothing leads
+//! Node or guest N is 10.89.N.2 on a link to the hub, and its pods are in 10.88.N.0/24. Nothing leads
 //! outside.
 
 use std::sync::Arc;
@@ -21,8 +21,12 @@ pub(crate) async fn create_hub(janitor: &Arc<Janitor>) -> Result<Arc<Namespaces>
     Ok(hub)
 }
 
-pub(super) fn node_address(number: u8) -> String {
+pub(crate) fn node_address(number: u8) -> String {
     format!("10.89.{number}.2")
+}
+
+pub(crate) fn gateway(number: u8) -> String {
+    format!("10.89.{number}.1")
 }
 
 pub(super) fn pod_subnet(number: u8) -> String {
@@ -35,23 +39,35 @@ pub(super) async fn connect(
     node: &Arc<Namespaces>,
     number: u8,
 ) -> Result<()> {
-    let (address, gateway, pods) =
-        (node_address(number), format!("10.89.{number}.1"), pod_subnet(number));
-    let hub_side = format!(
-        "link add node{number} type veth peer name eth0 netns {}
-        address add {gateway}/30 dev node{number}
-        link set node{number} up
-        route add {pods} via {address}\n",
-        node.pid()?
-    );
+    let (address, gateway) = (node_address(number), gateway(number));
+    let link = format!("link add node{number} type veth peer name eth0 netns {}", node.pid()?);
     let node_side = format!(
         "link set lo up
         address add {address}/30 dev eth0
         link set eth0 up
         route add default via {gateway}\n"
     );
-    ip(janitor, hub, hub_side).await?;
+    ip(janitor, hub, hub_side(&link, number)).await?;
     ip(janitor, node, node_side).await
+}
+
+/// The guest sets up its own end when it boots.
+pub(crate) async fn connect_guest(
+    janitor: &Arc<Janitor>,
+    hub: &Arc<Namespaces>,
+    number: u8,
+) -> Result<()> {
+    ip(janitor, hub, hub_side(&format!("tuntap add node{number} mode tap"), number)).await
+}
+
+fn hub_side(add_link: &str, number: u8) -> String {
+    let (address, gateway, pods) = (node_address(number), gateway(number), pod_subnet(number));
+    format!(
+        "{add_link}
+        address add {gateway}/30 dev node{number}
+        link set node{number} up
+        route add {pods} via {address}\n"
+    )
 }
 
 async fn ip(janitor: &Arc<Janitor>, namespaces: &Arc<Namespaces>, batch: String) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The Debian packages that tests need, and promtool.
+//! What comes from Debian: the packages that tests need, the guests' system, and promtool.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{cache, find, search_path};
 
-/// A Debian package, and the programs in it that tests run as root.
+/// A Debian package, and the programs or files in it that tests use as root.
 type Package = (&'static str, &'static [&'static str]);
 
 const NEEDED: &[Package] = &[
@@ -24,6 +24,11 @@ const NEEDED: &[Package] = &[
     ("runc", &["runc"]),
     ("util-linux", &["blkid", "findmnt", "nsenter", "setpriv", "wipefs"]),
     ("xfsprogs", &["mkfs.xfs", "xfs_growfs"]),
+];
+const NEEDED_FOR_GUESTS: &[Package] = &[
+    ("debian-archive-keyring", &["/usr/share/keyrings/debian-archive-keyring.gpg"]),
+    ("mmdebstrap", &["mmdebstrap"]),
+    ("openssh-client", &["ssh", "ssh-keygen"]),
 ];
 const CNI_PACKAGE: &str = "containernetworking-plugins";
 const CNI_FOLDERS: [&str; 3] = ["/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"];
@@ -42,6 +47,15 @@ pub fn install_packages() -> Result<()> {
         let mut packages = missing(NEEDED);
         packages.extend(cni_folder().is_none().then_some(CNI_PACKAGE));
         packages
+    })
+}
+
+/// The folder that guest-system.sh fills. A change of the script gives a new one.
+pub(crate) fn guest_system() -> Result<PathBuf> {
+    const SCRIPT: &str = include_str!("guest-system.sh");
+    install(|| missing(NEEDED_FOR_GUESTS))?;
+    cache::fill(&format!("guest-{}", &crate::sha256(SCRIPT.as_bytes())[..12]), |folder| {
+        run(Command::new("unshare").args(["--mount", "sh", "-c", SCRIPT, "sh"]).arg(folder))
     })
 }
 

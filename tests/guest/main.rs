@@ -1,0 +1,82 @@
+//! What only a real kernel shows: NVMe, SCSI, LVM, md, udev, reboots and power cuts.
+//!
+//! The tests that are added `on_demand` are slow under emulation, and run by `cargo guest-tests`.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod erasing;
+mod machine;
+mod stacks;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use holystone_erase::Outcome;
+use holystone_lab::{
+    Cluster, GUEST_DEADLINE, Group, Guest, GuestDisk, GuestOptions, Options, Suite, tests,
+};
+
+const SECRET: &[u8] = b"the last tenant's secret";
+
+fn main() -> ExitCode {
+    if let Some(exit) = stacks::deactivate_if_asked() {
+        return exit;
+    }
+    let options = Options::control_plane().without_controller_manager().with_guests();
+    let bare = Group::with_setup("bare", options, start).timeout(3 * GUEST_DEADLINE).concurrency(1);
+    let bare = tests!(
+        bare,
+        machine::commands_behave_as_on_the_host,
+        erasing::each_kind_of_disk_is_erased_and_known_again_after_unplugging,
+        erasing::a_thin_volume_gives_its_blocks_back,
+        erasing::a_device_that_drops_writes_fails_the_check,
+        erasing::udevs_probe_is_waited_for,
+        stacks::an_array_is_stopped_only_with_all_of_its_disks,
+        stacks::a_volume_group_is_deactivated_unless_it_is_open,
+    )
+    .test_on_demand(
+        "erasing::a_full_thin_pool_is_no_obstacle",
+        erasing::a_full_thin_pool_is_no_obstacle,
+    )
+    .test_on_demand(
+        "machine::only_a_power_cut_loses_unwritten_data",
+        machine::only_a_power_cut_loses_unwritten_data,
+    );
+    Suite::new().group(bare).run()
+}
+
+async fn start(cluster: Cluster) -> Result<Guest> {
+    let guest = cluster.add_guest(GuestOptions::named("bare")).await?;
+    guest.install(common::binary()).await?;
+    Ok(guest)
+}
+
+/// Runs `holystone erase` in the guest, with these words.
+async fn erase(guest: &Guest, words: &str) -> Result<Outcome> {
+    let erase = guest.command("holystone").args(["erase", "--yes", "--output=json"]);
+    let output = erase.args(words.split(' ')).output().await?;
+    ensure!(!output.stdout.is_empty(), "{output:?}");
+    Ok(serde_json::from_str(&output.stdout)?)
+}
+
+async fn erased(guest: &Guest, words: &str) -> Result<holystone_erase::Report> {
+    match erase(guest, words).await? {
+        Outcome::Erased(report) => Ok(report),
+        Outcome::Failed(failure) => anyhow::bail!("erase {words}: {failure:?}"),
+    }
+}
+
+/// Looks behind the guest's back, at every byte.
+fn holds_secret(disk: &GuestDisk) -> Result<bool> {
+    let bytes = std::fs::read(disk.backing_file())?;
+    let blocks = bytes.chunks(4096).filter(|block| *block != [0; 4096]);
+    Ok(blocks.flat_map(|block| block.windows(SECRET.len())).any(|window| window == SECRET))
+}
+
+/// A command that writes this many mebibytes of the secret to a device, from mebibyte `start` on.
+fn write_secret(device: &str, start: u64, count: u64) -> String {
+    let secret = String::from_utf8_lossy(SECRET);
+    format!(
+        r#"yes "{secret}" | dd of={device} bs=1M seek={start} count={count} iflag=fullblock oflag=direct status=none"#
+    )
+}
