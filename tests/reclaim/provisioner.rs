@@ -35,7 +35,11 @@ impl Provisioner {
     }
 
     pub async fn rent(&self, claim: &str) -> Result<Tenancy> {
-        self.lab.occupy(manifests::claim(&self.namespace, claim, &self.name)).await
+        let claim = manifests::claim(&self.namespace, claim, &self.name);
+        let claim = self.lab.cluster.create(claim).await?;
+        // Not nudged before this: on a busy machine the binder's own write would conflict every time.
+        claim.until("to ask its provisioner", |claim| self.is_asked_by(claim)).await?;
+        self.lab.tenancy(claim).await
     }
 
     pub fn has_disk(&self, tenancy: &Tenancy) -> bool {
@@ -63,6 +67,10 @@ impl Provisioner {
         tokio::select! { result = test => result, never = work => never }
     }
 
+    fn is_asked_by(&self, claim: &Value) -> bool {
+        claim["metadata"]["annotations"]["volume.kubernetes.io/storage-provisioner"] == *self.name
+    }
+
     fn disks(&self) -> std::sync::MutexGuard<'_, BTreeSet<String>> {
         self.disks.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
@@ -72,8 +80,7 @@ impl Provisioner {
             self.look_after(&volume).await?;
         }
         for claim in self.lab.cluster.list("PersistentVolumeClaim", &self.namespace).await? {
-            let is_asked = claim["metadata"]["annotations"]["volume.kubernetes.io/storage-provisioner"]
-                == *self.name;
+            let is_asked = self.is_asked_by(&claim);
             if is_asked && claim["spec"]["volumeName"].is_null() {
                 self.provision(&claim["metadata"]).await?;
             }
