@@ -272,3 +272,20 @@ pub async fn a_pod_that_outlives_its_job_erases_nothing(machines: Machines) -> R
     assert_eq!(std::fs::read_dir(site.file(""))?.count(), 1, "a permit was left behind");
     Ok(())
 }
+
+pub async fn with_no_room_for_a_permit_the_agent_erases_the_disk_itself(
+    machines: Machines,
+) -> Result<()> {
+    let (site, _turn) = machines.site(JOB_NODE, BLOCK).await?;
+    let node = site.host()?;
+    node.sh(&format!("mount -t tmpfs tmpfs {}", site.folder)).await?;
+    let disk = site.add_device("a", 16 * MIB).await?;
+    node.sh(&format!("mount -o remount,ro {}", site.folder)).await?;
+    let _agent = start(&site)?;
+    let tenant = site.claim("a").await?;
+    mark(&disk)?;
+    tenant.leave().await?;
+    site.until_offered("a").await?;
+    assert_eq!(markers_left(&disk)?, 0);
+    Ok(())
+}

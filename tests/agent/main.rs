@@ -128,6 +128,7 @@ fn main() -> ExitCode {
         pods::an_unknown_kubelet_folder_stops_erasing,
         jobs::a_job_that_succeeds_with_no_report_has_erased_nothing,
         jobs::a_pod_that_outlives_its_job_erases_nothing,
+        jobs::with_no_room_for_a_permit_the_agent_erases_the_disk_itself,
         jobs::a_replaced_disk_leaves_its_successors_job_alone,
         jobs::a_job_that_cannot_start_says_why_and_checks_identity_when_it_does,
         mounts::strays_are_explained_once_and_harm_nothing,

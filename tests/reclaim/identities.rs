@@ -32,7 +32,11 @@ pub fn is_noted(volume: &Value) -> bool {
 
 async fn noted(lab: &Lab, volume: Value) -> Result<Tenancy> {
     let tenancy = lab.rent(volume).await?;
-    tenancy.volume.until("to have its disk noted", is_noted).await?;
+    let claim_uid = tenancy.claim.uid().await?;
+    let is_noted_for_claim = |volume: &Value| {
+        text(&volume["metadata"]["annotations"][names::STORAGE]).contains(&claim_uid)
+    };
+    tenancy.volume.until("to have its claim's disk noted", is_noted_for_claim).await?;
     Ok(tenancy)
 }
 
@@ -164,10 +168,13 @@ pub async fn a_volume_with_no_note_spares_disks_that_are_known_or_in_use(lab: La
         let (volume, disk) = device(&lab, json!({})).await?;
         let (other_volume, other_disk) =
             device(&lab, if is_known { recycle() } else { json!({}) }).await?;
-        let (released, bound) = tokio::try_join!(lab.rent(volume), lab.rent(other_volume))?;
-        if is_known {
-            bound.volume.until("to have its disk noted", is_noted).await?;
+        let released = lab.rent(volume).await?;
+        let bound = if is_known {
+            noted(&lab, other_volume).await?
         } else {
+            lab.rent(other_volume).await?
+        };
+        if !is_known {
             let script = "trap exit TERM; sleep 86400 & wait";
             let mut pod = manifests::pod(&bound.claim.namespace, "db", "data", script);
             let container = &mut pod["spec"]["containers"][0];

@@ -5,11 +5,14 @@ use holystone_api::recycling::Erasure;
 use holystone_erase::{ErrorKind, Outcome};
 use serde_json::Value;
 
+/// The exit code of a `holystone erase` that did not get past its command line.
+const BAD_OPTIONS: i32 = 2;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Evidence {
     /// The eraser reported a finished erasure.
     Erased { erasure: Erasure, notes: String },
-    /// `kind` is `None` where there is no report, and then data may have been destroyed.
+    /// `kind` is `None` where there is no report.
     Failed { kind: Option<ErrorKind>, message: String, destroyed: bool },
     /// It was stopped because it was no longer wanted.
     Cancelled(String),
@@ -31,6 +34,14 @@ impl Evidence {
             (Some(erased @ Outcome::Erased(_)), _) if succeeded => erased.into(),
             (Some(failed @ Outcome::Failed(_)), _) => failed.into(),
             _ if succeeded => Self::failed("it reported no erasure; does its image run Holystone?"),
+            (_, Some(ended)) if ended.exit_code == BAD_OPTIONS => Self::Failed {
+                kind: None,
+                message: format!(
+                    "its image rejected the options, and must have this version of Holystone: {}",
+                    ended.message.trim()
+                ),
+                destroyed: false,
+            },
             (_, Some(StateDetail { exit_code, reason, message, .. }))
                 if pod.status.message.is_empty() =>
             {

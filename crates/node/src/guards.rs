@@ -85,7 +85,12 @@ impl Guards {
     }
 
     /// Returns the permit, if one is needed. It must be held until the erasure has ended.
-    pub(crate) fn pass(&self, path: &Path, tell: &dyn Fn(&str)) -> Result<Option<Held>, Refusal> {
+    pub(crate) fn pass(
+        &self,
+        path: &Path,
+        identity: Option<&str>,
+        tell: &dyn Fn(&str),
+    ) -> Result<Option<Held>, Refusal> {
         self.refuse_late_start()?;
         let permit = self.permit.as_ref().zip(self.permit_token.as_ref());
         let permit = permit.map(|(file, token)| Held::take(file, token)).transpose()?;
@@ -110,7 +115,7 @@ impl Guards {
             std::thread::sleep(POLL_PERIOD);
         }
         if self.refuse_bare_mount_point && folder.is_some_and(|folder| !folder.is_mount_point()) {
-            node_folder::refuse_bare(path, self.known_folder.as_deref())?;
+            node_folder::refuse_bare(path, identity, self.known_folder.as_deref())?;
         }
         Ok(permit)
     }

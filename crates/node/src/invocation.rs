@@ -146,10 +146,10 @@ impl Invocation {
     pub fn approve(&self, tell: &dyn Fn(&str)) -> Result<Approved, Refusal> {
         let (path, variable) = self.target()?;
         let mut request = self.request()?;
-        let permit = self.guards.pass(&path, tell)?;
         if self.guards.has_rebooted()? {
             request.identity = None;
         }
+        let permit = self.guards.pass(&path, request.identity.as_deref(), tell)?;
         if variable.is_some() || !self.not_identity.is_empty() || self.reset_root_attributes {
             let disk = holystone_erase::plan(&path, &request)?;
             self.accept(&disk, variable)?;

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use holystone_erase::mountinfo::{self, Mount};
-use holystone_erase::{Control, Entry, Error};
+use holystone_erase::{Control, Entry, Error, ErrorKind};
 
 use crate::Refusal;
 
@@ -41,23 +41,30 @@ pub fn node_mounts(proc: &Path) -> Result<Vec<Mount>, Refusal> {
 }
 
 /// For a folder at which nothing is mounted. `known` is the identity of the one that was emptied last.
-pub fn refuse_bare(path: &Path, known: Option<&str>) -> Result<(), Refusal> {
-    match (known, holystone_erase::inspect(path)?) {
-        (Some(known), Entry::Disk(disk)) if disk.identity.id == known => Ok(()),
-        (Some(_), _) => Err(unsuitable(
-            path,
+pub fn refuse_bare(
+    path: &Path,
+    expected: Option<&str>,
+    known: Option<&str>,
+) -> Result<(), Refusal> {
+    let Entry::Disk(found) = holystone_erase::inspect(path)? else {
+        return Err(unsuitable(path, "is not a folder"));
+    };
+    let reason = match known {
+        Some(known) if found.identity.id != known => {
             "is not the folder that was emptied last time, and no disk is mounted there; mount the disk, or if there \
-             is none, annotate the PV holystone.dev/plain-folder=true",
-        )),
-        (None, _) if holystone_erase::is_clean(path, None, &Control::default())? => {
-            Err(unsuitable(
-                path,
-                "is empty and no disk is mounted there, so the data may be on a disk that is away; mount the disk, or if \
-             there is none, annotate the PV or its class holystone.dev/plain-folder=true",
-            ))
+             is none, annotate the PV holystone.dev/plain-folder=true"
         }
-        (None, _) => Ok(()),
+        None if holystone_erase::is_clean(path, None, &Control::default())? => {
+            "is empty and no disk is mounted there, so the data may be on a disk that is away; mount the disk, or if \
+             there is none, annotate the PV or its class holystone.dev/plain-folder=true"
+        }
+        _ => return Ok(()),
+    };
+    let mut refusal = unsuitable(path, reason);
+    if expected.is_some_and(|expected| expected != found.identity.id) {
+        refusal.kind = ErrorKind::WrongIdentity;
     }
+    Err(refusal)
 }
 
 fn unreadable(cause: io::Error) -> Refusal {

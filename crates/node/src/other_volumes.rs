@@ -38,7 +38,7 @@ pub fn refuse(path: &Path, proc: &Path, own: Option<&str>) -> Result<(), Refusal
             let message = format!(
                 "a pod has the same storage through PersistentVolume {volume}; check where the paths of both PVs lead"
             );
-            return Err(Refusal::new(ErrorKind::Unsuitable, message));
+            return Err(Refusal::new(ErrorKind::WrongIdentity, message));
         }
     }
     Ok(())

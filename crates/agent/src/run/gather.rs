@@ -150,7 +150,13 @@ pub(super) async fn make_live(agent: &Agent, view: &mut View<'_>) -> Result<(), 
             .await;
     let (job_news, placement) =
         (job_news.transpose()?.unwrap_or_default(), placement.transpose()?.unwrap_or_default());
-    view.live = Some(Live { claim_exists, job_news, placement });
+    let is_idle = view.task.is_none() && view.volume().is_some_and(|it| it.release().is_some());
+    // No Job has this token, and it is revoked below.
+    let cannot_permit = starts_job
+        && is_idle
+        && !client.is_dry_run()
+        && agent.host.permit(&view.disk.spec, Some("trial".into())).await.is_err();
+    view.live = Some(Live { claim_exists, job_news, placement, cannot_permit });
     update_permit(agent, view).await;
     look_at_unclaimed(agent, view).await
 }

@@ -60,6 +60,8 @@ pub struct Live {
     pub claim_exists: bool,
     pub job_news: JobNews,
     pub placement: Placement,
+    /// The disk folder is full or read-only, so no Job could be given its permit.
+    pub cannot_permit: bool,
 }
 
 impl View<'_> {

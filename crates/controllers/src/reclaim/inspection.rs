@@ -37,9 +37,11 @@ impl<'a> Inspection<'a> {
         // What is at the path after a release says nothing about where the tenant's data went.
         let is_unreleased = matches!(volume.status.phase, Phase::Available | Phase::Bound)
             && volume.metadata.annotation(names::RECYCLING).is_none();
+        let has_new_claim =
+            volume.claim().is_some_and(|claim| Some(&claim.uid) != note.claim_uid.as_ref());
         let purpose = match note.check {
             Some(Check::Wanted(since)) => Purpose::Check(since),
-            _ if is_unreleased && (note.found.is_none() || note.renew) => Purpose::Note,
+            _ if is_unreleased && (note.found.is_none() || has_new_claim) => Purpose::Note,
             _ => return None,
         };
         Some(Self { volume, purpose, note })
@@ -49,17 +51,21 @@ impl<'a> Inspection<'a> {
         pod_name("inspect-", self.volume.name())
     }
 
+    /// A pod that was made while the volume was free still counts, as the first note is the most urgent.
     pub fn owns(&self, pod: &Pod) -> bool {
-        pod.metadata.label(names::ATTEMPT) == Some(&self.id())
+        self.was_made_for(pod, self.claim_uid()) || self.was_made_for(pod, None)
     }
 
     /// The `hostPath` types to try, in turn. With no type the runtime would make a folder at a missing path.
     pub fn path_types(&self) -> &'static [&'static str] {
         let spec = &self.volume.spec;
+        let was_device = self.note.found.as_ref().map(|found| found.device);
         match &spec.local {
-            _ if spec.volume_mode == "Block" || self.purpose != Purpose::Note => &["BlockDevice"],
+            _ if spec.volume_mode == "Block" => &["BlockDevice"],
             None => &["Directory"],
-            Some(local) if local.path.starts_with("/dev/") => &["BlockDevice", "Directory"],
+            Some(local) if was_device.unwrap_or(local.path.starts_with("/dev/")) => {
+                &["BlockDevice", "Directory"]
+            }
             Some(_) => &["Directory", "BlockDevice"],
         }
     }
@@ -71,7 +77,7 @@ impl<'a> Inspection<'a> {
         let metadata = json!({
             "namespace": settings.namespace,
             "name": self.pod_name(),
-            "labels": { names::ATTEMPT: self.id() },
+            "labels": { names::ATTEMPT: self.id(self.claim_uid()) },
             "annotations": { names::INSPECTS: volume.name() },
             "ownerReferences": [owner],
         });
@@ -96,15 +102,19 @@ impl<'a> Inspection<'a> {
             let status = &self.volume.status;
             let was_free_throughout = self.volume.claim().is_none()
                 && status.last_phase_transition_time <= pod.metadata.creation_timestamp;
-            // A tenant may have changed them otherwise.
-            let own = found.root_attributes.take().filter(|_| was_free_throughout);
-            let earlier = self.note.found.as_ref().and_then(|it| it.root_attributes.clone());
-            found.root_attributes = earlier.or(own);
+            // A tenant may have changed them otherwise, and older recycler pods did not reset them.
+            let is_used = self.volume.metadata.annotation(names::RECYCLED_FOLDER).is_some();
+            found.root_attributes.take_if(|_| is_used || !was_free_throughout);
+            let claim_uid = self.claim_uid().filter(|uid| self.was_made_for(pod, Some(uid)));
             let mut note = self.note.clone();
-            (note.found, note.renew) = (Some(found), false);
+            note.update(found, claim_uid.map(str::to_owned));
             note
         } else {
-            self.note.with_check(Some(Check::Found { identity: found.identity, at: now }))
+            self.note.with_check(Some(Check::Found {
+                identity: found.identity,
+                device: found.device,
+                at: now,
+            }))
         };
         note.store(VolumeEdit::of(self.volume)).write()
     }
@@ -115,13 +125,20 @@ impl<'a> Inspection<'a> {
         failed.store(VolumeEdit::of(self.volume)).write().filter(|_| self.purpose != Purpose::Note)
     }
 
-    fn id(&self) -> String {
-        match self.purpose {
-            Purpose::Note => names::digest(&[&self.volume.metadata.uid]),
-            Purpose::Check(since) => {
-                names::digest(&[&self.volume.metadata.uid, &since.to_string()])
-            }
-        }
+    fn claim_uid(&self) -> Option<&str> {
+        self.volume.claim().map(|claim| claim.uid.as_str())
+    }
+
+    fn was_made_for(&self, pod: &Pod, claim_uid: Option<&str>) -> bool {
+        pod.metadata.label(names::ATTEMPT) == Some(&self.id(claim_uid))
+    }
+
+    fn id(&self, claim_uid: Option<&str>) -> String {
+        let occasion = match self.purpose {
+            Purpose::Note => claim_uid.unwrap_or_default().to_owned(),
+            Purpose::Check(since) => since.to_string(),
+        };
+        names::digest(&[&self.volume.metadata.uid, &occasion])
     }
 }
 

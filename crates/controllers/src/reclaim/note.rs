@@ -14,9 +14,12 @@ pub(super) struct Note {
     /// What an inspection found while the volume was free or bound.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub found: Option<Storage>,
-    /// An identity that lasts for one boot is read again after each erasure.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub renew: bool,
+    /// The claim that had the volume then. Each claim's disk is noted afresh.
+    #[serde(rename = "claimUID", skip_serializing_if = "Option::is_none")]
+    pub claim_uid: Option<String>,
+    /// The other disk that the inspection before that one found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check: Option<Check>,
 }
@@ -26,7 +29,7 @@ pub(super) struct Note {
 #[serde(rename_all = "camelCase")]
 pub(super) enum Check {
     Wanted(Timestamp),
-    Found { identity: String, at: Timestamp },
+    Found { identity: String, device: bool, at: Timestamp },
     Failed(String),
 }
 
@@ -48,6 +51,38 @@ impl Note {
         edit.store(names::STORAGE, self)
     }
 
+    /// Takes in what an inspection found while this claim, or none, had the volume.
+    pub fn update(&mut self, mut found: Storage, claim_uid: Option<String>) {
+        (self.claim_uid, self.earlier) = (claim_uid, None);
+        match self.found.take() {
+            Some(old)
+                if old.identity == found.identity
+                    || old.boot != found.boot && old.boot.is_some() =>
+            {
+                found.root_attributes = old.root_attributes.or(found.root_attributes);
+            }
+            // Its disk is away.
+            Some(old) if found.bare && !old.bare => found = old,
+            Some(old) => self.earlier = Some(old.identity),
+            None => {}
+        }
+        self.found = Some(found);
+    }
+
+    /// Why it is not known which disk the claim's data went to: the path changed at about the time of the binding,
+    /// and to another volume's disk rather than to a new one.
+    pub fn dispute(&self, volume: &Volume, neighbours: &[Neighbour]) -> Option<String> {
+        let (earlier, found) = (self.earlier.as_ref()?, &self.found.as_ref()?.identity);
+        let other = neighbours.iter().find(|other| other.earlier.as_ref() == Some(found))?;
+        Some(format!(
+            "its path led to {earlier} and then to {found}, which PersistentVolume {} had before; find out which \
+             holds this volume's data, make the path lead there, and run: kubectl annotate pv {} {}-",
+            other.volume,
+            volume.name(),
+            names::STORAGE
+        ))
+    }
+
     pub fn with_check(&self, check: Option<Check>) -> Self {
         Self { check, ..self.clone() }
     }
@@ -58,19 +93,21 @@ impl Note {
 pub(super) struct Neighbour {
     pub volume: String,
     pub storage: Storage,
+    earlier: Option<String>,
 }
 
 impl Neighbour {
     /// A weak folder identity is left out: after a reboot it may be any other folder's.
     pub fn of(volume: &Volume) -> Option<Self> {
+        let Note { found, earlier, .. } = Note::of(volume).unwrap_or_default();
         let storage = match Identity::of(volume) {
             Some(Identity { kind, weak: true, .. }) if kind != DiskKind::Device => return None,
             Some(Identity { kind, id, .. }) => {
                 Storage { identity: id, device: kind == DiskKind::Device, ..Storage::default() }
             }
-            None => Note::of(volume).ok()?.found.filter(|found| found.boot.is_none())?,
+            None => found.filter(|found| found.boot.is_none())?,
         };
-        Some(Self { volume: volume.name().to_owned(), storage })
+        Some(Self { volume: volume.name().to_owned(), storage, earlier })
     }
 }
 

@@ -25,15 +25,15 @@ pub(super) fn check(case: &Case, note: &Note) -> Checked {
     if !is_needed(case, note) {
         return Checked::Passed;
     }
-    let message = "its device is identified before it is mounted";
-    let identity = match &note.check {
-        Some(Check::Found { identity, at }) if case.now < duration::after(*at, VALID_FOR) => {
-            identity
+    let message = "what its path leads to is identified before it is mounted";
+    let (identity, is_device) = match &note.check {
+        Some(Check::Found { identity, device, at })
+            if case.now < duration::after(*at, VALID_FOR) =>
+        {
+            (identity, *device)
         }
-        // With nothing noted the path may well be a folder, which cannot be inspected as a device.
-        Some(Check::Failed(_)) if note.found.is_none() => return Checked::Passed,
         Some(Check::Failed(cause)) => {
-            let message = format!("its device could not be identified: {cause}");
+            let message = format!("its disk could not be identified: {cause}");
             return Checked::Failed { message, lasting: false };
         }
         Some(Check::Wanted(_)) => {
@@ -45,6 +45,10 @@ pub(super) fn check(case: &Case, note: &Note) -> Checked {
             return Checked::NotYet(apply(wanted).with_event(event));
         }
     };
+    if !is_device && note.found.as_ref().is_none_or(|noted| !noted.device) {
+        // Mounting a folder does no harm, and the recycler pod checks the rest.
+        return Checked::Passed;
+    }
     let owner = case.neighbours.iter().find(|other| other.storage.identity == *identity);
     let cause = match (&note.found, owner) {
         (Some(noted), _) if noted.identity != *identity => {
@@ -67,10 +71,8 @@ pub(super) fn drop_if_unused(case: &Case, plan: Plan) -> Plan {
 }
 
 fn is_needed(case: &Case, note: &Note) -> bool {
-    let may_be_a_known_device = match &note.found {
-        Some(noted) => noted.device,
-        None => case.neighbours.iter().any(|other| other.storage.device),
-    };
+    let may_be_a_known_device = note.found.as_ref().is_some_and(|noted| noted.device)
+        || case.neighbours.iter().any(|other| other.storage.device);
     let nodes = case.view.site.iter().flat_map(|site| &site.nodes).cloned().collect::<Vec<_>>();
     let can_be_inspected = node_to_inspect_on(case.volume, &nodes, &case.view.settings).is_some();
     may_be_a_known_device

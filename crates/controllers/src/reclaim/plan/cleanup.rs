@@ -117,11 +117,6 @@ fn close(case: &Case, state: &Recycling, attempt: &Attempt, verdict: &Verdict) -
             next.erased = true;
             let folder = Some(erasure.identity.as_str()).filter(|_| is_node_folder(case.volume));
             edit = edit.annotate(names::RECYCLED_FOLDER, folder);
-            let mut note = case.note();
-            if note.found.as_ref().is_some_and(|found| found.boot.is_some()) {
-                note.renew = true;
-                edit = note.store(edit);
-            }
         }
         Verdict::Failed { message, lasting, .. } => {
             retries::count_failure(case, retry, message, *lasting);

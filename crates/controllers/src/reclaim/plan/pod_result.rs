@@ -33,7 +33,7 @@ pub(super) fn verdict(pod: &Pod, volume: &Volume) -> Verdict {
     }
 }
 
-/// Whether the pod found the path unfit to be erased, as a bare mount point is.
+/// Whether the pod found the folder that it expected, and that is unfit to be erased, as a bare mount point is.
 pub(super) fn found_unsuitable(pod: &Pod) -> bool {
     let evidence = Evidence::of_pod(pod, CONTAINER);
     matches!(evidence, Evidence::Failed { kind: Some(ErrorKind::Unsuitable), .. })

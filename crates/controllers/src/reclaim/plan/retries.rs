@@ -78,7 +78,8 @@ fn hindrance(case: &Case, release: &ReleaseState, retry: &Setbacks) -> Option<Pl
         return Some(case.fail(&format!("{error}; to try again, run: {command}{way_out}")));
     }
     let Some(site) = &view.site else { return Some(Plan::default()) };
-    if let Some(cause) = fitness::obstacle(volume, site, &view.settings) {
+    let dispute = || case.note().dispute(volume, case.neighbours);
+    if let Some(cause) = fitness::obstacle(volume, site, &view.settings).or_else(dispute) {
         return Some(case.fail(&format!("it cannot be erased: {cause}{way_out}")));
     }
     if let Some(retry_at) = retry.retry_at.filter(|retry_at| now < *retry_at) {

@@ -26,11 +26,20 @@ pub(super) type Waiting = HashMap<String, Tries>;
 pub(super) struct Tries {
     /// The count starts again with each claim and each check.
     occasion: (Option<String>, Option<Purpose>),
+    starts: usize,
     failures: usize,
     failed_pod: Option<String>,
     retry_at: Option<Timestamp>,
     /// Where it can be inspected, once that has been worked out.
     pub node: Option<Option<String>>,
+}
+
+impl Tries {
+    fn next_try(&self, path_types: usize, now: Timestamp) -> Timestamp {
+        let rounds = u32::try_from(self.starts.saturating_sub(1) / path_types).unwrap_or(u32::MAX);
+        let delay = FIRST_RETRY.saturating_mul(2u32.saturating_pow(rounds));
+        duration::after(now, delay.min(LONGEST_RETRY))
+    }
 }
 
 impl Reclaimer {
@@ -120,6 +129,11 @@ impl Reclaimer {
     ) -> Result<Option<String>, Error> {
         let path_types = inspection.path_types();
         let path_type = path_types[failures % path_types.len()];
+        // Now, as a pod that is evicted at once is never seen to fail.
+        self.tries(inspection, |tries| {
+            tries.starts += 1;
+            tries.retry_at = Some(tries.next_try(path_types.len(), self.context.now()));
+        });
         match self
             .context
             .write_all(&[inspection.create_pod(&self.settings, &node, path_type)])
@@ -144,11 +158,7 @@ impl Reclaimer {
                 (tries.failures, tries.failed_pod) = (tries.failures + 1, pod);
             }
             let has_tried_all = tries.failures % types == 0;
-            if has_tried_all {
-                let rounds = u32::try_from(tries.failures / types).unwrap_or(u32::MAX);
-                let delay = FIRST_RETRY.saturating_mul(2u32.saturating_pow(rounds - 1));
-                tries.retry_at = Some(duration::after(now, delay.min(LONGEST_RETRY)));
-            }
+            tries.retry_at = has_tried_all.then(|| tries.next_try(types, now));
             has_tried_all
         });
         if has_tried_all && inspection.purpose == Purpose::Note {
@@ -158,7 +168,7 @@ impl Reclaimer {
             let event = Event::warning(inspection.volume, "NotInspected", message);
             self.context.events.publish_if_changed(event);
         }
-        inspection.fail(cause)
+        inspection.fail(cause).filter(|_| has_tried_all)
     }
 
     /// `taken` has the node of each inspection pod.

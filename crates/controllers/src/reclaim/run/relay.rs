@@ -64,7 +64,11 @@ impl Reclaimer {
     }
 
     fn relayed(&self, event: &PodEvent, pod: &Meta) -> Option<Event> {
-        let volume = self.volumes.get(pod.annotation(names::RECYCLES)?).ok()??;
+        let volume = |mark| self.volumes.get(pod.annotation(mark)?).ok()?;
+        // An inspection pod matters as much while an erasure waits for it.
+        let inspected =
+            || volume(names::INSPECTS).filter(|it| it.release().is_some() && event.is_warning());
+        let volume = volume(names::RECYCLES).or_else(inspected)?;
         let message = format!("{}: {}", event.reason, event.message);
         Some(Event {
             warning: event.is_warning(),

@@ -1,5 +1,6 @@
 //! What a recycler pod is told about its disk, and how that comes to be known.
 
+use holystone_api::Operation;
 use holystone_api::kubernetes::{Pod, Volume};
 use holystone_node::{Invocation, Storage};
 
@@ -32,10 +33,14 @@ fn rights(world: &World) -> &Value {
 /// Plays the inspection that the volume wants, by a pod that is made now.
 fn inspect(world: &mut World, found: Value) {
     let volume = typed::<Volume>(&world.volume).unwrap();
-    let mut pod = Pod::default();
+    let inspection = Inspection::wanted(&volume).unwrap();
+    let Operation::Create(pod) = inspection.create_pod(&world.settings, "n1", "").operation else {
+        panic!()
+    };
+    let mut pod: Pod = serde_json::from_value(pod).unwrap();
     pod.metadata.creation_timestamp = Some(world.now);
     let found: Storage = serde_json::from_value(found).unwrap();
-    world.apply(&Inspection::wanted(&volume).unwrap().succeed(&pod, found, world.now).unwrap());
+    world.apply(&inspection.succeed(&pod, found, world.now).unwrap());
 }
 
 fn noted(world: &World) -> Note {
@@ -95,27 +100,102 @@ fn root_attributes_are_noted_only_if_no_tenant_can_have_changed_them() {
 }
 
 #[test]
-fn a_weak_identity_is_read_again_after_each_erasure() {
-    let attributes = json!({ "uid": 1, "gid": 1, "mode": 448 });
-    let found = json!({ "identity": "dev:1", "boot": "first", "rootAttributes": attributes });
-    let mut world = World::released(note("v1", found));
-    assert!(invocation(&mut world).root_attributes.is_some());
-    world.end_pod("Succeeded", ERASED);
+fn an_earlier_tenants_root_attributes_are_not_noted() {
+    let mut world = World::bound(annotated(json!({ names::RECYCLED_FOLDER: "fs:1" })));
+    world.volume["spec"]["claimRef"] = Value::Null;
     world.settle();
-    inspect(&mut world, json!({ "identity": "dev:2", "boot": "second" }));
-    let Note { found: Some(found), renew: false, .. } = noted(&world) else { panic!() };
-    assert!(found.identity == "dev:2" && found.root_attributes.is_some());
+    inspect(
+        &mut world,
+        json!({ "identity": "fs:1", "rootAttributes": { "uid": 1, "gid": 1, "mode": 0 } }),
+    );
+    assert_eq!(noted(&world).found.unwrap().root_attributes, None);
+}
+
+/// Noted as `free` before its claim and as `bound` under it, and then released.
+fn noted_twice(free: Value, bound: Value) -> World {
+    let mut world = World::bound(note("v1", free));
+    world.settle();
+    inspect(&mut world, bound);
+    assert!(Inspection::wanted(&typed(&world.volume).unwrap()).is_none());
+    (world.claim, world.volume["status"]["phase"]) = (Value::Null, "Released".into());
+    world
+}
+
+#[test]
+fn each_claims_disk_is_noted_afresh() {
+    let attributes = json!({ "uid": 1, "gid": 1, "mode": 448 });
+    for (boot, bound, identity, keeps_attributes) in [
+        (None, json!({ "identity": "old" }), "old", true),
+        (None, json!({ "identity": "replaced" }), "replaced", false),
+        (None, json!({ "identity": "mount-point", "bare": true }), "old", true),
+        (Some("first"), json!({ "identity": "renumbered", "boot": "second" }), "renumbered", true),
+    ] {
+        let free = json!({ "identity": "old", "boot": boot, "rootAttributes": attributes });
+        let invocation = invocation(&mut noted_twice(free, bound));
+        assert_eq!(invocation.identity.as_deref(), Some(identity));
+        assert_eq!(invocation.root_attributes.is_some(), keeps_attributes);
+    }
+}
+
+#[test]
+fn disks_that_were_swapped_around_their_binding_wait_for_an_admin() {
+    let (one, two) = (json!({ "identity": "fs:1" }), json!({ "identity": "fs:2" }));
+    let mut other = noted_twice(two.clone(), one.clone()).volume;
+    merge(
+        &mut other,
+        &json!({ "metadata": { "name": "b" }, "spec": { "local": { "path": "/mnt/b" } } }),
+    );
+    let mut world = noted_twice(one, two);
+    world.neighbours.push(other);
+    assert_waits(&mut world, "led to fs:1 and then to fs:2, which PersistentVolume b had before");
+    world.annotate(names::STORAGE, None);
+    assert_eq!(invocation(&mut world).not_identity, ["fs:1"]);
+}
+
+#[test]
+fn beside_a_known_device_only_a_path_that_is_seen_to_be_harmless_is_mounted() {
+    let device = json!({ "identity": "wwid:2", "device": true });
+    for own in [note("v1", json!({ "identity": "fs:1" })), json!({})] {
+        for (found, expected) in [
+            (Some(json!({ "identity": "fs:1" })), "Erasing"),
+            (Some(device.clone()), "ReclaimFailed"),
+            (None, "BackOff"),
+        ] {
+            let mut world = World::released(own.clone());
+            world.nodes[0]["status"]["nodeInfo"] = json!({ "kubeletVersion": "v1.34.0" });
+            add_neighbour(&mut world, "raw", "n1", device.clone());
+            assert_waits(&mut world, "Inspecting");
+            match found {
+                Some(found) => inspect(&mut world, found),
+                None => {
+                    let volume = typed::<Volume>(&world.volume).unwrap();
+                    world.apply(&Inspection::wanted(&volume).unwrap().fail("quota").unwrap());
+                }
+            }
+            assert_waits(&mut world, expected);
+        }
+    }
+}
+
+#[test]
+fn an_image_that_rejects_the_options_has_touched_nothing() {
+    let mut world = World::released(json!({}));
+    world.settle();
+    world.end_pod("Failed", "error: unexpected argument");
+    world.pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"] = 2.into();
+    assert_waits(&mut world, "its image rejected the options");
+    assert!(!world.state().touched);
 }
 
 #[test]
 fn a_bare_mount_point_that_was_noted_does_not_lock_its_disk_out() {
     let refusal = r#"{"outcome":"failed","kind":"Unsuitable","message":"bare","destroyed":false}"#;
-    for bare in [true, false] {
+    for (bare, kind) in [(true, "Unsuitable"), (false, "Unsuitable"), (true, "WrongIdentity")] {
         let mut world = World::released(note("v1", json!({ "identity": "fs:1", "bare": bare })));
         world.settle();
-        world.end_pod("Failed", refusal);
+        world.end_pod("Failed", &refusal.replace("Unsuitable", kind));
         assert_waits(&mut world, "ReclaimFailed");
-        assert_eq!(noted(&world).found.is_none(), bare);
+        assert_eq!(noted(&world).found.is_none(), bare && kind == "Unsuitable");
     }
 }
 
