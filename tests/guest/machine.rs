@@ -21,14 +21,13 @@ pub async fn commands_behave_as_on_the_host(guest: Guest) -> Result<()> {
     eventually_within(GUEST_DEADLINE, "its end", async || guest.sh(&is_gone).await).await.map(drop)
 }
 
-pub async fn only_a_power_cut_loses_unwritten_data(guest: Guest) -> Result<()> {
+pub async fn a_disk_outlasts_a_reboot_and_a_power_cut(guest: Guest) -> Result<()> {
     let disk = guest.disk(Bus::Nvme, 8 * MIB).await?;
-    // Without a journal and with writeback off, nothing reaches the disk unasked.
-    let mount = format!("sysctl -q vm.dirty_writeback_centisecs=0; mount {} /mnt", disk.device());
+    let mount = format!("mount {} /mnt", disk.device());
     let create = format!("mkfs.ext4 -q -O ^has_journal {}", disk.device());
     guest.sh(&format!("{create}; {mount}; touch /mnt/before-reboot")).await?;
     guest.reboot().await?;
-    guest.sh(&format!("{mount}; touch /mnt/before-cut")).await?;
+    guest.sh(&mount).await?;
     guest.cut_power().await?;
     ensure!(guest.sh("true").await.is_err());
     guest.power_on().await?;

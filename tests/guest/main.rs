@@ -39,8 +39,8 @@ fn main() -> ExitCode {
         erasing::a_full_thin_pool_is_no_obstacle,
     )
     .test_on_demand(
-        "machine::only_a_power_cut_loses_unwritten_data",
-        machine::only_a_power_cut_loses_unwritten_data,
+        "machine::a_disk_outlasts_a_reboot_and_a_power_cut",
+        machine::a_disk_outlasts_a_reboot_and_a_power_cut,
     );
     Suite::new().group(bare).run()
 }
