@@ -66,10 +66,12 @@ impl From<Machines> for Cluster {
     }
 }
 
+async fn with_crds(cluster: Cluster) -> Result<Cluster> {
+    common::install_crds(&cluster).await.map(|()| cluster)
+}
+
 fn main() -> ExitCode {
-    let folders = Group::with_setup("folders", Options::control_plane(), async |cluster| {
-        common::install_crds(&cluster).await.map(|()| cluster)
-    });
+    let folders = Group::with_setup("folders", Options::control_plane(), with_crds);
     let folders = tests!(
         folders.concurrency(6),
         crashes::a_kill_at_any_write_loses_nothing_and_leaks_nothing,
@@ -106,9 +108,7 @@ fn main() -> ExitCode {
     );
 
     // These disturb the whole cluster, and so take turns.
-    let one_by_one = Group::with_setup("one_by_one", Options::control_plane(), async |cluster| {
-        common::install_crds(&cluster).await.map(|()| cluster)
-    });
+    let one_by_one = Group::with_setup("one_by_one", Options::control_plane(), with_crds);
     let one_by_one = tests!(
         one_by_one.concurrency(1),
         known_disks::a_rejoined_node_is_also_recognised_under_an_earlier_crd,

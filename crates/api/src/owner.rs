@@ -1,4 +1,5 @@
 //! An earlier form of [`crate::fate`], kept for programs that were written against it.
+#![allow(deprecated)]
 
 use jiff::Timestamp;
 
@@ -46,6 +47,7 @@ impl Ownership {
     }
 }
 
+#[deprecated = "use fate::fate"]
 pub fn owner(volume: &Volume, class: Option<&Class>) -> Ownership {
     let facts = Facts::new(volume, class);
     let is_agents = facts.is_agents();

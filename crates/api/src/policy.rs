@@ -106,6 +106,7 @@ pub struct Policy {
 }
 
 impl Policy {
+    #[deprecated = "it leaves out what was promised to the claim; use fate::Facts"]
     pub fn of(volume: &Volume, class: Option<&Class>) -> Result<Self, InvalidPolicy> {
         Self::stated(volume, class)
     }

@@ -87,6 +87,7 @@ impl ReleaseState {
         Ok(Some(Self::stored(volume)?.unwrap_or(fresh)))
     }
 
+    #[deprecated = "use fate::fate"]
     pub fn hold(&self, period: Option<UndoPeriod>, now: Timestamp) -> Hold {
         match period
             .filter(|_| self.reclaim_requests == 0)
@@ -145,6 +146,7 @@ mod tests {
     }
 
     #[test]
+    #[allow(deprecated)]
     fn a_hold_ends_with_its_period_or_on_request() {
         let mut state = ReleaseState::stored(&released("v1", "c1", STORED)).unwrap().unwrap();
         let hour = Some(UndoPeriod::For(Duration::from_secs(3600)));
