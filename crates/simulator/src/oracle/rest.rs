@@ -94,12 +94,12 @@ impl World {
     fn is_forgotten(&self, id: &str, disk: &Disk) -> bool {
         let volume = self.volume_of(id);
         match disk.source {
-            // A weak identity that has changed is for an admin to confirm.
+            // An inspection may have found another disk, or none, while this one was away.
             Source::Static => volume.is_some_and(|volume| {
                 let is_looked_after = volume.metadata.has_finalizer(names::RECLAIM_FINALIZER);
                 is_looked_after
                     && volume.release().is_none()
-                    && disk.identity.id == id
+                    && self.oracle.disks.get(id).is_some_and(|history| !history.was_lost)
                     && !is_noted(volume, disk)
             }),
             // The PV of another disk, or of its own earlier identity, has its path.
