@@ -222,7 +222,6 @@ impl LocalDisk {
 
     /// A record about this disk and its last claim, to which the caller adds what was done.
     #[deprecated(note = "Holystone builds its records in holystone-node")]
-    #[deprecated = "Holystone builds its records in holystone-node"]
     pub fn record(
         &self,
         outcome: Outcome,
