@@ -69,15 +69,12 @@ impl Note {
         self.found = Some(found);
     }
 
-    /// Why it is not known which disk the claim's data went to: the path changed at about the time of the binding,
-    /// and to another volume's disk rather than to a new one.
-    pub fn dispute(&self, volume: &Volume, neighbours: &[Neighbour]) -> Option<String> {
+    /// Why it is not known which disk the claim's data went to: the path changed before the binding, or just after.
+    pub fn dispute(&self, volume: &Volume) -> Option<String> {
         let (earlier, found) = (self.earlier.as_ref()?, &self.found.as_ref()?.identity);
-        let other = neighbours.iter().find(|other| other.earlier.as_ref() == Some(found))?;
         Some(format!(
-            "its path led to {earlier} and then to {found}, which PersistentVolume {} had before; find out which \
-             holds this volume's data, make the path lead there, and run: kubectl annotate pv {} {}-",
-            other.volume,
+            "its path led to {earlier} and then to {found}; find out which holds this volume's data, make the path \
+             lead there, and run: kubectl annotate pv {} {}-",
             volume.name(),
             names::STORAGE
         ))
@@ -93,13 +90,12 @@ impl Note {
 pub(super) struct Neighbour {
     pub volume: String,
     pub storage: Storage,
-    earlier: Option<String>,
 }
 
 impl Neighbour {
     /// A weak folder identity is left out: after a reboot it may be any other folder's.
     pub fn of(volume: &Volume) -> Option<Self> {
-        let Note { found, earlier, .. } = Note::of(volume).unwrap_or_default();
+        let found = Note::of(volume).unwrap_or_default().found;
         let storage = match Identity::of(volume) {
             Some(Identity { kind, weak: true, .. }) if kind != DiskKind::Device => return None,
             Some(Identity { kind, id, .. }) => {
@@ -107,7 +103,7 @@ impl Neighbour {
             }
             None => found.filter(|found| found.boot.is_none())?,
         };
-        Some(Self { volume: volume.name().to_owned(), storage, earlier })
+        Some(Self { volume: volume.name().to_owned(), storage })
     }
 }
 

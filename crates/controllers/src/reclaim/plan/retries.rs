@@ -78,7 +78,7 @@ fn hindrance(case: &Case, release: &ReleaseState, retry: &Setbacks) -> Option<Pl
         return Some(case.fail(&format!("{error}; to try again, run: {command}{way_out}")));
     }
     let Some(site) = &view.site else { return Some(Plan::default()) };
-    let dispute = || case.note().dispute(volume, case.neighbours);
+    let dispute = || case.note().dispute(volume);
     if let Some(cause) = fitness::obstacle(volume, site, &view.settings).or_else(dispute) {
         return Some(case.fail(&format!("it cannot be erased: {cause}{way_out}")));
     }

@@ -124,21 +124,20 @@ fn noted_twice(free: Value, bound: Value) -> World {
 #[test]
 fn each_claims_disk_is_noted_afresh() {
     let attributes = json!({ "uid": 1, "gid": 1, "mode": 448 });
-    for (boot, bound, identity, keeps_attributes) in [
-        (None, json!({ "identity": "old" }), "old", true),
-        (None, json!({ "identity": "replaced" }), "replaced", false),
-        (None, json!({ "identity": "mount-point", "bare": true }), "old", true),
-        (Some("first"), json!({ "identity": "renumbered", "boot": "second" }), "renumbered", true),
+    for (boot, bound, identity) in [
+        (None, json!({ "identity": "old" }), "old"),
+        (None, json!({ "identity": "mount-point", "bare": true }), "old"),
+        (Some("first"), json!({ "identity": "renumbered", "boot": "second" }), "renumbered"),
     ] {
         let free = json!({ "identity": "old", "boot": boot, "rootAttributes": attributes });
         let invocation = invocation(&mut noted_twice(free, bound));
         assert_eq!(invocation.identity.as_deref(), Some(identity));
-        assert_eq!(invocation.root_attributes.is_some(), keeps_attributes);
+        assert!(invocation.root_attributes.is_some());
     }
 }
 
 #[test]
-fn disks_that_were_swapped_around_their_binding_wait_for_an_admin() {
+fn a_disk_that_changed_around_its_binding_waits_for_an_admin() {
     let (one, two) = (json!({ "identity": "fs:1" }), json!({ "identity": "fs:2" }));
     let mut other = noted_twice(two.clone(), one.clone()).volume;
     merge(
@@ -146,8 +145,8 @@ fn disks_that_were_swapped_around_their_binding_wait_for_an_admin() {
         &json!({ "metadata": { "name": "b" }, "spec": { "local": { "path": "/mnt/b" } } }),
     );
     let mut world = noted_twice(one, two);
+    assert_waits(&mut world, "led to fs:1 and then to fs:2");
     world.neighbours.push(other);
-    assert_waits(&mut world, "led to fs:1 and then to fs:2, which PersistentVolume b had before");
     world.annotate(names::STORAGE, None);
     assert_eq!(invocation(&mut world).not_identity, ["fs:1"]);
 }
