@@ -136,7 +136,7 @@ pub async fn forget(client: &Client, name: &str, person: &dyn Person) -> Result<
     confirm(person, &disk, "Forget it, and whatever data it holds")?;
 
     let now = client.clock.now();
-    let evidence = Evidence::NotErased("forgotten by a person's decision".into());
+    let evidence = Evidence::NotErased("forgotten by an admin's decision".into());
     let occasion = [&disk.metadata.uid, "forgotten"];
     let record = record(&Subject::of_disk(&disk), &evidence, now..now, &occasion);
     remove_volume(client, &disk).await?;

@@ -73,8 +73,7 @@ impl World {
             node: node.to_owned(),
             removed_guard: self.server.removed_guard,
         };
-        process
-            .spawn(agent::run(settings, context, config, |chores| Box::new(host.waking(chores))));
+        process.spawn(agent::run(settings, context, config, |scans| Box::new(host.waking(scans))));
         process.node = Some(node.to_owned());
         self.processes.push(process);
     }

@@ -21,7 +21,7 @@ const STEP: Duration = Duration::from_millis(1);
 enum Move {
     Call(usize),
     Events { process: usize, watch: usize },
-    Chore(usize),
+    Reaction(usize),
     Eraser(usize),
 }
 
@@ -42,7 +42,7 @@ impl World {
                 let (process, most) = (&mut self.processes[process], self.rng.usize(1..8));
                 process.watches[watch].deliver(&self.server, process.actor, most);
             }
-            Move::Chore(position) => self.do_chore(position)?,
+            Move::Reaction(position) => self.do_reaction(position)?,
             Move::Eraser(position) => self.advance_eraser(position)?,
         }
         self.observe().map(|()| true)
@@ -80,8 +80,9 @@ impl World {
                 }
             }
         }
-        let chores = self.chores.get_or_insert_with(|| kubernetes::chores(&self.server, &machines));
-        moves.extend(positions(chores, |chore| is_awake(chore.by)).map(Move::Chore));
+        let reactions =
+            self.reactions.get_or_insert_with(|| kubernetes::reactions(&self.server, &machines));
+        moves.extend(positions(reactions, |reaction| is_awake(reaction.by)).map(Move::Reaction));
         let erasers = positions(&machines.erasers, |it| {
             let is_ready = match it.open {
                 Some(_) => is_awake(Actor::Eraser),
@@ -159,19 +160,20 @@ impl World {
         })
     }
 
-    fn do_chore(&mut self, position: usize) -> Checked {
-        let Some(chore) = self.chores.take().and_then(|all| all.into_iter().nth(position)) else {
+    fn do_reaction(&mut self, position: usize) -> Checked {
+        let Some(reaction) = self.reactions.take().and_then(|all| all.into_iter().nth(position))
+        else {
             return Ok(());
         };
-        if let Some(Effect::DeleteDisk(id)) = &chore.effect {
-            self.check_destruction(id, chore.by)?;
+        if let Some(Effect::DeleteDisk(id)) = &reaction.effect {
+            self.check_destruction(id, reaction.by)?;
         }
-        if let Some(Effect::StartEraser(eraser)) = &chore.effect {
+        if let Some(Effect::StartEraser(eraser)) = &reaction.effect {
             self.maybe_strand(eraser);
         }
-        chore.write.map(|write| self.server.apply(chore.by, write));
+        reaction.write.map(|write| self.server.apply(reaction.by, write));
         let mut machines = self.machines.lock();
-        match chore.effect {
+        match reaction.effect {
             None => {}
             Some(Effect::StartContainer(container)) => {
                 self.tally.count(Count::Tenants);
@@ -179,12 +181,12 @@ impl World {
             }
             Some(Effect::StartEraser(eraser)) => machines.erasers.push(*eraser),
             Some(Effect::Stop(uid)) => {
-                self.trace.note(chore.by, || format!("stops what runs for {uid}"));
+                self.trace.note(reaction.by, || format!("stops what runs for {uid}"));
                 machines.stop(&uid);
             }
             Some(Effect::CreateDisk(disk)) => machines.add(disk),
             Some(Effect::DeleteDisk(id)) => {
-                self.trace.note(chore.by, || format!("deletes {id}"));
+                self.trace.note(reaction.by, || format!("deletes {id}"));
                 machines.attach(&id, false);
             }
         }
@@ -224,7 +226,7 @@ impl World {
         if let Some(report) = finished {
             self.note_erasure(report);
         }
-        self.chores = None;
+        self.reactions = None;
         self.check_state()
     }
 }

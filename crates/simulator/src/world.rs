@@ -14,7 +14,7 @@ use crate::Guard;
 use crate::actor::Actor;
 use crate::clock::VirtualClock;
 use crate::faults::Faults;
-use crate::kubernetes::Chore;
+use crate::kubernetes::Reaction;
 use crate::machines::Machines;
 use crate::oracle::{Checked, Invariant, Oracle};
 use crate::process::{Call, Process};
@@ -43,7 +43,7 @@ pub struct World {
     pub processes_started: u32,
     pub calls: Vec<Call>,
     /// `None` when the server or a machine has changed since they were listed.
-    pub chores: Option<Vec<Chore>>,
+    pub reactions: Option<Vec<Reaction>>,
     /// Until when.
     pub stalled: BTreeMap<Actor, Duration>,
     pub faults: Faults,
@@ -66,7 +66,7 @@ impl World {
             processes: Vec::new(),
             processes_started: 0,
             calls: Vec::new(),
-            chores: None,
+            reactions: None,
             stalled: BTreeMap::new(),
             faults: Faults::random(&mut rng, Theme::of(seed)),
             oracle: Oracle::default(),
@@ -82,7 +82,7 @@ impl World {
     pub fn run(&mut self) -> Checked {
         self.build();
         self.start_missing_processes();
-        // A set that loses a node before its replicas have data only waits for a person.
+        // A set that loses a node before its replicas have data only waits for an admin.
         if self.scenario.has_set && self.rng.u8(..4) > 0 {
             self.run_for(Duration::from_secs(2))?;
         }

@@ -71,7 +71,7 @@ pub(super) fn count_marked_volumes(metrics: &Metrics, volumes: &Cache<Volume>) {
         (
             RECOVERY_HALTED,
             "holystone_recovery_halted_volumes",
-            "Bound volumes whose recovery waits for a person",
+            "Bound volumes whose recovery waits for an admin",
         ),
     ];
     for (mark, name, help) in gauges {

@@ -5,7 +5,7 @@ use holystone_api::kubernetes::Pod;
 use holystone_api::{Object, Write};
 use serde_json::json;
 
-use super::{Chore, Effect, ended};
+use super::{Effect, Reaction, ended};
 use crate::actor::Actor;
 use crate::machines::{Eraser, Machines, Orders, Runner};
 use crate::server::{ApiServer, Stored};
@@ -14,11 +14,11 @@ use crate::server::{ApiServer, Stored};
 pub const CLEANER: &str = "cleaner";
 const JOB_LABEL: &str = "batch.kubernetes.io/controller-uid";
 
-pub fn chores(server: &ApiServer, machines: &Machines) -> impl Iterator<Item = Chore> {
+pub fn reactions(server: &ApiServer, machines: &Machines) -> impl Iterator<Item = Reaction> {
     let ended = machines.erasers.iter().filter(|it| it.exit.is_some() && is_stranded(server, it));
     let stops = ended.filter_map(Eraser::job_uid).map(|uid| Effect::Stop(uid.to_owned()));
     let jobs = server.all_stored(Job::KIND).filter_map(|stored| sync(server, machines, stored));
-    jobs.chain(stops.map(|stop| Chore::effect(Actor::ContainerRuntime, stop)))
+    jobs.chain(stops.map(|stop| Reaction::effect(Actor::ContainerRuntime, stop)))
 }
 
 /// Its Job is gone, and its node has not heard of that.
@@ -40,14 +40,14 @@ fn new_eraser(machines: &Machines, stored: &Stored) -> Option<Eraser> {
     Some(Eraser::new(Runner::Job { uid: uid.clone() }, node, path, orders))
 }
 
-fn sync(server: &ApiServer, machines: &Machines, stored: &Stored) -> Option<Chore> {
+fn sync(server: &ApiServer, machines: &Machines, stored: &Stored) -> Option<Reaction> {
     let job = stored.view::<Job>()?;
     let uid = &job.metadata.uid;
-    let write = |write| Chore::write(Actor::JobController, write);
+    let write = |write| Reaction::write(Actor::JobController, write);
     let stop = || Effect::Stop(uid.clone());
     match machines.erasers.iter().find(|eraser| eraser.job_uid() == Some(uid)) {
         Some(_) if job.metadata.is_terminating() => {
-            Some(Chore::effect(Actor::ContainerRuntime, stop()))
+            Some(Reaction::effect(Actor::ContainerRuntime, stop()))
         }
         None if job.metadata.is_terminating() => {
             Some(write(Write::remove_finalizer(job, "foregroundDeletion")))
@@ -74,7 +74,7 @@ fn sync(server: &ApiServer, machines: &Machines, stored: &Stored) -> Option<Chor
             };
             Some(write(Write::patch_status(job, status)).with(stop()))
         }
-        None => Some(Chore::effect(
+        None => Some(Reaction::effect(
             Actor::Kubelet,
             Effect::StartEraser(new_eraser(machines, stored)?.into()),
         )),

@@ -6,7 +6,7 @@ use holystone_erase::ErrorKind;
 use serde_json::{Value, json};
 
 use super::collector::remove_at_once;
-use super::{Chore, Effect};
+use super::{Effect, Reaction};
 use crate::actor::Actor;
 use crate::machines::{
     BARE_MOUNT_POINT, Container, Eraser, Exit, Machines, Orders, Runner, disk_of, failed,
@@ -17,7 +17,7 @@ use crate::server::ApiServer;
 /// The name of a recycler pod's container.
 pub const RECYCLER: &str = "erase";
 
-pub fn chores(server: &ApiServer, machines: &Machines) -> impl Iterator<Item = Chore> {
+pub fn reactions(server: &ApiServer, machines: &Machines) -> impl Iterator<Item = Reaction> {
     let running = machines.containers.iter().map(|container| &*container.pod_uid);
     let unwanted =
         running.chain(machines.erasers.iter().filter_map(Eraser::pod_uid)).filter(|uid| {
@@ -26,7 +26,7 @@ pub fn chores(server: &ApiServer, machines: &Machines) -> impl Iterator<Item = C
                 .any(|pod| pod.metadata.uid == *uid && !pod.metadata.is_terminating())
         });
     let stops =
-        unwanted.map(|uid| Chore::effect(Actor::ContainerRuntime, Effect::Stop(uid.to_owned())));
+        unwanted.map(|uid| Reaction::effect(Actor::ContainerRuntime, Effect::Stop(uid.to_owned())));
     let served = server.all::<Pod>().filter(|pod| {
         let node = &pod.spec.node_name;
         server.get::<Node>(node).is_some() && !machines.switched_off.contains(node)
@@ -34,9 +34,9 @@ pub fn chores(server: &ApiServer, machines: &Machines) -> impl Iterator<Item = C
     stops.chain(served.filter_map(|pod| sync(server, machines, pod)))
 }
 
-fn sync(server: &ApiServer, machines: &Machines, pod: &Pod) -> Option<Chore> {
+fn sync(server: &ApiServer, machines: &Machines, pod: &Pod) -> Option<Reaction> {
     let (uid, is_recycler) = (&pod.metadata.uid, pod.metadata.namespace == OWN_NAMESPACE);
-    let report = |status| Chore::write(Actor::Kubelet, Write::patch_status(pod, status));
+    let report = |status| Reaction::write(Actor::Kubelet, Write::patch_status(pod, status));
     if machines.runs(uid) {
         let exit = machines.erasers.iter().find(|it| it.pod_uid() == Some(uid))?.exit.as_ref()?;
         return Some(report(ended(RECYCLER, exit)).with(Effect::Stop(uid.clone())));
@@ -48,7 +48,7 @@ fn sync(server: &ApiServer, machines: &Machines, pod: &Pod) -> Option<Chore> {
     }
     if is_over {
         let removal = remove_at_once(pod).filter(|_| pod.metadata.is_terminating());
-        return removal.map(|write| Chore::write(Actor::Kubelet, write));
+        return removal.map(|write| Reaction::write(Actor::Kubelet, write));
     }
 
     let json = &server.stored(Pod::KIND, &pod.key())?.json;

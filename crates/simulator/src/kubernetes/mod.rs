@@ -18,7 +18,7 @@ use crate::machines::{Container, Disk, Eraser, Machines};
 use crate::server::ApiServer;
 
 /// A write and an effect on a machine that happen as one.
-pub struct Chore {
+pub struct Reaction {
     pub by: Actor,
     pub write: Option<Write>,
     pub effect: Option<Effect>,
@@ -33,20 +33,21 @@ pub enum Effect {
     DeleteDisk(String),
 }
 
-pub fn chores(server: &ApiServer, machines: &Machines) -> Vec<Chore> {
-    let mut chores = Vec::new();
-    chores.extend(binder::writes(server).map(|write| Chore::write(Actor::Binder, write)));
-    chores.extend(
-        scheduler::writes(server, machines).map(|write| Chore::write(Actor::Scheduler, write)),
+pub fn reactions(server: &ApiServer, machines: &Machines) -> Vec<Reaction> {
+    let mut reactions = Vec::new();
+    reactions.extend(binder::writes(server).map(|write| Reaction::write(Actor::Binder, write)));
+    reactions.extend(
+        scheduler::writes(server, machines).map(|write| Reaction::write(Actor::Scheduler, write)),
     );
-    chores.extend(collector::writes(server).map(|write| Chore::write(Actor::Collector, write)));
-    chores.extend(kubelet::chores(server, machines));
-    chores.extend(jobs::chores(server, machines));
-    chores.extend(provisioner::chores(server, machines));
-    chores
+    reactions
+        .extend(collector::writes(server).map(|write| Reaction::write(Actor::Collector, write)));
+    reactions.extend(kubelet::reactions(server, machines));
+    reactions.extend(jobs::reactions(server, machines));
+    reactions.extend(provisioner::reactions(server, machines));
+    reactions
 }
 
-impl Chore {
+impl Reaction {
     fn write(by: Actor, write: Write) -> Self {
         Self { by, write: Some(write), effect: None }
     }

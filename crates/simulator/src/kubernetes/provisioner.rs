@@ -6,7 +6,7 @@ use holystone_api::policy::Reclaim;
 use holystone_api::{Object, Write, names};
 use serde_json::json;
 
-use super::{Chore, Effect};
+use super::{Effect, Reaction};
 use crate::actor::Actor;
 use crate::machines::{DISK_ANNOTATION, Disk, Machines, Source, disk_of};
 use crate::scenario::{CSI_DRIVER, PROVISIONED_CLASS};
@@ -14,13 +14,13 @@ use crate::server::ApiServer;
 
 const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 
-pub fn chores(server: &ApiServer, machines: &Machines) -> impl Iterator<Item = Chore> {
+pub fn reactions(server: &ApiServer, machines: &Machines) -> impl Iterator<Item = Reaction> {
     let own = server.all::<Volume>().filter(|volume| volume.spec.csi.is_some());
     let new = server.all().filter_map(|claim| provision(server, machines, claim));
     own.filter_map(|volume| sync(machines, volume)).chain(new)
 }
 
-fn provision(server: &ApiServer, machines: &Machines, claim: &Claim) -> Option<Chore> {
+fn provision(server: &ApiServer, machines: &Machines, claim: &Claim) -> Option<Reaction> {
     let meta = &claim.metadata;
     if !claim.spec.volume_name.is_empty()
         || claim.spec.storage_class_name.as_deref() != Some(PROVISIONED_CLASS)
@@ -50,17 +50,17 @@ fn provision(server: &ApiServer, machines: &Machines, claim: &Claim) -> Option<C
     });
     let identity = Identity { kind: DiskKind::Device, id: name.clone(), weak: false };
     let disk = Effect::CreateDisk(Disk::new(Source::Provisioner, identity, "n0", name));
-    Some(Chore::write(Actor::Provisioner, Write::create(Volume::KIND, volume)).with(disk))
+    Some(Reaction::write(Actor::Provisioner, Write::create(Volume::KIND, volume)).with(disk))
 }
 
-fn sync(machines: &Machines, volume: &Volume) -> Option<Chore> {
+fn sync(machines: &Machines, volume: &Volume) -> Option<Reaction> {
     let (is_terminating, is_kept) =
         (volume.metadata.is_terminating(), volume.metadata.has_finalizer(FINALIZER));
     let write = match (volume.spec.reclaim_policy, volume.status.phase) {
         (Reclaim::Delete, Phase::Released) if is_kept || !is_terminating => {
             let id = disk_of(volume);
             if machines.disks.get(&id)?.attached {
-                return Some(Chore::effect(Actor::Provisioner, Effect::DeleteDisk(id)));
+                return Some(Reaction::effect(Actor::Provisioner, Effect::DeleteDisk(id)));
             }
             if is_terminating {
                 Write::remove_finalizer(volume, FINALIZER)
@@ -74,5 +74,5 @@ fn sync(machines: &Machines, volume: &Volume) -> Option<Chore> {
         (Reclaim::Retain, _) if is_kept => Write::remove_finalizer(volume, FINALIZER),
         _ => return None,
     };
-    Some(Chore::write(Actor::Provisioner, write))
+    Some(Reaction::write(Actor::Provisioner, write))
 }

@@ -26,8 +26,8 @@ pub struct NodeHost {
 }
 
 impl NodeHost {
-    pub fn waking(self, chores: Queue) -> Self {
-        self.machines.lock().scan_queues.insert(self.agent, chores);
+    pub fn waking(self, scans: Queue) -> Self {
+        self.machines.lock().scan_queues.insert(self.agent, scans);
         self
     }
 }

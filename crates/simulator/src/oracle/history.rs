@@ -21,7 +21,7 @@ impl World {
         let mut concerns_volumes = false;
         while let Some(change) = self.server.log.get(self.oracle.changes_seen).cloned() {
             self.oracle.changes_seen += 1;
-            self.chores = None;
+            self.reactions = None;
             self.trace.change(&change);
             self.tally.count_change(&change);
             self.drop_outdated_predictions(&change);

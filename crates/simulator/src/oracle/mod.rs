@@ -77,7 +77,7 @@ type Uids = BTreeSet<String>;
 /// Claims and pods are known by UID, and data by the UID of the claim that wrote it.
 #[derive(Default)]
 pub struct Oracle {
-    /// Data that a person ordered to be erased, or to be offered as it is.
+    /// Data that an admin ordered to be erased, or to be offered as it is.
     pub given_up: Uids,
     pub shared: Uids,
     /// Claims that `holystone replace` was run for.
@@ -90,7 +90,7 @@ pub struct Oracle {
     harmed: Uids,
     forced_pods: Uids,
     gone_at: BTreeMap<String, Duration>,
-    /// For a claim that a person gave old data to: the first claim that had it.
+    /// For a claim that an admin gave old data to: the first claim that had it.
     ancestors: BTreeMap<String, String>,
     disks: BTreeMap<String, DiskHistory>,
     erasures: Vec<Erasure>,
@@ -105,20 +105,20 @@ pub struct DiskHistory {
     pub was_lost: bool,
     /// Since its agent last caught up.
     pub is_newly_resized: bool,
-    /// A person removed its PV's finalizers.
+    /// An admin removed its PV's finalizers.
     was_forced_out: bool,
     /// By `holystone disk forget`.
     is_forgotten: bool,
-    /// A person has changed its PV, claim or class, other than by deleting what Holystone guards.
+    /// An admin has changed its PV, claim or class, other than by deleting what Holystone guards.
     pub is_edited: bool,
-    /// The reclaim policy that its PV was made with, or that a person gave it.
+    /// The reclaim policy that its PV was made with, or that an admin gave it.
     native_policy: Reclaim,
     /// The last tenant's.
     claim: String,
     pub promise: Promise,
     /// In ranges: what its PV offered when the data's first claim took it.
     size_offered: u64,
-    /// The name of the claim that a person has promised its data to.
+    /// The name of the claim that an admin has promised its data to.
     heir: Option<String>,
     /// Its class may have opted in from before its release until now.
     may_be_enrolled: bool,

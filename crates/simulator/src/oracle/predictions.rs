@@ -46,7 +46,7 @@ impl World {
         self.oracle.predictions.push(Prediction { command, disk, claim, made_at, kept_for });
     }
 
-    /// Tenants may come and go. Any other change by a person, and recovery's giving a volume up, is an edit.
+    /// Tenants may come and go. Any other change by an admin, and recovery's giving a volume up, is an edit.
     pub(super) fn drop_outdated_predictions(&mut self, change: &Change) {
         let is_tenants =
             change.new.is(Pod::KIND) || (change.new.is(Claim::KIND) && !change.removed);

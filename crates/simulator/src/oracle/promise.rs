@@ -15,7 +15,7 @@ pub struct Promise {
     /// The PV has stated a period of its own, so its class cannot shorten it.
     is_own: bool,
     may_be_own: bool,
-    /// Holystone may hold the volume until a person ends the hold.
+    /// Holystone may hold the volume until an admin ends the hold.
     may_be_endless: bool,
     /// So it may if `reclaim: Retain` is taken away.
     may_be_retained: bool,

@@ -1,4 +1,4 @@
-//! What must hold once a cluster has settled: all that is left waits for a person, and says so.
+//! What must hold once a cluster has settled: all that is left waits for an admin, and says so.
 
 use holystone_agent::simulation::Job;
 use holystone_api::disk::{Identity, LocalDisk, State};

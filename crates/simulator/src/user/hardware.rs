@@ -114,7 +114,7 @@ impl World {
         if self.oracle.last_pause_command.is_some() {
             self.set_paused(false);
         }
-        self.chores = None;
+        self.reactions = None;
     }
 
     fn return_node(&mut self, node: &str) {

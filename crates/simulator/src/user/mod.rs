@@ -63,7 +63,7 @@ impl World {
         for _ in 0..10 {
             let Some((name, action)) = self.rng.choice(&habits.0) else { return };
             if action(self).is_some() {
-                self.chores = None;
+                self.reactions = None;
                 return self.trace.note(Actor::User, || name.replace('_', " "));
             }
         }

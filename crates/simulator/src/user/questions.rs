@@ -18,7 +18,7 @@ use crate::product::Agreeable;
 use crate::scenario::TENANT_NAMESPACE;
 use crate::world::World;
 
-/// A PV's name, and from when its data is destroyed; `None` if it is kept until a person acts.
+/// A PV's name, and from when its data is destroyed; `None` if it is kept until an admin acts.
 type Answers = Vec<(String, Option<Timestamp>)>;
 
 impl World {
