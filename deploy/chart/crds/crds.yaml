@@ -71,7 +71,7 @@ spec:
       openAPIV3Schema:
         properties:
           spec:
-            description: Which disk this is, and what a person has decided about it.
+            description: Which disk this is, and what an admin has decided about it.
             properties:
               agentPath:
                 description: Where the agent has it.
@@ -234,10 +234,10 @@ spec:
                   method:
                     type: string
                   ordered:
-                    description: A person ordered it, so neither Retain nor an undo period stops it.
+                    description: An admin ordered it, so neither Retain nor an undo period stops it.
                     type: boolean
                   release:
-                    description: Absent if a person or the class ordered it for a disk with no PV.
+                    description: Absent if an admin or the class ordered it for a disk with no PV.
                     nullable: true
                     properties:
                       claimUID:
@@ -336,7 +336,7 @@ spec:
                 nullable: true
                 properties:
                   message:
-                    description: What is awaited, and what a person can do about it.
+                    description: What is awaited, and what an admin can do about it.
                     type: string
                   reason:
                     description: One word in CamelCase, for programs.
