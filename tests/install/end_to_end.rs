@@ -269,6 +269,8 @@ async fn recycles(installed: Installed) -> Result<()> {
     fs::write(&file, "secret")?;
     let mut volume = manifests::local_volume("by-hand", "by-hand", node.name(), "/mnt/by-hand/a");
     volume["metadata"]["annotations"] = json!({ RECLAIM: "Recycle" });
+    // A `local` one would be inspected first, by a pod that the template's selector also keeps off the node.
+    volume["spec"]["hostPath"] = json!({ "path": volume["spec"]["local"].take()["path"] });
     let volume = cluster.create(volume).await?;
     bind(cluster, &volume, "default", "by-hand").await?.delete().await?;
 
