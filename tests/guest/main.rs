@@ -2,6 +2,9 @@
 //!
 //! The tests that are added `on_demand` are slow under emulation, and run by `cargo guest-tests`.
 
+#[path = "../install/chart.rs"]
+mod chart;
+mod chart_cycle;
 #[path = "../common/mod.rs"]
 mod common;
 mod erasing;
@@ -42,7 +45,7 @@ fn main() -> ExitCode {
         "machine::a_disk_outlasts_a_reboot_and_a_power_cut",
         machine::a_disk_outlasts_a_reboot_and_a_power_cut,
     );
-    Suite::new().group(bare).run()
+    Suite::new().group(bare).group(chart_cycle::group()).run()
 }
 
 async fn start(cluster: Cluster) -> Result<Guest> {

@@ -56,6 +56,7 @@ struct Parts {
 #[derive(Default)]
 struct Fleet {
     nodes: Vec<Node>,
+    guests: Vec<Guest>,
     started: u8,
     images: Vec<Archive>,
     /// Ports of the host's loopback that are on each node's too, until their token is cancelled.
@@ -225,6 +226,14 @@ impl Cluster {
     /// [`with_guests`](Options::with_guests).
     pub async fn add_guest(&self, options: GuestOptions) -> Result<Guest> {
         let guest = Guest::create(self, self.next_machine_number()?, options).await?;
+        let images = {
+            let mut fleet = lock(&self.0.fleet);
+            fleet.guests.push(guest.clone());
+            fleet.images.clone()
+        };
+        for image in &images {
+            guest.import(image).await?;
+        }
         guest.power_on().await?;
         Ok(guest)
     }
@@ -244,12 +253,14 @@ impl Cluster {
     pub async fn load_image(&self, image: Image) -> Result<()> {
         let path = self.0.janitor.folder("images")?.join(self.0.janitor.unique("image"));
         let archive = tokio::task::spawn_blocking(move || image.write(path)).await??;
-        let nodes = {
+        let (nodes, guests) = {
             let mut fleet = lock(&self.0.fleet);
             fleet.images.push(archive.clone());
-            fleet.nodes.clone()
+            (fleet.nodes.clone(), fleet.guests.clone())
         };
-        try_join_all(nodes.iter().map(|node| node.import(&archive))).await.map(drop)
+        let into_nodes = try_join_all(nodes.iter().map(|node| node.import(&archive)));
+        let into_guests = try_join_all(guests.iter().map(|guest| guest.import(&archive)));
+        tokio::try_join!(into_nodes, into_guests).map(drop)
     }
 
     /// Loads [`Image::holystone`] and returns its name, [`HOLYSTONE_IMAGE`].

@@ -1,6 +1,7 @@
 //! A virtual machine with Debian's kernel, systemd and udev, for what loop devices cannot show.
 
 mod disks;
+mod kubelet;
 mod qemu;
 
 use std::ffi::{OsStr, OsString};
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 pub use disks::{Bus, GuestDisk};
+use kubelet::Kubelet;
 
 use crate::janitor::Janitor;
 use crate::namespaces::Namespaces;
@@ -28,12 +30,19 @@ const BOOTED: &str = "lab: the guest is up";
 #[must_use]
 pub struct GuestOptions {
     name: String,
+    kubelet: bool,
 }
 
 impl GuestOptions {
     /// A guest with that host name. It reaches the API server, but has no Node object.
     pub fn named(name: impl Into<String>) -> Self {
-        Self { name: name.into() }
+        Self { name: name.into(), kubelet: false }
+    }
+
+    /// Runs containerd and a kubelet in it, so that it joins the cluster as a node.
+    pub fn with_kubelet(mut self) -> Self {
+        self.kubelet = true;
+        self
     }
 }
 
@@ -54,6 +63,7 @@ struct Parts {
     /// Its disks and sockets.
     home: PathBuf,
     kubeconfig: PathBuf,
+    kubelet: Option<Kubelet>,
     plugged: Mutex<Vec<GuestDisk>>,
     /// QEMU's monitor serves one client at a time.
     monitor: tokio::sync::Mutex<()>,
@@ -88,13 +98,14 @@ impl Guest {
             system,
             home,
             kubeconfig: control_plane.direct_kubeconfig.clone(),
+            kubelet: options.kubelet.then(|| Kubelet::new(cluster.client())),
             plugged: Mutex::default(),
             monitor: tokio::sync::Mutex::default(),
             running: Mutex::default(),
         })))
     }
 
-    /// Its host name.
+    /// Its host name, and the name of its Node if it has a kubelet.
     pub fn name(&self) -> &str {
         &self.0.name
     }
@@ -132,7 +143,8 @@ impl Guest {
         Ok(std::fs::remove_file(shared)?)
     }
 
-    /// Starts it with what its disks hold. Waits until udev has settled.
+    /// Starts it with what its disks hold. Waits until udev has settled and its Node, if it has a
+    /// kubelet, is Ready.
     pub async fn power_on(&self) -> Result<()> {
         ensure!(!self.is_running(), "{} is already running", self.name());
         let qemu = self.qemu().spawn(&format!("{}-console", self.name()))?;
@@ -151,7 +163,8 @@ impl Guest {
         let script = r#"mkdir -p "$1"; mount -t 9p -o ro,trans=virtio,msize=512000 lab "$1"
             udevadm settle --timeout "$2""#;
         let prepare = self.command("sh").args(["-ec", script, "sh"]).arg(self.0.janitor.state());
-        prepare.arg(GUEST_DEADLINE.as_secs().to_string()).run().await.map(drop)
+        prepare.arg(GUEST_DEADLINE.as_secs().to_string()).run().await?;
+        self.start_kubelet().await
     }
 
     /// Stops it at once. What its kernel has not yet written to a disk is lost.

@@ -26,10 +26,12 @@ const KERNEL_FLAGS: &str = "console=ttyS0 quiet panic=-1 net.ifnames=0 mitigatio
 
 impl Guest {
     pub(super) fn qemu(&self) -> Command {
-        let Parts { name, number, janitor, hub, system, home, .. } = &*self.0;
+        let Parts { name, number, janitor, hub, system, home, kubelet, .. } = &*self.0;
         let libraries = system.join("qemu/usr/lib/x86_64-linux-gnu");
         let has_kvm = File::options().read(true).write(true).open("/dev/kvm").is_ok();
         let (accelerator, cpu) = if has_kvm { ("kvm", "host") } else { ("tcg", "Westmere") };
+        // Emulating a second processor costs more than it gives, unless there is a kubelet to run.
+        let (processors, memory) = if kubelet.is_some() { ("2", "2G") } else { ("1", "1G") };
         let (address, gateway) = (wiring::node_address(*number), wiring::gateway(*number));
         let flags =
             format!("{KERNEL_FLAGS} systemd.hostname={name} ADDRESS={address} GATEWAY={gateway}");
@@ -44,7 +46,7 @@ impl Guest {
             .args([Path::new("-L"), &system.join("qemu/usr/share/qemu")])
             .args([Path::new("-L"), &system.join("qemu/usr/share/seabios")])
             .args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
-            .args(["-accel", accelerator, "-cpu", cpu, "-m", "1G"])
+            .args(["-accel", accelerator, "-cpu", cpu, "-smp", processors, "-m", memory])
             .args(["-chardev", "file,id=log,path=/dev/stdout,append=on", "-serial", "chardev:log"])
             .args(["-qmp", &format!("unix:{monitor},server=on,wait=off")])
             .args([Path::new("-kernel"), &system.join("vmlinuz")])

@@ -8,7 +8,7 @@ use crate::BUSYBOX_IMAGE;
 /// In the node's own /run.
 pub(super) const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 
-pub(super) fn containerd(cni_programs: &str, cni_config: &std::path::Path) -> String {
+pub(crate) fn containerd(cni_programs: &str, cni_config: &std::path::Path) -> String {
     format!(
         r#"version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs"]
@@ -25,7 +25,7 @@ cni = {{ bin_dir = {}, conf_dir = {} }}
     )
 }
 
-pub(super) fn cni(number: u8) -> Value {
+pub(crate) fn cni(number: u8) -> Value {
     let ipam = json!({"type": "host-local", "subnet": wiring::pod_subnet(number), "routes": [{"dst": "0.0.0.0/0"}]});
     json!({
         "cniVersion": "0.4.0",
@@ -34,7 +34,7 @@ pub(super) fn cni(number: u8) -> Value {
     })
 }
 
-pub(super) fn kubelet(cgroup: &str) -> Value {
+pub(crate) fn kubelet(cgroup: &str) -> Value {
     json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",

@@ -1,7 +1,7 @@
 //! A real node: containerd and a kubelet in namespaces of their own.
 
 pub(crate) mod cgroups;
-mod config;
+pub(crate) mod config;
 mod storage;
 pub(crate) mod wiring;
 
@@ -205,17 +205,7 @@ impl Node {
         *lock(&self.0.kubelet) = Some(kubelet.clone());
         // Until then, Ready could be the previous kubelet's word.
         kubelet.wait_for_log("Successfully registered node").await?;
-        let ready = async || {
-            let conditions =
-                self.0.api.get(self.name()).await?.status.and_then(|status| status.conditions);
-            let ready =
-                conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready");
-            ensure!(
-                ready.as_ref().is_some_and(|condition| condition.status == "True"),
-                "{ready:?}"
-            );
-            Ok(())
-        };
+        let ready = async || ensure_ready(self.0.api.get(self.name()).await?);
         kubelet.wait_until(&format!("{} to be Ready", self.name()), ready).await
     }
 
@@ -245,6 +235,13 @@ impl Node {
     fn endpoint(&self, address: std::net::SocketAddr) -> Endpoint {
         Endpoint { namespaces: Some(self.0.namespaces.clone()), address }
     }
+}
+
+pub(crate) fn ensure_ready(node: core::Node) -> Result<()> {
+    let conditions = node.status.and_then(|status| status.conditions);
+    let ready = conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready");
+    ensure!(ready.as_ref().is_some_and(|condition| condition.status == "True"), "{ready:?}");
+    Ok(())
 }
 
 /// The host's folders that a node needs, even if they lie under one that it replaces with its own.
