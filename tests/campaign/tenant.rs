@@ -2,7 +2,7 @@
 //!
 //! The API server comes and goes, so each step is repeated until it is seen to have happened.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use holystone_api::names;
@@ -16,6 +16,8 @@ use crate::estate::{BLOCK, Estate, Lane, MARKED_BLOCKS, Medium, Plot, Reclaim};
 const QUEUE_LIMIT: Duration = Duration::from_secs(280);
 /// How long held data is watched: longer than an erasure takes to start.
 const HOLD_CHECK: Duration = Duration::from_secs(1);
+/// After this long, a deleted claim is taken to be one that kube-controller-manager has missed.
+const MISSED_AFTER: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
@@ -222,10 +224,18 @@ async fn delete(handle: &Handle) -> Result<()> {
 }
 
 async fn remove(handle: &Handle) -> Result<()> {
+    let started = Instant::now();
     eventually(&format!("{handle} to go"), async || {
         let Some(object) = handle.find().await? else { return Ok(()) };
         if object["metadata"]["deletionTimestamp"].is_null() {
             handle.force_delete().await?;
+        }
+        // After an outage, the stock controller's watch can miss the whole life of a pod. It then
+        // looks at that pod's claim again only when the claim changes.
+        let turns = started.elapsed().as_secs() / MISSED_AFTER.as_secs();
+        if turns > 0 && object["metadata"]["finalizers"] == json!(["kubernetes.io/pvc-protection"])
+        {
+            handle.annotate("touched", Some(&turns.to_string())).await?;
         }
         bail!("finalizers {}", object["metadata"]["finalizers"])
     })
