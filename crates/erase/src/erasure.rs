@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::error::Context;
 use crate::target::Target;
 use crate::{
-    Checkpoint, Control, Disk, Error, Identity, Method, Report, Result, RootAttributes,
+    Checkpoint, Control, Disk, Error, Examined, Identity, Method, Report, Result, RootAttributes,
     Verification, device, sys, tree,
 };
 
@@ -34,7 +34,7 @@ pub struct Request {
 /// After an error, `control.progress().destroyed` says whether data had been lost by then.
 pub fn erase(path: &Path, request: &Request, control: &Control) -> Result<Report> {
     let target = Target::open(path)?;
-    let identity = Identity::of(&target)?.must_be(request.identity.as_deref())?;
+    let identity = Identity::confirmed(&target, request.identity.as_deref())?;
     let work = || {
         if request.idle_priority {
             // A courtesy to the neighbours, which a sandbox may forbid.
@@ -58,10 +58,10 @@ pub fn erase(path: &Path, request: &Request, control: &Control) -> Result<Report
 ///
 /// Like [`in_use`](crate::in_use), it claims the disk for an instant.
 pub fn plan(path: &Path, request: &Request) -> Result<Disk> {
-    let target = Target::open(path)?;
-    let disk = Disk::describe(path, &target)?;
-    disk.identity.clone().must_be(request.identity.as_deref())?;
-    match &target {
+    let examined = Examined::new(path, Target::open(path)?)?;
+    let disk = examined.describe()?;
+    Identity::confirmed(&examined.target, request.identity.as_deref())?;
+    match &examined.target {
         Target::Device(device) => {
             device::claim(device, &disk.identity, &Control::default()).map(drop)?
         }
@@ -75,7 +75,7 @@ pub fn plan(path: &Path, request: &Request) -> Result<Disk> {
 /// An empty `lost+found` is not data. A disk whose identity is not `identity` gives an error.
 pub fn is_clean(path: &Path, identity: Option<&str>, control: &Control) -> Result<bool> {
     let target = Target::open(path)?;
-    Identity::of(&target)?.must_be(identity)?;
+    Identity::confirmed(&target, identity)?;
     control.proceed()?;
     match &target {
         Target::Device(device) => device::is_clean(device, control),

@@ -8,8 +8,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Dev;
 
-use crate::identity::filesystem_uuid;
-use crate::mountinfo::{self, Mount};
+use crate::error::is_lack_of_descriptors;
+use crate::identifiers::{Identifier, Worth};
+use crate::identity::reported_ids;
+use crate::mountinfo::Mount;
 use crate::place::{Location, Place};
 use crate::sys::LoopBacking;
 use crate::sysfs::BlockDevice;
@@ -39,8 +41,8 @@ struct Extent {
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Store {
     Device(Dev),
-    /// The same for every path to a multipath disk.
-    Wwid(Vec<u8>),
+    /// A drive's WWID and serial number, which are the same on every path to it.
+    Drive(Vec<String>),
     File {
         filesystem: Dev,
         inode: u64,
@@ -76,55 +78,62 @@ impl Footprint {
         self.owns.iter().any(|extent| extent.store == Store::Device(device.number))
     }
 
-    pub(crate) fn of_device(device: &BlockDevice) -> io::Result<Self> {
+    pub(crate) fn of_device(device: &BlockDevice, mounts: &[Mount]) -> io::Result<Self> {
         let mut footprint = Self::default();
-        footprint.own(device, EVERYTHING)?;
+        footprint.own(device, EVERYTHING, mounts)?;
         Ok(footprint)
     }
 
-    pub(crate) fn of_folder(folder: &Folder) -> io::Result<Self> {
-        let place = &folder.location.place;
-        let devices = match folder.location.filesystem_type() {
-            // Its device number is made up, and it may span several devices.
-            "btrfs" => filesystem_uuid(folder)
-                .map(|uuid| BlockDevice::listed_in(format!("/sys/fs/btrfs/{uuid}/devices")))
-                .unwrap_or_default(),
-            _ => BlockDevice::numbered(place.filesystem).into_iter().collect(),
-        };
-        let mut footprint = Self { folder: Some(place.clone()), ..Self::default() };
-        devices.iter().try_for_each(|device| footprint.rest_on(device))?;
+    pub(crate) fn of_folder(folder: &Folder, mounts: &[Mount]) -> io::Result<Self> {
+        let place = Location::of(&folder.fd, mounts)?.place;
+        let mut footprint = Self { folder: Some(place), ..Self::default() };
+        folder.devices()?.iter().try_for_each(|device| footprint.rest_on(device, mounts))?;
         Ok(footprint)
     }
 
-    fn own(&mut self, device: &BlockDevice, bytes: Range<u64>) -> io::Result<()> {
+    fn own(&mut self, device: &BlockDevice, bytes: Range<u64>, mounts: &[Mount]) -> io::Result<()> {
         self.owns.push(Extent { store: Store::Device(device.number), bytes: bytes.clone() });
-        if let Some(partition) = device.as_partition() {
-            return self.own(&partition.disk, shift(&bytes, partition.start, partition.length));
+        if let Some(partition) = device.as_partition()? {
+            let bytes = shift(&bytes, partition.start, partition.length);
+            return self.own(&partition.disk, bytes, mounts);
         }
         if device.is_attached_loop() {
-            return self.own_backing(device, &bytes);
+            return self.own_backing(device, &bytes, mounts);
         }
-        let wwid =
-            ["wwid", "device/wwid"].iter().find_map(|name| device.try_attribute(name).ok()?);
-        self.owns.extend(wwid.map(|wwid| Extent { store: Store::Wwid(wwid), bytes }));
-        device.members().iter().try_for_each(|member| self.rest_on(member))
+        let ids = reported_ids(device)?;
+        let is_wwid =
+            |id: &String| id.starts_with("wwid:") && Identifier::of(id).worth == Worth::Unique;
+        if ids.iter().any(is_wwid) {
+            self.owns.push(Extent { store: Store::Drive(ids), bytes });
+        }
+        device.members()?.iter().try_for_each(|member| self.rest_on(member, mounts))
     }
 
-    fn own_backing(&mut self, device: &BlockDevice, bytes: &Range<u64>) -> io::Result<()> {
-        // Without access to /dev, as in an unprivileged pod, the lower layers stay unknown.
-        let Ok(backing) = device.loop_backing() else { return Ok(()) };
+    fn own_backing(
+        &mut self,
+        device: &BlockDevice,
+        bytes: &Range<u64>,
+        mounts: &[Mount],
+    ) -> io::Result<()> {
+        let backing = match device.loop_backing() {
+            Ok(backing) => backing,
+            Err(error) if is_lack_of_descriptors(&error) => return Err(error),
+            // Without access to /dev, as in an unprivileged pod, the lower layers stay unknown.
+            Err(_) => return Ok(()),
+        };
         let bytes = shift(bytes, backing.offset, backing.size_limit.unwrap_or(u64::MAX));
         if let Some(number) = backing.device {
-            return self.own(&BlockDevice::numbered(number)?, bytes);
+            return self.own(&BlockDevice::numbered(number)?, bytes, mounts);
         }
         let store = Store::File { filesystem: backing.filesystem, inode: backing.inode };
         self.owns.push(Extent { store, bytes });
-        self.backing_files.push(place_of_backing_file(device, &backing, &mountinfo::read()?));
-        BlockDevice::numbered(backing.filesystem).map_or(Ok(()), |device| self.rest_on(&device))
+        self.backing_files.push(place_of_backing_file(device, &backing, mounts));
+        let below = BlockDevice::of_filesystem(backing.filesystem)?;
+        below.map_or(Ok(()), |device| self.rest_on(&device, mounts))
     }
 
-    fn rest_on(&mut self, device: &BlockDevice) -> io::Result<()> {
-        let lower = Self::of_device(device)?;
+    fn rest_on(&mut self, device: &BlockDevice, mounts: &[Mount]) -> io::Result<()> {
+        let lower = Self::of_device(device, mounts)?;
         self.rests_on.extend(lower.owns.into_iter().chain(lower.rests_on));
         self.backing_files.extend(lower.backing_files);
         Ok(())

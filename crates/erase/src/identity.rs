@@ -6,15 +6,19 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
-use rustix::fs::{OFlags, major, minor};
+use rustix::fs::{Dev, OFlags, major, minor};
 use serde::{Deserialize, Serialize};
 
-use crate::error::Context;
+use crate::error::{Context, is_lack_of_descriptors};
+use crate::identifiers::{Identifier, Identifiers, Worth};
+use crate::place::Location;
 use crate::sysfs::BlockDevice;
-use crate::target::{Device, Folder, Target};
-use crate::{Error, Result, sys};
+use crate::target::{Device, Filesystem, Folder, Target};
+use crate::twins::Twins;
+use crate::{Error, Result, mountinfo, sys};
 
 /// Attributes that name a disk, best first. Identities are stored, so neither the order nor the
 /// prefixes may change.
@@ -27,9 +31,6 @@ const NAMING_ATTRIBUTES: [(&str, &str); 7] = [
     ("serial", "device/serial"),
     ("serial", "device/vpd_pg80"),
 ];
-
-/// Filesystems that make up a new UUID at every mount.
-const VOLATILE_FILESYSTEMS: [&str; 4] = ["tmpfs", "devtmpfs", "ramfs", "overlay"];
 
 /// Which disk this is. It does not depend on the disk's path, size or contents.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -47,15 +48,17 @@ impl fmt::Display for Identity {
 }
 
 impl Identity {
-    pub(crate) fn of(target: &Target) -> Result<Self> {
-        match target {
-            Target::Device(device) => Self::of_device(device, device.file.as_fd()),
-            Target::Folder(folder) => of_folder(folder).trying_to("identify the folder"),
+    /// That of `target`, which must be the `expected` one, if any.
+    pub(crate) fn confirmed(target: &Target, expected: Option<&str>) -> Result<Self> {
+        let identity = Names::of(target)?.identity;
+        if expected == Some(&identity.numbered(target.number())) {
+            return Ok(identity);
         }
+        identity.must_be(expected)
     }
 
     pub(crate) fn of_device(device: &Device, fd: BorrowedFd) -> Result<Self> {
-        of_block_device(&device.sysfs, fd).trying_to(format_args!("identify {:?}", device.path))
+        Names::of_device(device, fd).map(|names| names.identity)
     }
 
     pub(crate) fn must_be(self, expected: Option<&str>) -> Result<Self> {
@@ -67,9 +70,60 @@ impl Identity {
         }
     }
 
-    fn starting_at(self, offset: u64) -> Self {
-        Self { id: format!("{}@{offset}", self.id), ..self }
+    /// Until the next reboot, this tells a disk from its copy too.
+    pub(crate) fn numbered(&self, device: Dev) -> String {
+        format!("{}#{}:{}", self.id, major(device), minor(device))
     }
+}
+
+/// A disk's identity, and all the identifiers that it was chosen from.
+pub(crate) struct Names {
+    pub identity: Identity,
+    pub identifiers: Identifiers,
+}
+
+impl Names {
+    pub fn of(target: &Target) -> Result<Self> {
+        match target {
+            Target::Device(device) => Self::of_device(device, device.file.as_fd()),
+            Target::Folder(folder) => of_folder(folder).trying_to("identify the folder"),
+        }
+    }
+
+    fn of_device(device: &Device, fd: BorrowedFd) -> Result<Self> {
+        of_block_device(&device.sysfs, Some(fd), &Twins::now)
+            .trying_to(format_args!("identify {:?}", device.path))
+    }
+
+    fn only(id: String, strong: bool) -> Self {
+        let mut identifiers = Identifiers::default();
+        identifiers.add(Identifier::of(&id), strong);
+        Self { identity: Identity { id, strong }, identifiers }
+    }
+
+    fn starting_at(self, offset: u64) -> Self {
+        Self {
+            identity: Identity { id: format!("{}@{offset}", self.identity.id), ..self.identity },
+            identifiers: self.identifiers.starting_at(offset),
+        }
+    }
+}
+
+/// The kernel's name of the device with these identifiers, if it is attached. Loop devices are left
+/// out: they are not opened.
+pub fn find_device(identifiers: &Identifiers) -> Result<Option<String>> {
+    let find = || -> io::Result<_> {
+        for device in BlockDevice::listed_in("/sys/class/block")? {
+            if !device.whole_disk()?.is_attached_loop()
+                && let Some(names) = if_readable(of_block_device(&device, None, &Twins::now))?
+                && identifiers.is_one_device_with(&names.identifiers)
+            {
+                return Ok(Some(device.name()));
+            }
+        }
+        Ok(None)
+    };
+    find().trying_to("look through the node's devices")
 }
 
 /// Turns any bytes into one printable word, reversibly.
@@ -78,126 +132,225 @@ pub fn escape(bytes: &[u8]) -> String {
     percent_encode(bytes, UNPRINTABLE).to_string()
 }
 
-/// `fd` is the device, or any partition of the same disk.
-fn of_block_device(device: &BlockDevice, fd: BorrowedFd) -> io::Result<Identity> {
-    if let Some(partition) = device.as_partition() {
-        // Older kernels do not show the partition's UUID, so preferring it would rename
-        // partitions at a kernel upgrade.
-        let disk = of_block_device(&partition.disk, fd)?;
-        return Ok(match device.uevent("PARTUUID").filter(|_| !disk.strong) {
-            Some(uuid) => {
-                Identity { id: format!("part:{}", escape(uuid.as_bytes())), strong: true }
-            }
-            None => disk.starting_at(partition.start),
-        });
-    }
-    if device.is_attached_loop() {
-        return of_loop_device(fd);
+/// What a device says of itself, best first, each in the form of an identity.
+pub(crate) fn reported_ids(device: &BlockDevice) -> io::Result<Vec<String>> {
+    let mut ids = Vec::new();
+    if device.number_in("partition")?.is_some() {
+        ids.extend(device.uevent("PARTUUID")?.map(|it| format!("part:{}", escape(it.as_bytes()))));
+        return Ok(ids);
     }
     for (prefix, attribute) in NAMING_ATTRIBUTES {
-        if let Some(value) = device.try_attribute(attribute)? {
-            return Ok(Identity { id: format!("{prefix}:{}", escape(&value)), strong: true });
-        }
+        let Some(value) = device.try_attribute(attribute)? else { continue };
+        ids.push(match device.text("nsid")? {
+            // The namespaces of an NVMe drive share its serial number.
+            Some(namespace) if prefix == "serial" => {
+                format!("serial:{}/{namespace}", escape(&value))
+            }
+            _ => format!("{prefix}:{}", escape(&value)),
+        });
     }
-    let id = match (device.try_attribute("dm/name")?, device.bus_path()) {
+    Ok(ids)
+}
+
+type FindTwins<'a> = &'a dyn Fn() -> io::Result<Arc<Twins>>;
+
+/// `fd` is the device, or any partition of the same disk. Without it a loop device is opened.
+fn of_block_device(
+    device: &BlockDevice,
+    fd: Option<BorrowedFd>,
+    twins: FindTwins,
+) -> io::Result<Names> {
+    if let Some(partition) = device.as_partition()? {
+        let mut names = of_block_device(&partition.disk, fd, twins)?.starting_at(partition.start);
+        // Older kernels do not show the partition's UUID, so preferring it would rename
+        // partitions at a kernel upgrade.
+        if !names.identity.strong
+            && let Some(identity) = choose(reported_ids(device)?, &mut names.identifiers, twins)?
+        {
+            names.identity = identity;
+        }
+        return Ok(names);
+    }
+    if device.is_attached_loop() {
+        let backing = fd.map_or_else(|| device.loop_backing(), |fd| Ok(sys::loop_backing(fd)?))?;
+        return of_loop_device(&backing, twins);
+    }
+    let mut identifiers = Identifiers::default();
+    let mut identity = choose(reported_ids(device)?, &mut identifiers, twins)?;
+    if identity.is_none()
+        && let Some(below) = below_encryption(device)?
+    {
+        let Identity { id, strong } = of_block_device(&below, None, twins)?.identity;
+        let id = format!("crypt:{id}");
+        identifiers.add(Identifier::of(&id), strong);
+        identity = Some(Identity { id, strong });
+    }
+    let place = match (device.try_attribute("dm/name")?, device.bus_path()?) {
         (Some(name), _) => format!("dm-name:{}", escape(&name)),
         (None, Some(path)) => format!("bus:{}", escape(path.as_os_str().as_bytes())),
         (None, None) => format!("name:{}", escape(device.name().as_bytes())),
     };
-    Ok(Identity { id, strong: false })
+    identifiers.add(Identifier::of(&place), true);
+    Ok(Names { identity: identity.unwrap_or(Identity { id: place, strong: false }), identifiers })
 }
 
-fn of_loop_device(fd: BorrowedFd) -> io::Result<Identity> {
-    let backing = sys::loop_backing(fd)?;
-    let whole = if let Some(number) = backing.device {
-        let device = BlockDevice::numbered(number)?;
-        of_block_device(&device, device.open(OFlags::RDONLY)?.as_fd())?
+/// Adds them all to `identifiers`, and gives the first that is no placeholder and no other device's.
+fn choose(
+    ids: Vec<String>,
+    identifiers: &mut Identifiers,
+    twins: FindTwins,
+) -> io::Result<Option<Identity>> {
+    let mut chosen = None;
+    for id in ids {
+        let identifier = Identifier::of(&id);
+        let is_own = !twins()?.share(&identifier);
+        if is_own && identifier.worth != Worth::Placeholder {
+            chosen.get_or_insert(Identity { id, strong: identifier.worth == Worth::Unique });
+        }
+        identifiers.add(identifier, is_own);
+    }
+    Ok(chosen)
+}
+
+/// The device that holds a dm-crypt mapping and nothing else.
+fn below_encryption(device: &BlockDevice) -> io::Result<Option<BlockDevice>> {
+    let is_encrypted = device.text("dm/uuid")?.is_some_and(|uuid| uuid.starts_with("CRYPT-"));
+    Ok(match &device.members()?[..] {
+        [below] if is_encrypted && below.holders()?.len() == 1 => Some(below.clone()),
+        _ => None,
+    })
+}
+
+fn of_loop_device(backing: &sys::LoopBacking, twins: FindTwins) -> io::Result<Names> {
+    let Identity { id, strong } = if let Some(number) = backing.device {
+        of_block_device(&BlockDevice::numbered(number)?, None, twins)?.identity
     } else if backing.name.is_empty() {
         let (major, minor) = (major(backing.filesystem), minor(backing.filesystem));
         Identity { id: format!("{major}:{minor}:{}", backing.inode), strong: false }
     } else {
         Identity { id: format!("{}:{}", escape(&backing.name), backing.inode), strong: true }
     };
-    let whole = Identity { id: format!("loop:{}", whole.id), ..whole };
+    let whole = Names::only(format!("loop:{id}"), strong);
     Ok(if backing.offset == 0 { whole } else { whole.starting_at(backing.offset) })
 }
 
-fn of_folder(folder: &Folder) -> io::Result<Identity> {
-    let (filesystem_type, inode) = (folder.location.filesystem_type(), folder.location.inode);
-    let Some(uuid) = filesystem_uuid(folder) else {
-        let device = rustix::fs::fstat(&folder.fd)?.st_dev;
-        let filesystem_type = escape(filesystem_type.as_bytes());
-        let id = format!("dev:{filesystem_type}:{}:{}:{inode}", major(device), minor(device));
-        return Ok(Identity { id, strong: false });
-    };
-    let id = match filesystem_type {
+fn of_folder(folder: &Folder) -> io::Result<Names> {
+    let Folder { device, inode, filesystem, .. } = *folder;
+    let mut names = match filesystem_uuid(folder)? {
         // Each subvolume numbers its inodes by itself.
-        "btrfs" => format!("fs:{uuid}:{}:{inode}", sys::btrfs_subvolume(&folder.fd)?),
-        _ => format!("fs:{uuid}:{inode}"),
+        Some(uuid) if filesystem == Filesystem::Btrfs => {
+            let subvolume = sys::btrfs_subvolume(&folder.fd)?;
+            return Ok(Names::only(format!("fs:{uuid}:{subvolume}:{inode}"), true));
+        }
+        Some(uuid) => Names::only(format!("fs:{uuid}:{inode}"), filesystem != Filesystem::Volatile),
+        None => {
+            let location = Location::of(&folder.fd, &mountinfo::read()?)?;
+            let name = escape(location.filesystem_type().as_bytes());
+            Names::only(format!("dev:{name}:{}:{}:{inode}", major(device), minor(device)), false)
+        }
     };
-    Ok(Identity { id, strong: !VOLATILE_FILESYSTEMS.contains(&filesystem_type) })
+    if let Some(device) = BlockDevice::of_filesystem(device)?
+        && let Some(below) = if_readable(of_block_device(&device, None, &Twins::now))?
+    {
+        names.identifiers.rest_on(below.identifiers, inode);
+    }
+    Ok(names)
 }
 
-pub fn filesystem_uuid(folder: &Folder) -> Option<String> {
-    let uuid = match folder.location.filesystem_type() {
-        "btrfs" => sys::btrfs_uuid(&folder.fd).ok(),
-        "xfs" => sys::xfs_uuid(&folder.fd).ok(),
-        "ext2" | "ext3" | "ext4" => {
-            sys::filesystem_uuid(&folder.fd).or_else(|_| ext_superblock_uuid(folder)).ok()
+pub fn filesystem_uuid(folder: &Folder) -> io::Result<Option<String>> {
+    let uuid = if_readable(match folder.filesystem {
+        Filesystem::Btrfs => sys::btrfs_uuid(&folder.fd).map_err(Into::into),
+        Filesystem::Xfs => sys::xfs_uuid(&folder.fd).map_err(Into::into),
+        Filesystem::Ext => {
+            sys::filesystem_uuid(&folder.fd).or_else(|_| ext_superblock_uuid(folder))
         }
-        _ => sys::filesystem_uuid(&folder.fd).ok(),
-    };
-    let hex = format!("{:032x}", uuid.map(u128::from_be_bytes).filter(|&uuid| uuid != 0)?);
-    Some([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
+        _ => sys::filesystem_uuid(&folder.fd).map_err(Into::into),
+    })?;
+    Ok(uuid.map(u128::from_be_bytes).filter(|&uuid| uuid != 0).map(|uuid| {
+        let hex = format!("{uuid:032x}");
+        [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+    }))
 }
 
 /// For kernels that have no ioctl for it.
 fn ext_superblock_uuid(folder: &Folder) -> io::Result<[u8; 16]> {
     const UUID_OFFSET: u64 = 1024 + 0x68;
-    let device = BlockDevice::numbered(folder.location.place.filesystem)?.open(OFlags::RDONLY)?;
+    let device = BlockDevice::numbered(folder.device)?.open(OFlags::RDONLY)?;
     let mut uuid = [0; 16];
     File::from(device).read_exact_at(&mut uuid, UUID_OFFSET)?;
     Ok(uuid)
+}
+
+/// `None` for what this kernel or container does not show. An error that may pass stays one, or the
+/// disk would get another identity for a moment.
+fn if_readable<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    let may_pass = |error: &io::Error| {
+        is_lack_of_descriptors(error)
+            || matches!(error.raw_os_error(), Some(libc::EIO | libc::ENOMEM))
+    };
+    match result {
+        Err(error) if may_pass(&error) => Err(error),
+        result => Ok(result.ok()),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// The identity of `device` in a stand-in for sysfs that holds these files.
-    fn identify(device: &str, files: &[(&str, &str)]) -> (String, bool) {
-        let sysfs = tempfile::tempdir().unwrap();
-        for (name, value) in files.iter().chain(&[("dev", "8:0"), ("sda1/dev", "8:1")]) {
-            let path = sysfs.path().join("sda").join(name);
-            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-            std::fs::write(path, format!("{value}\n")).unwrap();
-        }
-        let device = BlockDevice::stand_in(&sysfs.path().join(device));
-        let identity = of_block_device(&device, File::open(&sysfs).unwrap().as_fd()).unwrap();
-        (identity.id, identity.strong)
+    type Files<'a> = &'a [(&'a str, &'a str)];
+
+    /// The identity of a stand-in device, or of its partition, on a machine with one other device.
+    fn identify(files: Files, other: Files) -> (String, bool) {
+        let ((_own, disk), (_other, other)) =
+            (BlockDevice::stand_in(files), BlockDevice::stand_in(other));
+        let all = [disk.with_partitions().unwrap(), other.with_partitions().unwrap()].concat();
+        let names = of_block_device(&all[0], None, &|| Twins::among(&all).map(Arc::new)).unwrap();
+        (names.identity.id, names.identity.strong)
     }
 
     #[test]
     fn the_best_name_is_chosen() {
+        let below = [
+            ("slaves/a/dev", "8:0"),
+            ("slaves/a/serial", "A1"),
+            ("slaves/a/holders/top/dev", "9:0"),
+        ];
+        let plain_crypt =
+            [&[("dm/uuid", "CRYPT-PLAIN-data"), ("dm/name", "data")], &below[..]].concat();
         for (files, id, strong) in [
-            (&[("wwid", "eui.01"), ("device/serial", "S")][..], "wwid:eui.01", true),
-            (&[("device/wwid", "t10.ATA  X ")], "wwid:t10.ATA%20%20X", true),
+            (&[("wwid", "eui.0025"), ("device/serial", "S1")][..], "wwid:eui.0025", true),
+            (&[("device/wwid", "t10.ATA  X1 ")], "wwid:t10.ATA%20%20X1", true),
             (&[("serial", "vol-1")], "serial:vol-1", true),
             (&[("dm/uuid", "LVM-a"), ("dm/name", "data")], "dm:LVM-a", true),
             (&[("dm/uuid", ""), ("dm/name", "data")], "dm-name:data", false),
-            (&[("serial", " ")], "name:sda", false),
+            (&[("serial", " ")], "name:top", false),
+            (&[("device/wwid", "naa.0000000000000000"), ("serial", "S1")], "serial:S1", true),
+            (&[("md/uuid", "00000000-0000-0000-0000-000000000000")], "name:top", false),
+            (&[("device/serial", "nvme_card"), ("nsid", "2")], "serial:nvme_card/2", false),
+            (&plain_crypt, "crypt:serial:A1", true),
+            (&plain_crypt[..2], "dm-name:data", false),
         ] {
-            assert_eq!(identify("sda", files), (id.to_owned(), strong));
+            assert_eq!(identify(files, &[]), (id.to_owned(), strong));
         }
     }
 
     #[test]
+    fn a_name_that_another_device_has_too_is_passed_over() {
+        let batch = |serial| [("wwid", "naa.5000c500a1b2c3d4"), ("serial", serial)];
+        assert_eq!(identify(&batch("A1"), &batch("B2")), ("serial:A1".to_owned(), true));
+        assert_eq!(identify(&batch("A1"), &batch("A1")), ("name:top".to_owned(), false));
+    }
+
+    #[test]
     fn a_partition_is_named_after_its_disk_if_that_has_a_strong_name() {
-        let mut files = vec![("sda1/partition", "1"), ("sda1/start", "2"), ("sda1/size", "8")];
-        assert_eq!(identify("sda/sda1", &files), ("name:sda@1024".to_owned(), false));
-        files.push(("sda1/uevent", "PARTN=1\nPARTUUID=ab-01"));
-        assert_eq!(identify("sda/sda1", &files), ("part:ab-01".to_owned(), true));
-        files.push(("wwid", "naa.5"));
-        assert_eq!(identify("sda/sda1", &files), ("wwid:naa.5@1024".to_owned(), true));
+        let mut files =
+            vec![("p/dev", "9:1"), ("p/partition", "1"), ("p/start", "2"), ("p/size", "8")];
+        assert_eq!(identify(&files, &[]), ("name:top@1024".to_owned(), false));
+        files.push(("p/uevent", "PARTN=1\nPARTUUID=ab-01"));
+        assert_eq!(identify(&files, &[]), ("part:ab-01".to_owned(), true));
+        assert_eq!(identify(&files, &files), ("name:top@1024".to_owned(), false));
+        files.push(("wwid", "naa.5000c5"));
+        assert_eq!(identify(&files, &[]), ("wwid:naa.5000c5@1024".to_owned(), true));
     }
 }

@@ -1,6 +1,7 @@
 //! RAID arrays and volume groups that a tenant made on a device, and that the node then activated.
 
 use std::fs::File;
+use std::io;
 use std::path::Path;
 
 use rustix::fs::OFlags;
@@ -23,20 +24,20 @@ pub fn deactivate(disk: Released, others: &[Released], control: &Control) -> Res
     let device = open(disk)?;
     // udev would otherwise assemble them again, if it is still handling the disk's last change.
     let _lock = lock_device(&device, control)?;
-    let mut released = with_partitions(&device.sysfs);
     // One that cannot be opened, or is another disk by now, does not count.
-    for other in others.iter().filter_map(|&other| open(other).ok()) {
-        released.extend(with_partitions(&other.sysfs));
-    }
+    let others = others.iter().filter_map(|&other| open(other).ok());
+    let released: Vec<_> = others.map(|other| other.sysfs).chain([device.sysfs.clone()]).collect();
     let held = |holder: &BlockDevice| {
         Error::InUse(Use::Held { device: device.sysfs.name(), holder: holder.name() })
     };
 
     let mut layers = Vec::new();
-    for holder in built_on(&device.sysfs) {
-        let layer = Layer::of(&holder).ok_or_else(|| held(&holder))?;
-        if !layer.whole(&holder).iter().all(|part| lies_on(part, &released)) {
-            return Err(held(&holder));
+    for holder in built_on(&device.sysfs).trying_to(LOOK)? {
+        let layer = Layer::of(&holder).trying_to(LOOK)?.ok_or_else(|| held(&holder))?;
+        for part in layer.whole(&holder).trying_to(LOOK)? {
+            if !lies_on(&part, &released).trying_to(LOOK)? {
+                return Err(held(&holder));
+            }
         }
         layers.push((holder, layer));
     }
@@ -55,8 +56,8 @@ pub fn deactivate(disk: Released, others: &[Released], control: &Control) -> Res
 pub fn deactivation_command(path: &Path) -> Result<Option<String>> {
     let Target::Device(device) = Target::open(path)? else { return Ok(None) };
     let mut commands = Vec::new();
-    for holder in built_on(&device.sysfs) {
-        let command = match Layer::of(&holder) {
+    for holder in built_on(&device.sysfs).trying_to(LOOK)? {
+        let command = match Layer::of(&holder).trying_to(LOOK)? {
             Some(Layer::Array) => format!("mdadm --stop /dev/{}", holder.name()),
             // Not by name: a tenant can give its group the name of one of the node's.
             Some(Layer::Volume { group, .. }) => {
@@ -73,6 +74,7 @@ pub fn deactivation_command(path: &Path) -> Result<Option<String>> {
     Ok((!commands.is_empty()).then(|| commands.join(" && ")))
 }
 
+const LOOK: &str = "find what is built on the device";
 const GROUP_UUID_LENGTH: usize = 32;
 
 enum Layer {
@@ -85,25 +87,26 @@ enum Layer {
 }
 
 impl Layer {
-    fn of(device: &BlockDevice) -> Option<Self> {
-        if device.text("md/array_state").is_some() {
-            return Some(Self::Array);
+    fn of(device: &BlockDevice) -> io::Result<Option<Self>> {
+        if device.text("md/array_state")?.is_some() {
+            return Ok(Some(Self::Array));
         }
-        let uuid = device.text("dm/uuid")?;
-        let group = uuid.strip_prefix("LVM-")?.get(..GROUP_UUID_LENGTH)?.to_owned();
-        let is_plain = group.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        is_plain.then_some(Self::Volume { uuid, group })
+        let uuid = device.text("dm/uuid")?.unwrap_or_default();
+        let group = uuid.strip_prefix("LVM-").and_then(|rest| rest.get(..GROUP_UUID_LENGTH));
+        let group = group.filter(|group| group.bytes().all(|byte| byte.is_ascii_alphanumeric()));
+        Ok(group.map(|group| Self::Volume { uuid: uuid.clone(), group: group.to_owned() }))
     }
 
     /// The array, or every active volume of the group.
-    fn whole(&self, device: &BlockDevice) -> Vec<BlockDevice> {
-        let Self::Volume { group: own, .. } = self else { return vec![device.clone()] };
-        let mut all = BlockDevice::listed_in("/sys/block");
-        all.retain(
-            |other| matches!(Self::of(other), Some(Self::Volume { group, .. }) if group == *own),
-        );
-        all.push(device.clone());
-        all
+    fn whole(&self, device: &BlockDevice) -> io::Result<Vec<BlockDevice>> {
+        let mut all = vec![device.clone()];
+        let Self::Volume { group: own, .. } = self else { return Ok(all) };
+        for other in BlockDevice::listed_in("/sys/block")? {
+            if matches!(Self::of(&other)?, Some(Self::Volume { group, .. }) if group == *own) {
+                all.push(other);
+            }
+        }
+        Ok(all)
     }
 
     /// The kernel answers "busy" if it is open.
@@ -122,7 +125,7 @@ impl Layer {
 
 fn open((path, identity): Released) -> Result<Device> {
     let target = Target::open(path)?;
-    Identity::of(&target)?.must_be(Some(identity))?;
+    Identity::confirmed(&target, Some(identity))?;
     match target {
         Target::Device(device) => Ok(device),
         Target::Folder(_) => {
@@ -131,29 +134,31 @@ fn open((path, identity): Released) -> Result<Device> {
     }
 }
 
-fn with_partitions(device: &BlockDevice) -> Vec<BlockDevice> {
-    let mut parts = device.partitions();
-    parts.push(device.clone());
-    parts
-}
-
 /// Everything above the device, each after all that is built on it.
-fn built_on(device: &BlockDevice) -> Vec<BlockDevice> {
+fn built_on(device: &BlockDevice) -> io::Result<Vec<BlockDevice>> {
     let mut ordered = Vec::new();
-    for holder in with_partitions(device).iter().flat_map(BlockDevice::holders) {
-        for found in built_on(&holder).into_iter().chain([holder]) {
-            if !ordered.contains(&found) {
-                ordered.push(found);
+    for part in device.with_partitions()? {
+        for holder in part.holders()? {
+            for found in built_on(&holder)?.into_iter().chain([holder]) {
+                if !ordered.contains(&found) {
+                    ordered.push(found);
+                }
             }
         }
     }
-    ordered
+    Ok(ordered)
 }
 
-fn lies_on(device: &BlockDevice, released: &[BlockDevice]) -> bool {
-    if released.contains(device) {
-        return true;
+fn lies_on(device: &BlockDevice, released: &[BlockDevice]) -> io::Result<bool> {
+    let disk = device.whole_disk()?;
+    if released.contains(device) || released.contains(&disk) {
+        return Ok(true);
     }
-    let members = device.whole_disk().members();
-    !members.is_empty() && members.iter().all(|member| lies_on(member, released))
+    let members = disk.members()?;
+    for member in &members {
+        if !lies_on(member, released)? {
+            return Ok(false);
+        }
+    }
+    Ok(!members.is_empty())
 }

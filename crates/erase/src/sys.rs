@@ -28,7 +28,7 @@ unsafe fn query<const OPCODE: Opcode, const N: usize>(
     Ok(buffer)
 }
 
-fn field<const N: usize>(buffer: &[u8], offset: usize) -> [u8; N] {
+pub fn field<const N: usize>(buffer: &[u8], offset: usize) -> [u8; N] {
     std::array::from_fn(|index| buffer[offset + index])
 }
 
@@ -102,6 +102,46 @@ pub fn remove_mapping(control: impl AsFd, uuid: &str) -> Result<()> {
     request[176..304].get_mut(..uuid.len()).ok_or(Errno::INVAL)?.copy_from_slice(uuid.as_bytes());
     // SAFETY: touches the dm_ioctl, whose `data_size` says that nothing follows it.
     unsafe { query::<DM_DEV_REMOVE, SIZE>(control, request) }.map(drop)
+}
+
+/// The health log of the drive that an NVMe namespace is on.
+pub fn nvme_health_log(namespace: impl AsFd) -> std::io::Result<[u8; 512]> {
+    const NVME_IOCTL_ADMIN_CMD: Opcode = opcode::read_write::<AdminCommand>(b'N', 0x41);
+    const GET_LOG_PAGE: u32 = 0x02;
+    const HEALTH_LOG: u32 = 0x02;
+    /// Leaves the drive's pending event for whoever else watches it.
+    const RETAIN_EVENT: u32 = 1 << 15;
+    #[derive(Default)]
+    #[repr(C)]
+    struct AdminCommand {
+        opcode_and_flags: [u8; 4],
+        namespace: u32,
+        unused: [u64; 2],
+        data: u64,
+        metadata_length: u32,
+        data_length: u32,
+        words: [u32; 6],
+        timeout_ms: u32,
+        result: u32,
+    }
+    let mut log = [0; 512];
+    let last_word = log.len() as u32 / 4 - 1;
+    let mut command = AdminCommand {
+        opcode_and_flags: GET_LOG_PAGE.to_le_bytes(),
+        namespace: u32::MAX,
+        data: log.as_mut_ptr() as u64,
+        data_length: log.len() as u32,
+        words: [last_word << 16 | RETAIN_EVENT | HEALTH_LOG, 0, 0, 0, 0, 0],
+        ..AdminCommand::default()
+    };
+    let fd = namespace.as_fd().as_raw_fd();
+    // SAFETY: the struct mirrors nvme_passthru_cmd, and `data` has `data_length` bytes. rustix would drop
+    // the positive result with which the drive reports an error.
+    match unsafe { libc::ioctl(fd, NVME_IOCTL_ADMIN_CMD as _, &raw mut command) } {
+        0 => Ok(log),
+        -1 => Err(std::io::Error::last_os_error()),
+        status => Err(std::io::Error::other(format!("NVMe status {status:#x}"))),
+    }
 }
 
 /// What a loop device is attached to.

@@ -1,15 +1,16 @@
 //! Opening a path once, so that every later step acts on the same folder or device.
 
 use std::fs::File;
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{FileType, FlockOperation, Mode, OFlags};
+use rustix::fs::{Dev, FileType, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::error::Context;
-use crate::mountinfo::{self, Mount};
+use crate::identity::filesystem_uuid;
 use crate::place::Location;
 use crate::sysfs::BlockDevice;
 use crate::{Control, Error, Result, Use};
@@ -31,10 +32,61 @@ pub struct Device {
     pub sysfs: BlockDevice,
 }
 
+/// What is known of it without the mount table, which is slow to read on a node with many disks.
 pub struct Folder {
     pub fd: OwnedFd,
-    pub location: Location,
-    pub mounts: Vec<Mount>,
+    /// With links resolved.
+    pub path: PathBuf,
+    pub device: Dev,
+    pub inode: u64,
+    pub is_mount_point: bool,
+    pub filesystem: Filesystem,
+}
+
+/// The kinds of filesystem that are treated apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Filesystem {
+    Btrfs,
+    Ext,
+    Xfs,
+    /// It makes up a new UUID at every mount.
+    Volatile,
+    Other,
+}
+
+impl Folder {
+    fn new(fd: OwnedFd) -> io::Result<Self> {
+        const RAMFS_MAGIC: u32 = 0x8584_58F6;
+        let is = {
+            let magic = rustix::fs::fstatfs(&fd)?.f_type as u32;
+            move |known: &[u32]| known.contains(&magic)
+        };
+        let filesystem = if is(&[libc::BTRFS_SUPER_MAGIC as u32]) {
+            Filesystem::Btrfs
+        } else if is(&[libc::EXT4_SUPER_MAGIC as u32]) {
+            Filesystem::Ext
+        } else if is(&[libc::XFS_SUPER_MAGIC as u32]) {
+            Filesystem::Xfs
+        } else if is(&[libc::TMPFS_MAGIC as u32, libc::OVERLAYFS_SUPER_MAGIC as u32, RAMFS_MAGIC]) {
+            Filesystem::Volatile
+        } else {
+            Filesystem::Other
+        };
+        let Location { path, place, inode, is_mount_point, .. } = Location::of(&fd, &[])?;
+        Ok(Self { fd, path, device: place.filesystem, inode, is_mount_point, filesystem })
+    }
+
+    /// The devices that its filesystem is on.
+    pub fn devices(&self) -> io::Result<Vec<BlockDevice>> {
+        if self.filesystem != Filesystem::Btrfs {
+            return Ok(Vec::from_iter(BlockDevice::of_filesystem(self.device)?));
+        }
+        // Its device number is made up, and it may span several devices.
+        match filesystem_uuid(self)? {
+            Some(uuid) => BlockDevice::listed_in(format!("/sys/fs/btrfs/{uuid}/devices")),
+            None => Ok(Vec::new()),
+        }
+    }
 }
 
 impl Target {
@@ -61,13 +113,18 @@ impl Target {
             })),
             FileType::Directory => {
                 let fd = reopen(&handle, OFlags::RDONLY).trying_to(&open)?;
-                let mounts = mountinfo::read().trying_to("read the mount table")?;
-                let location =
-                    Location::of(&fd, &mounts).trying_to(format_args!("locate {path:?}"))?;
-                Some(Self::Folder(Folder { fd, location, mounts }))
+                Some(Self::Folder(Folder::new(fd).trying_to(format_args!("locate {path:?}"))?))
             }
             _ => None,
         })
+    }
+
+    /// The device's number, or that of the folder's filesystem.
+    pub fn number(&self) -> Dev {
+        match self {
+            Self::Device(device) => device.sysfs.number,
+            Self::Folder(folder) => folder.device,
+        }
     }
 }
 
@@ -76,7 +133,7 @@ pub fn proc_path(fd: impl AsFd) -> String {
     format!("/proc/thread-self/fd/{}", fd.as_fd().as_raw_fd())
 }
 
-pub fn path_of(fd: impl AsFd) -> std::io::Result<PathBuf> {
+pub fn path_of(fd: impl AsFd) -> io::Result<PathBuf> {
     std::fs::read_link(proc_path(&fd))
 }
 

@@ -9,7 +9,8 @@ use rustix::fs::{Dev, OFlags};
 use rustix::io::Errno;
 
 use crate::error::Context;
-use crate::sysfs::BlockDevice;
+use crate::mountinfo::Mount;
+use crate::sysfs::{BlockDevice, if_there};
 use crate::target::{Device, Target, reopen};
 use crate::{Footprint, Result, mountinfo};
 
@@ -76,9 +77,9 @@ pub fn any_use(device: &Device) -> Result<Option<Use>> {
 /// The uses that can be found without claiming the device itself.
 pub fn visible_use(device: &Device) -> Result<Option<Use>> {
     let mounts = mountinfo::read().trying_to("read the mount table")?;
-    let swaps = swap_devices();
-    for part in [device.sysfs.clone()].into_iter().chain(device.sysfs.partitions()) {
-        let is_on_part = |mount: &&mountinfo::Mount| {
+    let swaps = swap_devices().trying_to("read the list of swap space")?;
+    for part in device.sysfs.with_partitions().trying_to("list the partitions")?.iter().rev() {
+        let is_on_part = |mount: &&Mount| {
             mount.device == part.number
                 || (mount.filesystem_type == "btrfs"
                     && device_at(Path::new(&mount.source)) == Some(part.number))
@@ -89,23 +90,23 @@ pub fn visible_use(device: &Device) -> Result<Option<Use>> {
         if swaps.contains(&part.number) {
             return Ok(Some(Use::Swap { device: part.name() }));
         }
-        if let Some(holder) = part.holders().first() {
+        if let Some(holder) = part.holders().trying_to("list what is built on the device")?.first()
+        {
             return Ok(Some(Use::Held { device: part.name(), holder: holder.name() }));
         }
     }
-    use_through_other_device(&device.sysfs).trying_to("look for devices that share the storage")
+    use_through_other_device(&device.sysfs, &mounts)
+        .trying_to("look for devices that share the storage")
 }
 
 /// A loop device does not claim what it is built on, and neither does a second path to a disk.
 /// The kubelet keeps a loop device on every raw block volume that a pod is using.
-fn use_through_other_device(device: &BlockDevice) -> io::Result<Option<Use>> {
-    let footprint = Footprint::of_device(device)?;
-    let disk = device.whole_disk();
-    for other in BlockDevice::listed_in("/sys/block") {
-        // A device that cannot be traced has just been removed.
-        let overlaps =
-            || Footprint::of_device(&other).is_ok_and(|it| footprint.covers_part_of(&it));
-        if other == disk || !overlaps() {
+fn use_through_other_device(device: &BlockDevice, mounts: &[Mount]) -> io::Result<Option<Use>> {
+    let footprint = Footprint::of_device(device, mounts)?;
+    let disk = device.whole_disk()?;
+    for other in BlockDevice::listed_in("/sys/block")? {
+        let theirs = if_there(Footprint::of_device(&other, mounts))?;
+        if other == disk || !theirs.is_some_and(|it| footprint.covers_part_of(&it)) {
             continue;
         }
         let backing = other.is_attached_loop().then(|| other.loop_backing().ok()?.device).flatten();
@@ -121,14 +122,14 @@ fn use_through_other_device(device: &BlockDevice) -> io::Result<Option<Use>> {
     Ok(None)
 }
 
-fn swap_devices() -> Vec<Dev> {
+fn swap_devices() -> io::Result<Vec<Dev>> {
     // The file is absent from a kernel without swap.
-    let table = std::fs::read("/proc/swaps").unwrap_or_default();
-    table
+    let table = if_there(std::fs::read("/proc/swaps"))?.unwrap_or_default();
+    Ok(table
         .split(|&byte| byte == b'\n')
         .filter_map(|line| line.split(u8::is_ascii_whitespace).next())
         .filter_map(|path| device_at(Path::new(&mountinfo::unescape(path))))
-        .collect()
+        .collect())
 }
 
 fn device_at(path: &Path) -> Option<Dev> {

@@ -50,7 +50,12 @@ impl<'a> Direct<'a> {
         let sector = rustix::fs::ioctl_blksszget(&file).trying_to("read the sector size")?;
         // Part of a sector at the end can be neither written nor read, by anyone.
         let size = size - size.checked_rem(sector.into()).unwrap_or(0);
-        Ok(Self { device, file: file.into(), size, is_thin: device.sysfs.is_thin() })
+        Ok(Self {
+            device,
+            file: file.into(),
+            size,
+            is_thin: device.sysfs.is_thin().trying_to("tell whether the device is thin")?,
+        })
     }
 }
 
@@ -76,7 +81,8 @@ impl Medium for Direct<'_> {
             Offload::Discard => "queue/discard_max_bytes",
             Offload::WriteZeroes => "queue/write_zeroes_max_bytes",
         };
-        self.device.sysfs.whole_disk().number_in(limit).is_some_and(|bytes| bytes > 0)
+        let bytes = self.device.sysfs.whole_disk().and_then(|disk| disk.number_in(limit));
+        bytes.is_ok_and(|bytes| bytes > Some(0))
     }
 
     fn offload(&self, offload: Offload, range: Range<u64>) -> io::Result<()> {

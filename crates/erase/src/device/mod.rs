@@ -30,7 +30,7 @@ pub struct Claim {
 pub fn claim(device: &Device, identity: &Identity, control: &Control) -> Result<Claim> {
     let refuse_if_used = || visible_use(device)?.map_or(Ok(()), |found| Err(Error::InUse(found)));
     refuse_if_used()?;
-    if device.sysfs.number_in("ro") == Some(1) {
+    if device.sysfs.number_in("ro").trying_to("tell whether the device is read-only")? == Some(1) {
         return Err(Error::Unsuitable { path: device.path.clone(), reason: "is read-only" });
     }
     refuse_if_absent(device)?;
@@ -92,8 +92,10 @@ fn refuse_if_absent(device: &Device) -> Result<()> {
 
 /// Each partition has a cache of its own, and would outlive the table that described it.
 fn forget_partitions(device: &Device) -> Result<()> {
-    for child in device.sysfs.partitions() {
-        let Some(partition) = child.as_partition() else { continue };
+    for child in device.sysfs.partitions().trying_to("list the partitions")? {
+        let Some(partition) = child.as_partition().trying_to("list the partitions")? else {
+            continue;
+        };
         match patiently(|| sys::forget_partition(&device.file, partition.number)) {
             Err(Errno::NXIO) => {}
             Err(Errno::BUSY) => {

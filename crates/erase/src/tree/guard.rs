@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use crate::error::is_lack_of_descriptors;
+use crate::mountinfo::Mount;
 use crate::place::{Location, Place};
-use crate::target::Folder;
 use crate::{Error, Result};
 
 /// Neither these nor anything in them is a volume.
@@ -58,12 +58,12 @@ const KERNEL_FILESYSTEMS: &[&str] = &[
 ];
 
 /// Compares places and not paths, so links and bind mounts hide nothing.
-pub fn refuse_system_folder(folder: &Folder) -> Result<()> {
-    let Location { path, place, mount, .. } = &folder.location;
+pub fn refuse_system_folder(folder: &Location, mounts: &[Mount]) -> Result<()> {
+    let Location { path, place, mount, .. } = folder;
     let refuse =
         |system: &Path| Err(Error::SystemFolder { path: path.clone(), system: system.into() });
     for name in SYSTEM_FOLDERS.iter().chain(SYSTEM_TREES) {
-        let system = match Location::at(Path::new(name), &folder.mounts) {
+        let system = match Location::at(Path::new(name), mounts) {
             Ok(system) => system,
             Err(error) if is_lack_of_descriptors(&error) => {
                 return Err(Error::io(format_args!("look at {name}"), error));
@@ -80,7 +80,7 @@ pub fn refuse_system_folder(folder: &Folder) -> Result<()> {
         return refuse(&place.path);
     }
     match mount {
-        Some(mount) if KERNEL_FILESYSTEMS.contains(&folder.location.filesystem_type()) => {
+        Some(mount) if KERNEL_FILESYSTEMS.contains(&folder.filesystem_type()) => {
             refuse(&mount.mount_point)
         }
         _ => Ok(()),
@@ -88,11 +88,11 @@ pub fn refuse_system_folder(folder: &Folder) -> Result<()> {
 }
 
 /// Also finds mounts on another view of the folder, which block removal just the same.
-pub fn refuse_nested_mount(folder: &Folder) -> Result<()> {
-    let place = &folder.location.place;
-    let mut views = folder.mounts.iter().filter(|view| view.device == place.filesystem);
+pub fn refuse_nested_mount(folder: &Location, mounts: &[Mount]) -> Result<()> {
+    let place = &folder.place;
+    let mut views = mounts.iter().filter(|view| view.device == place.filesystem);
     let nested = views.find_map(|view| {
-        folder.mounts.iter().filter(|mount| mount.parent_id == view.id).find(|mount| {
+        mounts.iter().filter(|mount| mount.parent_id == view.id).find(|mount| {
             Place::through(view, &mount.mount_point)
                 .is_some_and(|covered| covered != *place && place.contains(&covered))
         })
@@ -100,9 +100,9 @@ pub fn refuse_nested_mount(folder: &Folder) -> Result<()> {
     nested.map_or(Ok(()), |mount| Err(Error::NestedMount(mount.mount_point.clone())))
 }
 
-pub fn refuse_read_only(folder: &Folder) -> Result<()> {
-    if folder.location.mount.as_ref().is_some_and(|mount| mount.read_only) {
-        let path = folder.location.path.clone();
+pub fn refuse_read_only(folder: &Location) -> Result<()> {
+    if folder.mount.as_ref().is_some_and(|mount| mount.read_only) {
+        let path = folder.path.clone();
         return Err(Error::Unsuitable { path, reason: "is mounted read-only" });
     }
     Ok(())

@@ -15,18 +15,23 @@ use self::remover::Remover;
 use self::sweep::Reach;
 use crate::attributes::Scope;
 use crate::error::Context;
-use crate::target::{Folder, lock};
-use crate::{Action, Check, Control, Error, Identity, Report, Request, Result, RootAttributes};
+use crate::place::Location;
+use crate::target::{Filesystem, Folder, lock};
+use crate::{
+    Action, Check, Control, Error, Identity, Report, Request, Result, RootAttributes, mountinfo,
+};
 
 /// One sweep is enough, unless the filesystem skips entries of a folder that is shrinking.
 const MAX_SWEEPS: usize = 8;
 
-/// Makes sure that the folder may be emptied, and returns the lock on it.
-pub fn claim(folder: &Folder) -> Result<OwnedFd> {
-    guard::refuse_system_folder(folder)?;
-    guard::refuse_nested_mount(folder)?;
-    guard::refuse_read_only(folder)?;
-    lock(&folder.fd)
+/// Makes sure that the folder may be emptied, and returns the lock on it and where it lies.
+pub fn claim(folder: &Folder) -> Result<(OwnedFd, Location)> {
+    let mounts = mountinfo::read().trying_to("read the mount table")?;
+    let location = Location::of(&folder.fd, &mounts).trying_to("locate the folder")?;
+    guard::refuse_system_folder(&location, &mounts)?;
+    guard::refuse_nested_mount(&location, &mounts)?;
+    guard::refuse_read_only(&location)?;
+    Ok((lock(&folder.fd)?, location))
 }
 
 pub fn erase(
@@ -35,7 +40,7 @@ pub fn erase(
     request: &Request,
     control: &Control,
 ) -> Result<Report> {
-    let _lock = claim(folder)?;
+    let (_lock, location) = claim(folder)?;
     control.proceed()?;
     let root = folder.fd.as_fd();
     // Emptying may have to change the folder's mode and flags, but never its extended attributes.
@@ -43,7 +48,7 @@ pub fn erase(
         Some(recorded) => (recorded.clone(), Scope::Everything),
         None => (RootAttributes::without_xattrs(root)?, Scope::AllButXattrs),
     };
-    let is_whole_filesystem = folder.location.place.is_whole_filesystem();
+    let is_whole_filesystem = location.place.is_whole_filesystem();
     if is_whole_filesystem && let Ok(counts) = rustix::fs::fstatvfs(root) {
         let used = counts.f_files.saturating_sub(counts.f_ffree);
         control.update().files_estimate = Some(used).filter(|&used| used > 0);
@@ -56,7 +61,7 @@ pub fn erase(
             break;
         }
         control.begin_destruction()?;
-        let remover = Remover::new(control, folder.location.filesystem_type() == "btrfs");
+        let remover = Remover::new(control, folder.filesystem == Filesystem::Btrfs);
         match sweep::run(root, reach, &remover) {
             // The rest of the process has taken more than was left for it.
             Err(error) if error.is_lack_of_descriptors() && reach != Reach::SMALLEST => {
