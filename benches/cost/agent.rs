@@ -72,6 +72,9 @@ pub async fn report() -> Result<()> {
     for subject in &subjects {
         many_releases(&cluster, subject).await?;
     }
+    for disks in [30, 300] {
+        growth(&cluster, disks).await?;
+    }
     // Nothing below needs the binder, which would spend minutes on these volumes.
     cluster.stop_controller_manager().await?;
     let elsewhere = |n| {
@@ -194,6 +197,34 @@ async fn many_releases(cluster: &Cluster, subject: &Subject) -> Result<()> {
     subject
         .report(&format!("{BURST} disks released at once, all Available"), format!("{took:.1?}"));
     Ok(())
+}
+
+/// The agent's own CPU time, which must not grow faster than its disks when idle, and not at all for a release.
+async fn growth(cluster: &Cluster, disks: usize) -> Result<()> {
+    const RELEASES: u32 = 20;
+    const SCANS: u32 = 30;
+    let (site, subject) = (site_with(cluster, disks).await?, Subject::Holystone);
+    let mut agent = site.start()?;
+    until_published(&site, disks).await?;
+    let at_rest = async |agent: &Process| {
+        at_rest(Duration::from_secs(2), async || Ok(agent.usage()?.cpu)).await
+    };
+    let before = at_rest(&agent).await?;
+    for _ in 0..RELEASES {
+        release(&site, &[site.claim_and_write("1").await?]).await?;
+    }
+    let each = (at_rest(&agent).await? - before) / RELEASES;
+
+    // Scans are all that it does when idle. The kernel counts too coarsely for one in every ten seconds.
+    agent.terminate().await?;
+    agent = site.command().arg("-discovery-period=1s").spawn("subject")?;
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    let before = agent.usage()?.cpu;
+    tokio::time::sleep(Duration::from_secs(1) * SCANS).await;
+    let idle = (agent.usage()?.cpu - before) / SCANS;
+    let figure = format!("{idle:.1?} for a scan; {each:.1?} for a claim and its release");
+    subject.report(&format!("CPU with {disks} disks"), figure);
+    agent.terminate().await.map(drop)
 }
 
 /// From a claim's creation until the disk is Available again.

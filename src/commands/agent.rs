@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
-use holystone_agent::Settings;
+use holystone_agent::{Options, Settings};
 use holystone_api::duration;
 use holystone_runtime::{Client, ClientOptions, Health, server, shutdown};
 
@@ -44,6 +44,9 @@ pub struct Args {
     /// A folder on the node for what the agent last saw of each disk, by which it notices a restore of etcd
     #[arg(long, value_name = "DIR", default_value = "/var/lib/holystone")]
     state_dir: PathBuf,
+    /// Tells this installation's disks from another's on the same node [default: the DaemonSet and --config-dir]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    installation: Option<String>,
     /// Where metrics and probes are served; empty turns them off
     #[arg(long, value_name = "ADDR", default_value = ":8080")]
     listen_address: String,
@@ -91,6 +94,7 @@ pub async fn run(args: Args) -> Result<()> {
         discovery_period: args.discovery_period,
         config_sync_period: args.config_sync_period,
     };
-    Ok(holystone_agent::run_with_state(settings, Some(&args.state_dir), client, health, stop)
-        .await?)
+    let mut options = Options::default();
+    (options.state_dir, options.installation) = (Some(args.state_dir), args.installation);
+    Ok(holystone_agent::run_with(settings, options, client, health, stop).await?)
 }

@@ -27,6 +27,8 @@ enum Action {
         #[arg(long, value_name = "NAMESPACE/NAME", value_parser = claim_ref)]
         claim: Option<ClaimRef>,
     },
+    /// Say that the disk now at this one's path is this one, although its identifiers have changed
+    Identify(Asked),
     /// Give up a disk that is gone for good, with a record that it was not erased
     Forget(Asked),
     /// Offer a disk to no new claim
@@ -65,6 +67,9 @@ pub async fn run(args: Args) -> Result<()> {
         }
         Action::Adopt { asked: Asked { disk, yes }, claim } => {
             disk::adopt(client, &disk.name, claim, &Terminal { yes }).await
+        }
+        Action::Identify(Asked { disk, yes }) => {
+            disk::identify(client, &disk.name, &Terminal { yes }).await
         }
         Action::Forget(Asked { disk, yes }) => {
             disk::forget(client, &disk.name, &Terminal { yes }).await

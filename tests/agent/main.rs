@@ -5,6 +5,8 @@ mod backups;
 mod common;
 mod crashes;
 mod devices;
+mod health;
+mod identities;
 mod jobs;
 mod known_disks;
 mod mounts;
@@ -12,6 +14,7 @@ mod operating;
 mod pods;
 mod publishing;
 mod releasing;
+mod rules;
 mod site;
 
 use std::process::ExitCode;
@@ -101,6 +104,14 @@ fn main() -> ExitCode {
         operating::an_idle_agent_writes_nothing_and_reads_only_its_own,
         operating::old_records_are_pruned,
         operating::a_second_agent_waits_for_the_first,
+        rules::a_free_volume_follows_its_class_and_the_configuration,
+        rules::a_quarantined_disk_is_not_erased_for_a_volume_that_appears,
+        rules::a_disk_that_a_hand_made_volume_leads_to_is_left_alone,
+        rules::two_installations_share_a_node,
+        rules::an_admins_change_to_a_free_root_outlasts_the_next_tenant,
+        rules::the_taint_stays_until_the_volumes_exist,
+        rules::a_lack_of_descriptors_makes_no_disk_missing,
+        rules::an_agent_that_starts_in_an_outage_waits,
     )
     .test_alone(
         "operating::a_pause_stops_a_running_erasure",
@@ -150,6 +161,12 @@ fn main() -> ExitCode {
         devices::an_undone_release_stops_the_erasure,
         devices::a_reload_does_not_disturb_an_erasure,
         devices::erasures_take_turns,
+        identities::a_copied_filesystem_is_a_disk_of_its_own,
+        identities::a_disk_that_two_nodes_share_gets_one_volume,
+        identities::a_link_that_would_mislead_a_pod_is_blocked,
+        identities::an_admin_can_say_that_another_disk_is_the_known_one,
+        health::a_failing_free_disk_is_withdrawn_until_it_is_mended,
+        health::a_failing_bound_disk_warns_its_claim_and_shows_in_status,
     );
     Suite::new().overlapping().group(folders).group(machines).group(one_by_one).run()
 }

@@ -2,13 +2,17 @@
 //!
 //! The tests that are added `on_demand` are slow under emulation, and run by `cargo guest-tests`.
 
+mod agent;
 #[path = "../install/chart.rs"]
 mod chart;
 mod chart_cycle;
 #[path = "../common/mod.rs"]
 mod common;
+mod drives;
 mod erasing;
 mod machine;
+#[path = "../agent/site.rs"]
+mod site;
 mod stacks;
 
 use std::process::ExitCode;
@@ -19,13 +23,12 @@ use holystone_lab::{
     Cluster, GUEST_DEADLINE, Group, Guest, GuestDisk, GuestOptions, Options, Suite, tests,
 };
 
+use crate::agent::Machine;
+
 const SECRET: &[u8] = b"the last tenant's secret";
 
 fn main() -> ExitCode {
-    if let Some(exit) = stacks::deactivate_if_asked() {
-        return exit;
-    }
-    let options = Options::control_plane().without_controller_manager().with_guests();
+    let options = Options::control_plane().with_guests();
     let bare = Group::with_setup("bare", options, start).timeout(3 * GUEST_DEADLINE).concurrency(1);
     let bare = tests!(
         bare,
@@ -34,24 +37,39 @@ fn main() -> ExitCode {
         erasing::a_thin_volume_gives_its_blocks_back,
         erasing::a_device_that_drops_writes_fails_the_check,
         erasing::udevs_probe_is_waited_for,
-        stacks::an_array_is_stopped_only_with_all_of_its_disks,
+        stacks::an_array_is_stopped_once_all_of_its_disks_are_released,
+        drives::an_nvme_warning_withdraws_a_free_disk_and_warns_a_claim,
+    )
+    .test_on_demand(
+        "stacks::a_volume_group_is_deactivated_unless_it_is_open",
         stacks::a_volume_group_is_deactivated_unless_it_is_open,
     )
     .test_on_demand(
-        "erasing::a_full_thin_pool_is_no_obstacle",
-        erasing::a_full_thin_pool_is_no_obstacle,
+        "drives::a_mounted_disk_that_is_unplugged_or_offline_is_withdrawn",
+        drives::a_mounted_disk_that_is_unplugged_or_offline_is_withdrawn,
     )
     .test_on_demand(
-        "machine::a_disk_outlasts_a_reboot_and_a_power_cut",
-        machine::a_disk_outlasts_a_reboot_and_a_power_cut,
-    );
+        "drives::an_encrypted_disk_is_known_under_another_mapping_name",
+        drives::an_encrypted_disk_is_known_under_another_mapping_name,
+    )
+    .test_on_demand(
+        "drives::two_devices_with_one_wwid_are_weak_and_get_one_volume",
+        drives::two_devices_with_one_wwid_are_weak_and_get_one_volume,
+    )
+    .test_on_demand("erasing::a_full_thin_pool_is_no_obstacle", |machine: Machine| {
+        erasing::a_full_thin_pool_is_no_obstacle(machine.guest)
+    })
+    .test_on_demand("machine::a_disk_outlasts_a_reboot_and_a_power_cut", |machine: Machine| {
+        machine::a_disk_outlasts_a_reboot_and_a_power_cut(machine.guest)
+    });
     Suite::new().group(bare).group(chart_cycle::group()).run()
 }
 
-async fn start(cluster: Cluster) -> Result<Guest> {
+async fn start(cluster: Cluster) -> Result<Machine> {
+    common::install_crds(&cluster).await?;
     let guest = cluster.add_guest(GuestOptions::named("bare")).await?;
     guest.install(common::binary()).await?;
-    Ok(guest)
+    Ok(Machine { cluster, guest })
 }
 
 /// Runs `holystone erase` in the guest, with these words.

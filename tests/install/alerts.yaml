@@ -29,6 +29,26 @@ tests:
         eval_time: 50m
         exp_samples: [{labels: '{alertname="HolystoneAbsent"}', value: 1}]
 
+  - name: disks that are failing
+    interval: 1m
+    input_series:
+      - {series: 'up{job="holystone"}', values: 1x20}
+      - {series: 'holystone_unhealthy_disks{node="a", class="fast", reason="DiskFailing"}', values: 1x20}
+      - {series: 'holystone_unhealthy_disks{node="b", class="fast", reason="DiskFull"}', values: 1x20}
+      - {series: 'holystone_unhealthy_disks{node="well", class="fast", reason="DiskFailing"}', values: 0x20}
+      - {series: 'holystone_disk_wear_ratio{node="c", disk="c-1"}', values: 0.93x20}
+      - {series: 'holystone_disk_wear_ratio{node="well", disk="well-1"}', values: 0.5x20}
+      - {series: 'holystone_disk_media_errors{node="d", disk="d-1"}', values: 2x10 3x9}
+      - {series: 'holystone_disk_media_errors{node="well", disk="well-1"}', values: 2x20}
+    promql_expr_test:
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 18m
+        exp_samples:
+          - {labels: '{alertname="HolystoneDiskFailing", node="a"}', value: 1}
+          - {labels: '{alertname="HolystoneDiskFull", node="b"}', value: 1}
+          - {labels: '{alertname="HolystoneDriveWorn", node="c"}', value: 1}
+          - {labels: '{alertname="HolystoneDriveErrors", node="d"}', value: 1}
+
   - name: disks that need a person
     interval: 1m
     input_series:

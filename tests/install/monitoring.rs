@@ -42,7 +42,9 @@ async fn every_query_is_valid() -> Result<()> {
 
 /// Checks the rules and the dashboard against what running components serve.
 pub async fn ensure_all_are_served(exposition: &str) -> Result<()> {
-    let mut served = BTreeSet::from(["up".to_owned()]);
+    // Only an NVMe drive has the last two, so the guest's tests look for those.
+    let elsewhere = ["up", "holystone_disk_wear_ratio", "holystone_disk_media_errors"];
+    let mut served = BTreeSet::from(elsewhere.map(str::to_owned));
     for declared in exposition.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
         let endings: &[&str] = match declared.split_once(' ') {
             Some((_, "counter")) => &["_total"],

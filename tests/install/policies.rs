@@ -146,6 +146,25 @@ async fn guards_the_claim_ref(cluster: Cluster) -> Result<()> {
         let cleared = patch(&admin, VOLUMES, name, clear_claim_ref()).await;
         if allowed { cleared? } else { refused(cleared, &format!("holystone why pv/{name}"))? }
     }
+    let agent = "system:serviceaccount:second:agent";
+    let grant =
+        ["create", "clusterrolebinding", "second", "--clusterrole=cluster-admin", "--user", agent];
+    cluster.kubectl(grant).await?;
+    for (installation, allowed) in [("second:agent/second", true), ("second:agent-2/third", false)]
+    {
+        let marked = cluster.object("PersistentVolume", "", "quarantined");
+        marked.annotate("holystone.dev/installation", Some(installation)).await?;
+        let clear = clear_claim_ref().to_string();
+        eventually("another installation's agent to open only its own PV", async || {
+            let words =
+                ["patch", "pv", "quarantined", "--dry-run=server", "--as", agent, "-p", &clear];
+            match cluster.kubectl(words).await {
+                cleared if allowed => cleared.map(drop),
+                cleared => refused(cleared.map(drop), "old data"),
+            }
+        })
+        .await?;
+    }
     // Giving the data back to a named claim stays possible.
     patch(&admin, VOLUMES, "used", json!({ "spec": { "claimRef": { "uid": null } } })).await
 }

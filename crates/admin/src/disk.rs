@@ -7,7 +7,7 @@ use holystone_api::reason::Reason;
 use holystone_api::{Object, Write, names};
 use holystone_node::{Evidence, Subject, record};
 use holystone_runtime::{Client, Error};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Person;
 
@@ -107,6 +107,27 @@ async fn decide(
     ))
 }
 
+/// The agent then knows the disk by the identifiers that it has reported from its path.
+pub async fn identify(client: &Client, name: &str, person: &dyn Person) -> Result<()> {
+    let disk = find(client, name).await?;
+    let name = disk.name();
+    let reported = disk.metadata.annotation(names::FOUND_INSTEAD);
+    let Some(found) = reported.and_then(|json| serde_json::from_str::<Value>(json).ok()) else {
+        bail!("no unknown disk is at the path of {name}; see: holystone why localdisk/{name}")
+    };
+    let what = format!(
+        "It was {}. Take {} for it, so that its claim gets what is on that disk, and that is erased once it is released",
+        disk.spec.identity.id,
+        found["id"].as_str().unwrap_or_default()
+    );
+    confirm(person, &disk, &what)?;
+    let identifiers = found["identifiers"].to_string();
+    let write = Write::annotate(&disk, names::IDENTIFIERS, Some(&identifiers));
+    // It names the disk that the admin was shown, so it needs no guard against other changes.
+    client.write(&write.at_any_version()).await?;
+    person.tell(&format!("{name} identified"))
+}
+
 pub async fn cordon(
     client: &Client,
     name: &str,
@@ -124,12 +145,16 @@ pub async fn cordon(
 pub async fn forget(client: &Client, name: &str, person: &dyn Person) -> Result<()> {
     let disk = find(client, name).await?;
     let name = disk.name();
-    let unconfigured =
-        disk.status.waiting.as_ref().is_some_and(|wait| wait.kind() == Reason::NotConfigured);
+    let is_out_of_sight = disk.status.waiting.as_ref().is_some_and(|wait| {
+        matches!(
+            wait.kind(),
+            Reason::NotConfigured | Reason::IdentityChanged | Reason::DiskUnreadable
+        )
+    });
     let gone = disk.status.state == State::Missing
         || client.get::<Node>("", &disk.spec.node).await?.is_none();
     ensure!(
-        gone || unconfigured,
+        gone || is_out_of_sight,
         "{name} is still there; take it out of its folder first, or cordon or erase it"
     );
     own_volume(client, &disk).await?;

@@ -6,6 +6,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `config` | The configuration |
+//! | `installation` | Which disks are this agent's, where several share a node |
 //! | `volume` | The names and fields of the agent's PVs |
 //! | `host` | The machine: probes, checks and erasures |
 //! | `job` | A cleanup Job's spec and result |
@@ -20,6 +21,7 @@ mod config;
 mod discovery;
 mod disks;
 mod host;
+mod installation;
 mod job;
 pub mod preflight;
 mod release;
@@ -34,7 +36,7 @@ use std::time::Duration;
 
 pub use config::{Config, ConfigError, Files};
 pub use job::Job;
-pub use run::{run, run_with_state};
+pub use run::{Options, run, run_with};
 pub use volume::{candidate_names, without_node_uid};
 
 /// What the environment and the flags say.

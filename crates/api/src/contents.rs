@@ -9,6 +9,8 @@ pub enum DiskEvent {
     Claimed,
     /// Its PV is about to be opened to claims.
     Offered,
+    /// The agent removed its PV, and saw that no claim had had it.
+    Withdrawn,
     /// An admin has it offered with its data.
     Adopted,
     /// It is missing, cordoned or in other use, so somebody may write to it.
@@ -21,6 +23,8 @@ pub enum DiskEvent {
     BackupRestored,
     CheckFoundNothing,
     CheckFoundData,
+    /// It holds data that its PV, if it has one, does not account for.
+    Unaccounted,
     /// It was erased, and no claim can bind its PV.
     Erased,
     /// It was erased, but its PV then went unseen and may have been claimed first.
@@ -41,13 +45,21 @@ impl Contents {
             // The admin gave away what was on the smaller device.
             (Self::Adopted, Event::Grew) => Self::Unexplained,
             (Self::Unknown, Event::KnownBefore) => Self::Doubted,
-            (_, Event::Offered | Event::Unwatched | Event::Grew | Event::KnownBefore) => self,
+            (Self::Offered, Event::Withdrawn) => Self::Clean,
+            (
+                _,
+                Event::Offered
+                | Event::Withdrawn
+                | Event::Unwatched
+                | Event::Grew
+                | Event::KnownBefore,
+            ) => self,
             (Self::Adopted | Self::Used | Self::Unexplained, Event::BackupRestored) => {
                 Self::Unexplained
             }
             (_, Event::BackupRestored) => Self::Doubted,
             (_, Event::CheckFoundNothing | Event::Erased) => Self::Clean,
-            (_, Event::CheckFoundData) => Self::Unexplained,
+            (_, Event::CheckFoundData | Event::Unaccounted) => Self::Unexplained,
             (Self::Clean, Event::ErasedUnwatched) => Self::Clean,
             (_, Event::ErasedUnwatched) => Self::Doubted,
             (Self::Unexplained, Event::ErasureCancelled) => Self::Unexplained,
@@ -74,6 +86,8 @@ mod tests {
         let events = [
             Claimed,
             DiskEvent::Offered,
+            DiskEvent::Withdrawn,
+            DiskEvent::Unaccounted,
             Unwatched,
             Grew,
             CheckFoundData,

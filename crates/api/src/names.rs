@@ -12,6 +12,8 @@ pub const UNDO_PERIOD: &str = "holystone.dev/undo-period";
 pub const ERASE_METHOD: &str = "holystone.dev/erase-method";
 /// On a PV or StorageClass: `true` says that the path is no disk's mount point, so an empty folder is a clean one.
 pub const PLAIN_FOLDER: &str = "holystone.dev/plain-folder";
+/// On a StorageClass: `true` says that disks on different nodes can have one serial number and still be different disks.
+pub const NODE_LOCAL_IDS: &str = "holystone.dev/node-local-ids";
 /// On a StatefulSet or StorageClass: how long a node or disk is gone before its claims are replaced, or `never`.
 pub const REPLACE_LOST_AFTER: &str = "holystone.dev/replace-lost-after";
 /// On a StatefulSet: the wanted size per claim template, such as `data=20Gi,logs=5Gi`.
@@ -36,8 +38,21 @@ pub const PROMISE: &str = "holystone.dev/promise";
 pub const ABANDONED: &str = "holystone.dev/abandoned";
 /// Annotation on a LocalDisk: a count of its changes. Its agent keeps a copy on the node, to notice a restore of etcd.
 pub const SEQUENCE: &str = "holystone.dev/sequence";
-/// Annotation on a LocalDisk: the UID of the claim that its PV names since such a restore, but whose data it may not hold.
+/// Annotation on a LocalDisk: the UID of the claim that its PV names since such a restore, or since the PV appeared for
+/// a quarantined disk. It may not hold that claim's data.
 pub const CLAIM_IN_BACKUP: &str = "holystone.dev/claim-in-backup";
+/// Annotation on a LocalDisk: it is quarantined, also while its state says something else, such as Missing.
+pub const QUARANTINED: &str = "holystone.dev/quarantined";
+/// Annotation on a LocalDisk: every identifier of the disk, as JSON. They decide which disk it is.
+pub const IDENTIFIERS: &str = "holystone.dev/identifiers";
+/// Annotation on a LocalDisk: the `id` and `identifiers` of an unknown disk at its path, as JSON, for `disk identify`.
+pub const FOUND_INSTEAD: &str = "holystone.dev/found-instead";
+/// Annotation on a LocalDisk that is not at its path: where on its node it is. Recovery does not count it as lost.
+pub const FOUND_AT: &str = "holystone.dev/found-at";
+/// Annotation on a LocalDisk and its PV: the installation whose agent looks after them.
+pub const INSTALLATION: &str = "holystone.dev/installation";
+/// Annotation on an agent's PV: what it took from its class and the configuration, as JSON.
+pub const MADE_FROM: &str = "holystone.dev/made-from";
 /// Annotation on the LocalDisk CRD, and on the StorageClass that copies it: all destruction is stopped, for this reason.
 pub const PAUSED: &str = "holystone.dev/paused";
 /// Annotation on the LocalDisk CRD: the UID of the StorageClass that copies [`PAUSED`], and that the CRD overrules.

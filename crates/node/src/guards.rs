@@ -156,9 +156,10 @@ impl Guards {
                 );
                 Refusal::cannot(&action, cause)
             })?;
-            if !pods.is_empty() {
+            if let Some(first) = pods.first() {
+                let pods: Vec<_> = pods.iter().map(|user| &user.pod_uid).collect();
                 return Ok(Some(format!(
-                    "Waiting for the pods with UIDs {pods:?} to let go of {volume}."
+                    "Waiting for the pods with UIDs {pods:?} to let go of {volume}. Of those, {first}"
                 )));
             }
         }

@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 
 use holystone_erase::mountinfo::{self, Mount};
+use holystone_runtime::kubelet::{User, users_of};
 use rustix::mount::{UnmountFlags, unmount};
 use serde_json::{Value, json};
 
@@ -24,13 +25,13 @@ pub fn mount(name: &str, kubelet_dir: &Path) -> Value {
     })
 }
 
-/// The UIDs of the pods that may still reach this PV, but for the one that this process runs in.
+/// The pods that may still reach this PV, but for the one that this process runs in.
 pub fn other_pods_using(
     kubelet_dir: &Path,
     proc: &Path,
     volume: &str,
     own_pod: Option<&str>,
-) -> io::Result<Vec<String>> {
+) -> io::Result<Vec<User>> {
     let pods = kubelet_dir.join("pods");
     let own_pod = match own_pod {
         Some(uid) => Some(uid.to_owned()),
@@ -43,8 +44,8 @@ pub fn other_pods_using(
             "it is not the kubelet's folder, as it lacks this pod, {uid}"
         )));
     }
-    let mut users = holystone_runtime::kubelet::pods_using(kubelet_dir, proc, volume)?;
-    users.retain(|user| Some(user) != own_pod.as_ref());
+    let mut users = users_of(kubelet_dir, proc, volume)?;
+    users.retain(|user| Some(&user.pod_uid) != own_pod.as_ref());
     Ok(users)
 }
 

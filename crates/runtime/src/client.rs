@@ -160,15 +160,32 @@ impl Client {
 
     /// A live list that fails if any object cannot be decoded, for callers that reason from what is absent.
     pub async fn list<T: Object>(&self, query: &Query) -> Result<Vec<T>, Error> {
-        let Listing { objects, unknown } = self.list_known(query).await?;
-        unknown.into_iter().next().map_or(Ok(objects), Err)
+        self.list_matching(query, |_| true).await
     }
 
     /// A live list that carries on past objects that cannot be decoded.
     pub async fn list_known<T: Object>(&self, query: &Query) -> Result<Listing<T>, Error> {
+        self.list_where(query, |_| true).await
+    }
+
+    /// Like [`Self::list`], and holds only the objects that are wanted.
+    pub async fn list_matching<T: Object>(
+        &self,
+        query: &Query,
+        is_wanted: impl FnMut(&T) -> bool,
+    ) -> Result<Vec<T>, Error> {
+        let Listing { objects, unknown } = self.list_where(query, is_wanted).await?;
+        unknown.into_iter().next().map_or(Ok(objects), Err)
+    }
+
+    async fn list_where<T: Object>(
+        &self,
+        query: &Query,
+        mut is_wanted: impl FnMut(&T) -> bool,
+    ) -> Result<Listing<T>, Error> {
         let mut listing = Listing { objects: Vec::new(), unknown: Vec::new() };
         self.list_raw(T::KIND, query, |raw| match serde_json::from_str(raw.get()) {
-            Ok(object) => listing.objects.push(object),
+            Ok(object) => listing.objects.extend(Some(object).filter(&mut is_wanted)),
             Err(error) => {
                 let key = Seen::<T>::decode(raw.get().as_bytes()).map(|seen| seen.key);
                 let what = format!("{} {}", T::KIND.name, key.unwrap_or_default());

@@ -2,9 +2,9 @@
 //! on until the kubelet has stopped it, and only the node shows when that is.
 
 use std::ffi::OsString;
-use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
+use std::{fmt, io};
 
 /// The folders of a pod in which the kubelet keeps an entry for each `local` volume, named after its PV.
 const VOLUME_FOLDERS: [&str; 2] =
@@ -14,28 +14,74 @@ const VOLUME_FOLDERS: [&str; 2] =
 /// because a restarted kubelet renews a healthy pod's device links, which looks the same.
 const DOUBT_PERIOD: Duration = Duration::from_secs(30);
 
-/// The UIDs of the pods that may still reach this PV. `proc` is the node's `/proc`.
+/// A pod that may still reach a PV. As text it says what shows that, and how to end it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct User {
+    pub pod_uid: String,
+    sign: Sign,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Sign {
+    /// The volume's entry in the pod's folder.
+    Entry(PathBuf),
+    Process {
+        id: u32,
+        name: String,
+    },
+}
+
+impl fmt::Display for User {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the pod with UID {} may still be writing to it: ", self.pod_uid)?;
+        match &self.sign {
+            // Unlike `rm -r`, `rm -d` cannot reach into a volume that is still mounted.
+            Sign::Entry(path) => write!(
+                f,
+                "the kubelet has {path:?}; if that pod is gone and has no process, run on the node: rm -d {path:?}"
+            ),
+            Sign::Process { id, name } => write!(
+                f,
+                "it has lost volumes and still has the process {id} ({name:?}); if that pod is gone, run on the node: kill -9 {id}"
+            ),
+        }
+    }
+}
+
+/// The UIDs of the [`users_of`] this PV.
+pub fn pods_using(kubelet_dir: &Path, proc: &Path, volume: &str) -> io::Result<Vec<String>> {
+    Ok(users_of(kubelet_dir, proc, volume)?.into_iter().map(|user| user.pod_uid).collect())
+}
+
+/// The pods that may still reach this PV. `proc` is the node's `/proc`.
 ///
 /// As a rule the kubelet stops a pod and then tears down its volumes. With a pod that was force-deleted while the
 /// kubelet was down it does the reverse, which leaves no trace of which volumes the pod had. So a pod that has lost a
 /// volume and still runs counts as a user of every volume.
 ///
 /// It is an error if the folder cannot be the running kubelet's, as that would make every volume look unused.
-pub fn pods_using(kubelet_dir: &Path, proc: &Path, volume: &str) -> io::Result<Vec<String>> {
+pub fn users_of(kubelet_dir: &Path, proc: &Path, volume: &str) -> io::Result<Vec<User>> {
     let (mut users, mut stripped) = (Vec::new(), Vec::new());
     for uid in names_in(&kubelet_dir.join("pods"))? {
         let hold = hold_on(&kubelet_dir.join("pods").join(&uid), volume)?;
         let uid = uid.to_string_lossy().into_owned();
         match hold {
-            Hold::Has => users.push(uid),
+            Hold::Has(entry) => users.push(User { pod_uid: uid, sign: Sign::Entry(entry) }),
             Hold::MayHaveLost => stripped.push(uid),
             Hold::None => {}
         }
     }
     if !stripped.is_empty() {
-        for uid in running_pods(proc)? {
-            let uid = uid?;
-            users.extend(stripped.extract_if(.., |stripped| *stripped == uid));
+        // The oldest first, so that the same one is named each time.
+        for process in processes_in_pods(proc)?.rev() {
+            let (id, pod_uid) = process?;
+            if stripped.contains(&pod_uid)
+                && let Some(name) = name_if_alive(&proc.join(id.to_string()))?
+            {
+                stripped.retain(|other| *other != pod_uid);
+                users.push(User { pod_uid, sign: Sign::Process { id, name } });
+            }
         }
     }
     if users.is_empty() {
@@ -48,12 +94,14 @@ pub fn pods_using(kubelet_dir: &Path, proc: &Path, volume: &str) -> io::Result<V
 fn refuse_wrong_folder(kubelet_dir: &Path, proc: &Path) -> io::Result<()> {
     let pods = kubelet_dir.join("pods");
     let mut lacks = None;
-    for uid in running_pods(proc)? {
-        let uid = uid?;
+    for process in processes_in_pods(proc)? {
+        let (id, uid) = process?;
         if pods.join(&uid).try_exists()? {
             return Ok(());
         }
-        lacks = Some(format!("the running pod {uid}"));
+        if name_if_alive(&proc.join(id.to_string()))?.is_some() {
+            lacks = Some(format!("the running pod {uid}"));
+        }
     }
     // A kubelet makes `plugins` when it starts. A pod sees only `pods`, but that then holds the pod itself.
     if lacks.is_none()
@@ -68,7 +116,7 @@ fn refuse_wrong_folder(kubelet_dir: &Path, proc: &Path) -> io::Result<()> {
 }
 
 enum Hold {
-    Has,
+    Has(PathBuf),
     MayHaveLost,
     None,
 }
@@ -79,7 +127,7 @@ fn hold_on(pod: &Path, volume: &str) -> io::Result<Hold> {
         // Names are compared rather than looked up, as a look-up would touch the mount, which may hang.
         let Some(names) = if_there(names_in(&folder))? else { continue };
         if names.iter().any(|name| name == volume) {
-            return Ok(Hold::Has);
+            return Ok(Hold::Has(folder.join(volume)));
         }
         if names.is_empty() || has_just_changed(&folder, pod)? {
             hold = Hold::MayHaveLost;
@@ -97,15 +145,28 @@ fn has_just_changed(folder: &Path, pod: &Path) -> io::Result<bool> {
     }))
 }
 
-/// The UID of the pod of each process that is in one. A pod that the first process is in too is the node itself, or
+/// Each process that is in a pod, and that pod's UID. A pod that the first process is in too is the node itself, or
 /// the only one that `proc` shows.
-fn running_pods(proc: &Path) -> io::Result<impl Iterator<Item = io::Result<String>>> {
+fn processes_in_pods(
+    proc: &Path,
+) -> io::Result<impl DoubleEndedIterator<Item = io::Result<(u32, String)>>> {
     let outer = pod_of(&proc.join("1"))?;
-    let mut processes = names_in(proc)?;
-    processes.retain(|id| id.as_encoded_bytes().iter().all(u8::is_ascii_digit));
+    let ids = names_in(proc)?.into_iter().filter_map(|id| id.to_str()?.parse::<u32>().ok());
     // The newest first: the oldest are the kernel's threads.
-    let pods = processes.into_iter().rev().filter_map(|id| pod_of(&proc.join(id)).transpose());
-    Ok(pods.filter(move |uid| uid.as_ref().ok() != outer.as_ref() || uid.is_err()))
+    Ok(ids.rev().filter_map(move |id| match pod_of(&proc.join(id.to_string())) {
+        Ok(pod) => pod.filter(|uid| Some(uid) != outer.as_ref()).map(|uid| Ok((id, uid))),
+        Err(error) => Some(Err(error)),
+    }))
+}
+
+/// A zombie has closed its files, unless only its first thread has ended.
+fn name_if_alive(process: &Path) -> io::Result<Option<String>> {
+    let status = if_there(std::fs::read(process.join("status")))?.unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let field =
+        |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
+    let is_zombie = field("State:").starts_with('Z') && field("Threads:") == "1";
+    Ok((!is_zombie).then(|| field("Name:").to_owned()))
 }
 
 /// A pod's UID is part of the name of its cgroup. The systemd driver spells it with underscores.
@@ -193,6 +254,23 @@ mod tests {
         node.process(11, "0::/../../kubepods-burstable-podb_1.slice/cri-containerd-1.scope");
         node.folder("proc/12", 0);
         assert_eq!(node.users("pv1"), ["a-1", "b-1"]);
+    }
+
+    #[test]
+    fn a_zombie_does_not_count_and_whatever_does_is_named() {
+        let node = Node::new();
+        node.folder(&format!("pods/a/{MOUNTS}/pv1"), 0);
+        for (id, pod, threads) in [(10, "b", 1), (11, "c", 2)] {
+            node.folder(&format!("pods/{pod}/{MOUNTS}"), 3600);
+            node.process(id, &format!("0::/kubepods/pod{pod}/container (deleted)"));
+            let status = format!("Name:\tpostgres\nState:\tZ (zombie)\nThreads:\t{threads}\n");
+            std::fs::write(node.0.path().join(format!("proc/{id}/status")), status).unwrap();
+        }
+        let users = users_of(node.0.path(), &node.0.path().join("proc"), "pv1").unwrap();
+        let [entry, process] = &users[..] else { panic!("{users:?}") };
+        let path = node.0.path().join(format!("pods/a/{MOUNTS}/pv1"));
+        assert!(entry.to_string().ends_with(&format!("rm -d {path:?}")), "{entry}");
+        assert!(process.to_string().contains("process 11 (\"postgres\")"), "{process}");
     }
 
     #[test]

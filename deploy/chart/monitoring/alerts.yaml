@@ -20,6 +20,29 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A disk of class {{ $labels.class }} is missing on {{ $labels.node }}. Run: holystone status"
+      - alert: HolystoneDiskFailing
+        expr: sum by (node, class, reason) (holystone_unhealthy_disks{reason!="DiskFull"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A disk of class {{ $labels.class }} on {{ $labels.node }} is in trouble ({{ $labels.reason }}). Run: holystone status"
+      - alert: HolystoneDiskFull
+        expr: sum by (node, class) (holystone_unhealthy_disks{reason="DiskFull"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A disk of class {{ $labels.class }} on {{ $labels.node }} is full. Run: holystone status"
+      - alert: HolystoneDriveWorn
+        expr: max by (node, disk) (holystone_disk_wear_ratio) >= 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The drive of {{ $labels.disk }} on {{ $labels.node }} has used nine tenths of its rated life."
+      - alert: HolystoneDriveErrors
+        expr: max by (node, disk) (delta(holystone_disk_media_errors[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The drive of {{ $labels.disk }} on {{ $labels.node }} has had media errors in the last hour."
       - alert: HolystoneDiskQuarantined
         expr: sum by (node, class) (holystone_disks{state="Quarantined"}) > 0
         for: 15m

@@ -34,6 +34,7 @@ spec:
           args:
             - {{ printf "--kubelet-dir=%s" (clean .Values.kubeletDir) | quote }}
             - --node-proc=/node/proc
+            - {{ printf "--installation=%s:%s/%s" .Release.Namespace (include "holystone.agentAccount" .) (include "holystone.fullname" .) | quote }}
             - --log-format={{ .Values.logFormat }}
             {{- range .Values.agent.extraArgs }}
             - {{ quote . }}

@@ -25,6 +25,11 @@ spec:
           'system:serviceaccount:{{ .Release.Namespace }}:{{ include "holystone.controllerAccount" . }}',
           'system:serviceaccount:kube-system:persistent-volume-binder',
           'system:kube-controller-manager'])
+    # The chart names an installation after its agent's account.
+    - name: not-by-another-installation
+      expression: >-
+        !('system:serviceaccount:' + oldObject.metadata.?annotations[?'holystone.dev/installation'].orValue(''))
+          .startsWith(request.userInfo.username + '/')
   validations:
     # What is left is a reservation by name on a volume that shows no trace of a claim.
     - expression: >-

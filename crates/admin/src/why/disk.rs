@@ -4,7 +4,7 @@ use holystone_api::disk::{LocalDisk, State};
 use holystone_api::fate::Fate;
 use holystone_api::kubernetes::{Phase, Volume};
 use holystone_api::reason::Reason;
-use holystone_api::{Object, Wait};
+use holystone_api::{Object, Wait, names};
 use jiff::Timestamp;
 
 use super::code::Code;
@@ -78,7 +78,11 @@ fn waiting(world: &World, disk: &LocalDisk, wait: &Wait, place: &str) -> Finding
     let reclaim =
         format!("holystone reclaim {}", status.persistent_volume.as_deref().unwrap_or(name));
     match wait.kind() {
-        _ if status.state == State::Quarantined => quarantined(quoting(Verdict::NeedsPerson), disk),
+        Reason::UnexplainedData | Reason::DamagedData | Reason::Abandoned | Reason::Other
+            if status.state == State::Quarantined =>
+        {
+            quarantined(quoting(Verdict::NeedsPerson), disk)
+        }
         Reason::Held => {
             let held = match volume.and_then(|volume| world.fate(volume)) {
                 Some(Fate::Hold { until: Some(_), .. } | Fate::Destroy(_)) => {
@@ -96,12 +100,17 @@ fn waiting(world: &World, disk: &LocalDisk, wait: &Wait, place: &str) -> Finding
             .remedy("To offer it again", format!("holystone disk uncordon {name}")),
         Reason::Paused => saying(Verdict::Kept, &world.pause().as_ref().unwrap_or(wait).message)
             .risky_remedy("To let all erasures go on", "holystone resume".into()),
-        Reason::DiskMissing if is_bound(world, disk) => quoting(Verdict::NeedsPerson),
-        Reason::DiskMissing => forget(
-            quoting(Verdict::NeedsPerson),
-            disk,
-            "If it is gone for good, to give it up unerased",
-        ),
+        Reason::DiskMissing | Reason::IdentityChanged => {
+            let mut finding = quoting(Verdict::NeedsPerson);
+            if disk.metadata.annotation(names::FOUND_INSTEAD).is_some() {
+                let identify = format!("holystone disk identify {name}");
+                finding = finding.risky_remedy("If the disk at its path is the same one", identify);
+            }
+            if is_bound(world, disk) {
+                return finding;
+            }
+            forget(finding, disk, "If it is gone for good, to give it up unerased")
+        }
         Reason::VolumeFailedDelete => {
             let is_released = volume.is_some_and(|volume| volume.release().is_some());
             let retry = if is_released { reclaim } else { erase };
@@ -109,7 +118,7 @@ fn waiting(world: &World, disk: &LocalDisk, wait: &Wait, place: &str) -> Finding
                 .risky_remedy("Once the cause is fixed, to try again", retry)
         }
         Reason::Queued | Reason::EarlierJob => quoting(Verdict::Waiting),
-        Reason::InUse | Reason::ClaimExists | Reason::JobTerminating => {
+        Reason::InUse | Reason::InUseByNode | Reason::ClaimExists | Reason::JobTerminating => {
             quoting(world.patience(status.since))
         }
         _ => quoting(Verdict::NeedsPerson),

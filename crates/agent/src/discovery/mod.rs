@@ -1,5 +1,7 @@
 //! Decides which disk each entry and each PV is: one `LocalDisk` per disk, however it is reached.
 
+mod links;
+
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -8,14 +10,17 @@ use holystone_api::kubernetes::{Phase, Volume};
 use holystone_api::{Write, names};
 use serde_json::json;
 
+use self::links::LinkChange;
 use crate::config::Config;
-use crate::host::inventory::{Entry, Inventory};
+use crate::host::scan::{Entry, Scan};
+use crate::installation::Installation;
 use crate::volume::{self, ranked};
 
 pub struct View<'a> {
     pub node: &'a str,
     pub config: &'a Config,
-    pub inventory: &'a Inventory,
+    pub installation: &'a Installation,
+    pub scan: &'a Scan,
     pub disks: &'a [Arc<LocalDisk>],
     /// The PVs with this node's label.
     pub volumes: &'a [Arc<Volume>],
@@ -28,15 +33,19 @@ pub struct View<'a> {
 pub struct Survey {
     pub writes: Vec<Write>,
     pub new_disks: Vec<(DiskSpec, DiskStatus)>,
+    pub link_changes: Vec<LinkChange>,
     /// Why entries are not disks of their own, and other things that an admin should hear once.
     pub notes: BTreeSet<String>,
 }
 
 pub fn plan(view: &View) -> Survey {
     let (writes, taken_over): (_, Vec<_>) = takeovers(view).unzip();
-    let mut survey = Survey { writes, notes: view.inventory.strays.clone(), ..Survey::default() };
+    let mut survey = Survey { writes, notes: view.scan.strays.clone(), ..Survey::default() };
+    survey.link_changes = links::changes(view);
+    let own =
+        view.volumes.iter().filter(|it| view.installation.looks_after_volume(it, view.config));
     let identified: Vec<_> =
-        view.volumes.iter().filter_map(|volume| Some((Identity::of(volume)?, volume))).collect();
+        own.filter_map(|volume| Some((Identity::of(volume)?, volume))).collect();
     let mut by_identity: HashMap<&str, Vec<Arc<Volume>>> = HashMap::new();
     for (identity, volume) in &identified {
         by_identity.entry(&identity.id).or_default().push(Arc::clone(volume));
@@ -46,7 +55,9 @@ pub fn plan(view: &View) -> Survey {
     };
     let mut placed: Vec<DiskSpec> = view.disks.iter().map(|disk| disk.spec.clone()).collect();
     for (disk, spec) in view.disks.iter().zip(&mut placed) {
-        *spec = place(spec);
+        if view.installation.looks_after(disk, view.config) {
+            *spec = place(spec);
+        }
         if *spec != disk.spec {
             let place = json!({ "path": spec.path, "agentPath": spec.agent_path, "storageClass": spec.storage_class });
             survey.writes.push(Write::patch(&**disk, json!({ "spec": place })));
@@ -70,7 +81,7 @@ pub fn plan(view: &View) -> Survey {
     // Which entry stands for a disk is settled by its PV, so that comes first.
     let settled =
         |entry: &&Entry| !taken_over.iter().any(|other| other.footprint.overlaps(&entry.footprint));
-    for entry in view.inventory.entries.iter().filter(settled) {
+    for entry in view.scan.entries.iter().filter(settled) {
         match obstacle(view, &placed, entry) {
             Some(why) => survey.notes.extend([format!("{:?} is skipped: {why}", entry.host_path)]),
             None if known(&placed, &entry.identity) => {}
@@ -80,7 +91,7 @@ pub fn plan(view: &View) -> Survey {
             }
         }
     }
-    survey.notes.extend(shared_filesystems(view.inventory));
+    survey.notes.extend(shared_filesystems(view.scan));
     survey
 }
 
@@ -88,9 +99,10 @@ fn takeovers<'a>(view: &'a View) -> impl Iterator<Item = (Write, &'a Entry)> {
     let unidentified =
         view.volumes.iter().map(|volume| &**volume).filter(|volume| Identity::of(volume).is_none());
     let take_over = |volume: &Volume| {
-        let entry = view.inventory.at(volume.path()?).next()?;
-        volume::was_published_for(volume, view.node, &entry.host_path)
-            .then(|| (volume::take_over(volume, view.node, &entry.identity), entry))
+        let entry = view.scan.at(volume.path()?).next()?;
+        volume::was_published_for(volume, view.node, &entry.host_path).then(|| {
+            (volume::take_over(volume, view.node, &entry.identity, view.installation), entry)
+        })
     };
     view.volumes_by_name.iter().chain(unidentified).filter_map(take_over)
 }
@@ -108,10 +120,8 @@ fn place_of(view: &View, disk: &DiskSpec, its_volumes: Vec<Arc<Volume>>) -> Disk
             (volume.spec.storage_class_name.clone(), volume.path().unwrap_or_default().to_owned())
         }
         None => {
-            let usable = view
-                .inventory
-                .paths_to(&disk.identity)
-                .filter(|entry| volume_at(view, entry).is_none());
+            let usable =
+                view.scan.paths_to(&disk.identity).filter(|entry| volume_at(view, entry).is_none());
             let entry = usable.min_by_key(|entry| {
                 (entry.host_path != disk.path, entry.class != disk.storage_class)
             });
@@ -152,35 +162,40 @@ fn obstacle(view: &View, placed: &[DiskSpec], entry: &Entry) -> Option<String> {
     if let Some(volume) = volume_at(view, entry) {
         return Some(format!("{} points there, and belongs to another disk", volume.metadata.name));
     }
+    if let Some(name) = view.scan.details.possible_owners.get(&entry.agent_path) {
+        return Some(format!(
+            "it may be the disk {name} under other identifiers; see: holystone why localdisk/{name}"
+        ));
+    }
     if let Some(absent) = placed
         .iter()
         .find(|spec| spec.path == entry.host_path && entry.identity.kind == DiskKind::Folder)
     {
         let name = LocalDisk::name_for(view.node, &absent.identity);
         return Some(format!(
-            "it may be the bare mount point of a missing disk; if that is gone for good, run: holystone disk forget {name}"
+            "it may be the bare mount point of a missing disk; if that is gone for good, give up its data with: holystone disk forget {name}"
         ));
     }
     let remembered =
         view.disks.iter().find(|disk| disk.status.overlaps.contains(&entry.identity.id));
-    overlapping(view.inventory, placed.iter(), &entry.identity)
+    overlapping(view.scan, placed.iter(), &entry.identity)
         .or(remembered.map(|disk| &disk.spec))
         .map(|other| format!("it shares storage with {:?}", other.path))
 }
 
 /// Another of `disks` that erasing this one could destroy.
-pub fn overlapping<'a>(
-    inventory: &Inventory,
+fn overlapping<'a>(
+    scan: &Scan,
     mut disks: impl Iterator<Item = &'a DiskSpec>,
     identity: &Identity,
 ) -> Option<&'a DiskSpec> {
-    let others = inventory.overlapping(identity)?;
+    let others = scan.overlapping(identity)?;
     disks.find(|disk| others.contains(&disk.identity.id))
 }
 
-fn shared_filesystems(inventory: &Inventory) -> Vec<String> {
+fn shared_filesystems(scan: &Scan) -> Vec<String> {
     let mut groups: Vec<Vec<&Entry>> = Vec::new();
-    for entry in &inventory.entries {
+    for entry in &scan.entries {
         let shares = |other: &&Entry| {
             other.identity.id != entry.identity.id
                 && other.footprint.shares_filesystem(&entry.footprint)

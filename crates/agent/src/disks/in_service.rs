@@ -6,7 +6,8 @@ use holystone_api::kubernetes::Volume;
 use holystone_api::reason::Reason;
 use holystone_api::{Object, Write, names, quantity};
 
-use super::{observe, vacant};
+use super::{observe, refresh, vacant};
+use crate::host::found::Unseen;
 use crate::step::{StepBuilder, View, waits, withdraw};
 use crate::volume;
 
@@ -14,7 +15,7 @@ pub fn bound(view: &View, next: &mut StepBuilder, volume: &Volume) {
     next.status.state = State::Bound;
     let size = match &view.size {
         Ok(size) => volume::capacity(*size),
-        Err(cause) => return waits::missing(view, next, cause),
+        Err(cause) => return waits::unseen(view, next, cause),
     };
     let promised = volume.spec.capacity.bytes().unwrap_or(size);
     if next.status.contents == Contents::Unexplained {
@@ -24,6 +25,8 @@ pub fn bound(view: &View, next: &mut StepBuilder, volume: &Volume) {
             view.disk.name()
         );
         next.stuck(State::Bound, Reason::UnexplainedData.wait(message));
+    } else if let Some(fault) = view.fault() {
+        next.stuck(State::Bound, fault);
     } else if size < promised {
         let (size, promised) = (quantity::format(size), quantity::format(promised));
         let message =
@@ -42,20 +45,31 @@ pub fn unbound(view: &View, next: &mut StepBuilder, volume: &Volume) {
     if next.status.contents == Contents::Clean && !volume.is_reserved() {
         next.note(DiskEvent::Offered);
     }
-    let is_unfit = view.size.is_err() || view.entry().is_none() || view.is_for_another_node(volume);
+    let is_gone = matches!(view.size, Err(Unseen::Missing(_) | Unseen::Unconfirmed(_)));
+    let is_unfit = is_gone || view.entry().is_none() || view.is_for_another_node(volume);
     // An admin gives data back with a reservation by name, so that one stays through a passing fault.
     let must_go = volume.metadata.is_terminating() || (is_unfit && kept_for.is_none());
     if must_go {
         next.status.state = State::Found;
+        // No claim can bind a PV that is being deleted.
+        if volume.metadata.is_terminating() && refresh::must_be_replaced(view, volume) {
+            next.note(DiskEvent::Withdrawn);
+        }
         withdraw::remove(next, volume);
+    } else if view.size.is_err() && volume.spec.claim_ref.is_none() {
+        next.after.push(volume::reserve(volume));
     }
     let size = match &view.size {
-        Err(cause) => return waits::missing(view, next, cause),
+        Err(cause) => return waits::unseen(view, next, cause),
         Ok(_) if must_go => return,
         Ok(size) => *size,
     };
     let is_offered = next.status.contents.is_offered();
+    // An admin may adopt a failing disk to save its data.
+    let is_failing = view.fault().is_some() && next.status.contents != Contents::Adopted;
     let must_be_reserved = !is_offered
+        || is_failing
+        || view.class.is_none()
         || next.is_decided(DecidedAction::Erase)
         || next.status.reserved_for.is_some()
         || view.disk.spec.cordoned
@@ -69,11 +83,19 @@ pub fn unbound(view: &View, next: &mut StepBuilder, volume: &Volume) {
             next.wait(State::Retained, Reason::Reserved.wait(message));
         }
         None if next.status.contents == Contents::Used => withdraw::reserve_dirty(next, volume),
-        None if must_be_reserved => next.after.push(volume::reserve(volume)),
+        None if must_be_reserved => {
+            // Somebody may have filled it, and a folder is quick to check.
+            if is_failing && !view.is_device() {
+                next.note(DiskEvent::Unwatched);
+            }
+            next.after.push(volume::reserve(volume));
+        }
         _ => {
             next.status.state = State::Available;
             next.status.available_since = observe::available_since(volume);
-            next.after.extend(correction(volume, volume::capacity(size)));
+            if kept_for.is_some() || refresh::plan(view, next, volume).is_continue() {
+                next.after.extend(correction(volume, volume::capacity(size)));
+            }
         }
     }
 }

@@ -7,9 +7,12 @@
 //! | Refers to no claim by UID | [`in_service::unbound`] |
 //! | Is reserved, or does not exist | [`vacant`], which checks, quarantines or [`offer`]s the disk |
 
+mod identity;
 mod in_service;
 mod observe;
 mod offer;
+mod quarantine;
+mod refresh;
 mod restored;
 #[cfg(test)]
 mod tests;
@@ -26,7 +29,12 @@ pub fn plan(view: &View, now: Timestamp) -> Step {
     let mut next = StepBuilder::new(view.disk, view.volume(), now);
     if let Some(unlabelled) = view.unlabelled_volume() {
         let identity = &view.disk.spec.identity;
-        next.after.push(volume::take_over(unlabelled, &view.settings.node_name, identity));
+        next.after.push(volume::take_over(
+            unlabelled,
+            &view.settings.node_name,
+            identity,
+            view.installation,
+        ));
         // Nothing is known of the disk until its PV is in view again.
         next.step.task = TaskOrder::Keep;
         return next.finish();
@@ -35,10 +43,14 @@ pub fn plan(view: &View, now: Timestamp) -> Step {
         restored::plan(view, &mut next, seen);
         return next.finish();
     }
-    observe::probe(view, &mut next.status);
+    identity::note(view, &mut next);
     if let Some(volume) = view.volume() {
+        if quarantine::hold_against(view, &mut next, volume).is_break() {
+            return next.finish();
+        }
         observe::claims(view, &mut next, volume);
     }
+    observe::probe(view, &mut next);
     observe::decision(view, &mut next);
     if finish_erasure(view, &mut next).is_continue() && observe::size(view, &mut next).is_continue()
     {

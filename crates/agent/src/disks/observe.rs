@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use holystone_api::contents::DiskEvent;
-use holystone_api::disk::{Contents, DecidedAction, DiskKind, DiskStatus};
+use holystone_api::disk::{Contents, DecidedAction};
 use holystone_api::kubernetes::{Phase, Volume};
 use holystone_api::{Object, names, quantity};
 use jiff::Timestamp;
@@ -11,14 +11,27 @@ use jiff::Timestamp;
 use crate::step::{StepBuilder, View, is_for};
 use crate::volume;
 
-pub fn probe(view: &View, status: &mut DiskStatus) {
+pub fn probe(view: &View, next: &mut StepBuilder) {
     if view.size.is_err() {
         return;
     }
+    let status = &mut next.status;
     if let Some(overlaps) = &view.overlapping_entries {
         status.overlaps.clone_from(overlaps);
     }
-    if status.root_attributes.is_none() {
+    if view.root_attributes.is_none() || view.root_attributes == status.root_attributes {
+        return;
+    }
+    // While no claim has had the disk, a change is an admin's. The PV is read after the attributes to be sure of that.
+    let is_free = match view.volume() {
+        Some(volume) => {
+            volume.claim().is_none()
+                && matches!(status.contents, Contents::Clean | Contents::Offered)
+        }
+        None => status.contents == Contents::Clean,
+    };
+    if status.root_attributes.is_none() || is_free {
+        next.step.needs_live_view |= status.root_attributes.is_some() && view.live.is_none();
         status.root_attributes.clone_from(&view.root_attributes);
     }
 }
@@ -29,7 +42,7 @@ pub fn size(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
     let (Ok(size), None) = (view.size.clone(), &next.status.erasure) else {
         return ControlFlow::Continue(());
     };
-    let is_device = view.disk.spec.identity.kind == DiskKind::Device;
+    let is_device = view.is_device();
     if let Some(before) = next.status.size_bytes.filter(|before| is_device && *before < size) {
         if view.task.is_some() {
             return ControlFlow::Break(());
@@ -97,7 +110,7 @@ pub fn decision(view: &View, next: &mut StepBuilder) {
         return next.note(DiskEvent::Claimed);
     }
     let why = if view.size.is_err() {
-        "the disk is missing"
+        "the disk is not seen at its path"
     } else if is_bound {
         "the disk is bound to a claim"
     } else if decision.claim_uid != last_claim {

@@ -6,8 +6,9 @@ use holystone_api::reason::Reason;
 use holystone_api::{Object, Wait, Write, names};
 use serde_json::{Value, json};
 
+use super::{identity, refresh};
 use crate::step::{StepBuilder, View};
-use crate::volume::{self, NewVolume};
+use crate::volume;
 
 /// Whether something keeps even a clean disk from being offered. If so, the step says what.
 pub fn is_withheld(view: &View, next: &mut StepBuilder) -> bool {
@@ -17,18 +18,19 @@ pub fn is_withheld(view: &View, next: &mut StepBuilder) -> bool {
         next.wait(State::Cordoned, Reason::Cordoned.wait(message));
     } else if view.entry().is_none() {
         let message = format!(
-            "class {class} no longer covers it; configure that, or run: holystone disk forget {name}"
+            "class {class} no longer covers it; configure that, or give up any data on it with: holystone disk forget {name}"
         );
         next.wait(State::Found, Reason::NotConfigured.wait(message));
-    } else if view.class.is_none() {
-        let message = format!("StorageClass {class} does not exist; create it");
-        next.stuck(State::Found, Reason::NoStorageClass.wait(message));
     } else if let Some(user) = &view.user {
         next.stuck(State::Found, user.clone());
         next.poll();
     }
     if next.status.waiting.is_some() {
         next.note(DiskEvent::Unwatched);
+    } else if view.class.is_none() {
+        // A class is changed by deleting it, which is no reason to read its disks through again.
+        let message = format!("StorageClass {class} does not exist; create it");
+        next.stuck(State::Found, Reason::NoStorageClass.wait(message));
     }
     next.status.waiting.is_some()
 }
@@ -39,6 +41,12 @@ pub fn offer(view: &View, next: &mut StepBuilder, event: DiskEvent) {
         return;
     }
     let contents = next.status.contents.after(event);
+    if let Some(fault) = view.fault().filter(|_| contents != Contents::Adopted) {
+        return next.stuck(State::Found, fault);
+    }
+    if view.volume().is_some_and(|volume| refresh::plan(view, next, volume).is_break()) {
+        return;
+    }
     let kept_for = match next.decision {
         Some(decision) => decision.reserve_for.clone(),
         None if contents == Contents::Adopted => next.status.reserved_for.clone(),
@@ -64,6 +72,9 @@ pub fn offer(view: &View, next: &mut StepBuilder, event: DiskEvent) {
     if view.volume().is_none() {
         next.step.fallback = Some(DiskStatus { state: State::Found, ..next.status.clone() });
     }
+    if next.status.persistent_volume.is_none() {
+        identity::warn_of_kernel_name(view, next);
+    }
     next.annotate(names::ABANDONED, None);
     next.decision = None;
     let status = &mut next.status;
@@ -75,26 +86,18 @@ pub fn offer(view: &View, next: &mut StepBuilder, event: DiskEvent) {
 
 /// `None` for a disk that is withheld or missing.
 fn new_volume(view: &View, claim_ref: Value) -> Result<Option<Write>, Wait> {
-    let (disk, config) = (&view.disk.spec, view.config);
-    let (Some((class_config, entry)), Some(class), Ok(size)) =
-        (view.entry(), &view.class, &view.size)
-    else {
-        return Ok(None);
-    };
-    let node = view.node.as_deref();
-    let Some((node, hostname)) = node.zip(node.and_then(|it| it.metadata.label(names::HOSTNAME)))
-    else {
-        let message = format!("there is no Node {} with a hostname label", disk.node);
-        return Err(Reason::NoNode.wait(message));
-    };
+    let disk = &view.disk.spec;
+    let (Some((_, entry)), Ok(size)) = (view.entry(), &view.size) else { return Ok(None) };
     let candidates = volume::candidate_names(entry, &disk.node, &disk.storage_class);
     let is_free = |name: &&String| view.volumes_by_name.iter().all(|taken| taken.name() != *name);
     let Some(name) = candidates.iter().find(is_free) else {
         let message = format!("other PVs have the names {candidates:?}; rename the disk's entry");
         return Err(Reason::NameTaken.wait(message));
     };
-    let size = *size;
-    let volume =
-        NewVolume { name, disk, size, node, hostname, class, class_config, config, claim_ref };
-    Ok(Some(volume.create()))
+    let Some(wanted) = view.wanted_volume(name) else {
+        return Err(
+            Reason::NoNode.wait(format!("there is no Node {} with a hostname label", disk.node))
+        );
+    };
+    Ok(Some(wanted.create(*size, claim_ref)))
 }

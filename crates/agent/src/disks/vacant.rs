@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use holystone_api::contents::DiskEvent;
-use holystone_api::disk::{Contents, DecidedAction, DiskKind, State};
+use holystone_api::disk::{Contents, DecidedAction, State};
 use holystone_api::reason::Reason;
 use holystone_api::{Object, Wait};
 
@@ -18,9 +18,22 @@ const RETRY_AFTER: Duration = Duration::from_secs(10);
 pub fn plan(view: &View, next: &mut StepBuilder) {
     next.status.available_since = None;
     if let Err(cause) = &view.size {
-        return waits::missing(view, next, cause);
+        return waits::unseen(view, next, cause);
+    }
+    if let Some(other) = &view.known_elsewhere {
+        next.note(DiskEvent::KnownBefore);
+        let message = format!(
+            "LocalDisk {} of node {} has the same identity, so newDisks does not apply",
+            other.name(),
+            other.spec.node
+        );
+        next.warn("DiskKnown", message);
     }
     if let Some(conflict) = view.conflict().or_else(|| other_volume_at_path(view)) {
+        // Whoever else leads to it may have data on it.
+        if view.rival.is_some() {
+            next.note(DiskEvent::KnownBefore);
+        }
         return waits::conflict(next, State::Found, conflict);
     }
     if next.is_decided(DecidedAction::Erase) {
@@ -28,15 +41,6 @@ pub fn plan(view: &View, next: &mut StepBuilder) {
     }
     if next.is_decided(DecidedAction::Adopt) {
         return offer(view, next, DiskEvent::Adopted);
-    }
-    if let Some(other) = &view.known_elsewhere {
-        next.note(DiskEvent::KnownBefore);
-        let message = format!(
-            "LocalDisk {} of node {} has the same identity, so newDisks does not apply and the disk is checked",
-            other.name(),
-            other.spec.node
-        );
-        next.warn("DiskKnown", message);
     }
     let new_disks = view.new_disks();
     match next.status.contents {
@@ -67,8 +71,7 @@ fn check(view: &View, next: &mut StepBuilder) {
     if is_withheld(view, next) {
         return;
     }
-    let identity = &view.disk.spec.identity;
-    let is_device = identity.kind == DiskKind::Device;
+    let is_device = view.is_device();
     match view.task.as_ref().map(|task| (task, &task.ended)) {
         Some((task, None)) if !task.erases => waits::running_task(next, State::Checking, task),
         // Its end wakes the disk.
@@ -89,7 +92,7 @@ fn check(view: &View, next: &mut StepBuilder) {
         _ => {
             next.status.state = State::Checking;
             next.step.slot = if is_device { Slot::Held } else { Slot::Unneeded };
-            next.step.task = TaskOrder::Start(Work::Check { identity: identity.id.clone() });
+            next.step.task = TaskOrder::Start(Work::Check { identity: view.id_for_eraser() });
         }
     }
 }

@@ -1,22 +1,26 @@
 //! How a Linux node answers the agent.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use holystone_api::Wait;
-use holystone_api::disk::DiskSpec;
+use holystone_api::disk::{DiskSpec, LocalDisk};
 use holystone_api::reason::Reason;
+use holystone_api::{Object, Wait};
+use holystone_erase::Control;
 use holystone_node::{kubelet, permit};
 use holystone_runtime::{Error, Queue};
 use parking_lot::Mutex;
 
 use super::folder_locks::FolderLocks;
-use super::inventory::{self, Inventory};
+use super::link::Link;
+use super::look::{self, Look};
 use super::probe::Prober;
+use super::scan::Scan;
 use super::tasks::{Reporter, Work};
 use super::wakeups::Wakeups;
-use super::{Host, Sighting, worker};
+use super::{Machine, worker};
 use crate::Settings;
 use crate::config::Config;
 
@@ -28,8 +32,8 @@ pub struct Linux {
 }
 
 impl Linux {
-    /// A scan is added to `node_queue` whenever a disk folder changes.
-    pub fn new(settings: &Settings, node_queue: Queue) -> Self {
+    /// A scan is added to `node_queue` whenever a disk folder changes, and a free disk to `disk_queue` when its root does.
+    pub fn new(settings: &Settings, node_queue: Queue, disk_queue: Queue) -> Self {
         if let Err(error) = kubelet::detach_volumes(&settings.kubelet_dir) {
             tracing::warn!("{error}");
         }
@@ -37,33 +41,83 @@ impl Linux {
             settings: settings.clone(),
             prober: Prober::default(),
             folder_locks: Mutex::default(),
-            wakeups: Wakeups::start(node_queue),
+            wakeups: Wakeups::start(node_queue, disk_queue),
         }
     }
 }
 
-impl Host for Linux {
+impl Machine for Linux {
     fn lock_folders(&self, config: &Config) -> Result<(), PathBuf> {
         let folders = config.classes.values().map(|class| class.mount_dir.as_path());
         self.folder_locks.lock().hold(folders).map_err(Path::to_owned)
     }
 
-    fn scan<'a>(&'a self, config: &'a Config) -> BoxFuture<'a, Inventory> {
+    fn scan<'a>(&'a self, config: &'a Config) -> BoxFuture<'a, Scan> {
         config.classes.values().for_each(|class| self.wakeups.watch(&class.mount_dir));
-        Inventory::scan(config, &self.prober).boxed()
+        Scan::of(config, &self.prober).boxed()
     }
 
-    fn sight<'a>(
+    fn look<'a>(
         &'a self,
-        disk: &'a DiskSpec,
+        disk: &'a LocalDisk,
+        scan: Arc<Scan>,
         with_attributes: bool,
-    ) -> BoxFuture<'a, Result<Sighting, Error>> {
-        let spec = disk.clone();
-        let look = move || Sighting {
-            size: inventory::sight(&spec),
-            root_attributes: with_attributes.then(|| inventory::root_attributes(&spec)).flatten(),
+    ) -> BoxFuture<'a, Look> {
+        let (own, wakeups) = (disk.clone(), self.wakeups.clone());
+        let look = move || {
+            if with_attributes {
+                wakeups.watch_root(Path::new(&own.spec.agent_path), own.name());
+            }
+            Look::at(&own, &scan, with_attributes)
         };
-        self.prober.run(&disk.agent_path, look).boxed()
+        self.prober
+            .run(&disk.spec.agent_path, look)
+            .map(|look| look.unwrap_or_else(|error| Look::failed(&error)))
+            .boxed()
+    }
+
+    fn reaches<'a>(
+        &'a self,
+        path: &'a str,
+        disk: &'a DiskSpec,
+    ) -> BoxFuture<'a, Result<bool, Error>> {
+        // The agent shares /dev with the node, and sees the rest only through the node's first process.
+        let root = if path.starts_with("/dev/") {
+            "/".into()
+        } else {
+            self.settings.node_proc.join("1/root")
+        };
+        let (other, own) =
+            (root.join(path.trim_start_matches('/')), PathBuf::from(&disk.agent_path));
+        let reaches = move || look::reaches(&other, &own);
+        let answer = self.prober.run(path, reaches);
+        answer.map(move |answer| answer?.map_err(|error| unknown(path, error))).boxed()
+    }
+
+    fn set_blocked<'a>(
+        &'a self,
+        agent_path: &'a str,
+        link: Link,
+        block: bool,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        let path = PathBuf::from(agent_path);
+        let change = self.prober.run(agent_path, move || link.set_blocked(&path, block));
+        change.map(move |changed| changed?.map_err(|error| unknown(agent_path, error))).boxed()
+    }
+
+    fn deactivate(&self, released: Vec<(String, String)>) -> BoxFuture<'_, bool> {
+        let own = released
+            .first()
+            .map(|(path, _)| format!("what is built on {path}"))
+            .unwrap_or_default();
+        let stop = move || {
+            let disks: Vec<_> =
+                released.iter().map(|(path, id)| (Path::new(path), id.as_str())).collect();
+            let Some((own, others)) = disks.split_first() else { return false };
+            let stopped = holystone_erase::deactivate(*own, others, &Control::default());
+            stopped.inspect_err(|error| tracing::debug!("{error}")).is_ok()
+        };
+        Box::pin(async move { self.prober.run(&own, stop).await.unwrap_or(false) })
     }
 
     fn user<'a>(
@@ -104,6 +158,10 @@ impl Host for Linux {
     }
 }
 
+fn unknown(path: &str, cause: impl ToString) -> Error {
+    Error::Unknown { what: format!("the state of {path:?}"), cause: cause.to_string() }
+}
+
 /// A revoked permit stays for as long as a pod holds it.
 fn find_job_pod(permit: &Path) -> Option<Wait> {
     let message = match permit.try_exists() {
@@ -122,10 +180,7 @@ fn find_user(
 ) -> Option<Wait> {
     for volume in volumes {
         match kubelet::other_pods_using(kubelet_dir, node_proc, volume, None).as_deref() {
-            Ok([pod, ..]) => {
-                let message = format!("the pod with UID {pod} may still be writing to {volume}");
-                return Some(Reason::InUse.wait(message));
-            }
+            Ok([user, ..]) => return Some(Reason::InUse.wait(format!("{volume}: {user}"))),
             Err(error) if must_know_pods => {
                 let remedy = "mount the kubelet's folder and the node's /proc into the agent, and name them \
                     with --kubelet-dir and --node-proc";
@@ -141,13 +196,12 @@ fn find_user(
     }
     match holystone_erase::in_use(path) {
         Ok(None) => None,
-        Ok(Some(usage)) => {
-            let mut message = format!("the device is in use: {usage}");
-            if let Ok(Some(command)) = holystone_erase::deactivation_command(path) {
-                message += &format!("; if a tenant left that behind, run on the node: {command}");
-            }
-            Some(Reason::InUse.wait(message))
-        }
+        Ok(Some(usage)) => Some(match holystone_erase::deactivation_command(path) {
+            Ok(Some(command)) => Reason::InUseByNode.wait(format!(
+                "the device is in use: {usage}; if a tenant left that behind and nothing else needs it, run on the node: {command}"
+            )),
+            _ => Reason::InUse.wait(format!("the device is in use: {usage}")),
+        }),
         Err(error) => {
             Some(Reason::InUse.wait(format!("cannot tell whether the device is in use: {error}")))
         }

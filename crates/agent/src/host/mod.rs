@@ -1,39 +1,67 @@
-//! All that the agent asks of its machine. The simulator answers in place of [`linux`].
+//! All that the agent asks of its machine. [`simulated`] answers in place of [`linux`].
 
 mod folder_locks;
-pub mod inventory;
+pub mod found;
 pub mod last_seen;
+pub mod link;
 pub mod linux;
+pub mod look;
 pub mod probe;
+pub mod recognition;
+pub mod scan;
+pub mod simulated;
 pub mod tasks;
 mod wakeups;
 mod worker;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use holystone_api::Wait;
-use holystone_api::disk::DiskSpec;
+use holystone_api::disk::{DiskSpec, LocalDisk};
 use holystone_runtime::Error;
 
-use self::inventory::Inventory;
+use self::link::Link;
+use self::look::Look;
+use self::scan::Scan;
 use self::tasks::{Reporter, Work};
 use crate::config::Config;
 
 /// The key with which a host asks for a scan of the disk folders.
 pub const SCAN: &str = "scan";
 
-pub trait Host: Send + Sync {
+pub trait Machine: Send + Sync {
     /// Keeps other agents off the disk folders. The error is a folder that another one has.
     fn lock_folders(&self, config: &Config) -> Result<(), PathBuf>;
 
-    fn scan<'a>(&'a self, config: &'a Config) -> BoxFuture<'a, Inventory>;
+    fn scan<'a>(&'a self, config: &'a Config) -> BoxFuture<'a, Scan>;
 
-    fn sight<'a>(
+    /// `scan` is the last one, which tells copies and other disks' entries apart.
+    fn look<'a>(
         &'a self,
-        disk: &'a DiskSpec,
+        disk: &'a LocalDisk,
+        scan: Arc<Scan>,
         with_attributes: bool,
-    ) -> BoxFuture<'a, Result<Sighting, Error>>;
+    ) -> BoxFuture<'a, Look>;
+
+    /// Whether a path on the node leads to the disk's storage.
+    fn reaches<'a>(
+        &'a self,
+        path: &'a str,
+        disk: &'a DiskSpec,
+    ) -> BoxFuture<'a, Result<bool, Error>>;
+
+    fn set_blocked<'a>(
+        &'a self,
+        agent_path: &'a str,
+        link: Link,
+        block: bool,
+    ) -> BoxFuture<'a, Result<(), Error>>;
+
+    /// Stops the arrays and volume groups on the first of these disks, if they lie on no others and are not open. Each
+    /// is its `agent_path` and the id for the eraser. Returns whether they were stopped.
+    fn deactivate(&self, released: Vec<(String, String)>) -> BoxFuture<'_, bool>;
 
     /// What has the disk, or a PV of one of these names.
     fn user<'a>(
@@ -47,18 +75,9 @@ pub trait Host: Send + Sync {
     /// reports a pod that has yet to stop.
     fn permit<'a>(
         &'a self,
-        _disk: &'a DiskSpec,
-        _token: Option<String>,
-    ) -> BoxFuture<'a, Result<(), Error>> {
-        Box::pin(async { Ok(()) })
-    }
+        disk: &'a DiskSpec,
+        token: Option<String>,
+    ) -> BoxFuture<'a, Result<(), Error>>;
 
     fn start(&self, disk: &DiskSpec, work: Work, reporter: Reporter);
-}
-
-/// What a probe of a disk's path found.
-pub struct Sighting {
-    /// The disk's size, or why it is not at its path.
-    pub size: Result<u64, String>,
-    pub root_attributes: Option<String>,
 }

@@ -1,24 +1,28 @@
 //! What is in the disk folders right now.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use holystone_api::disk::{DiskKind, DiskSpec, Identity};
-use holystone_erase::{Footprint, Kind, RootAttributes};
-use holystone_node::permit;
+use holystone_erase::mountinfo::{self, Mount};
+use holystone_erase::{Footprint, Health, Kind};
 
+use super::found::Found;
+use super::link;
 use super::probe::Prober;
 use crate::config::{ClassConfig, Config};
 
-#[derive(Debug, Default, PartialEq)]
-pub struct Inventory {
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scan {
     /// In order of preference, for when two lead to the same storage.
     pub entries: Vec<Entry>,
     /// Explanations for what is in a disk folder but is no disk.
     pub strays: BTreeSet<String>,
     /// Folders that could not be read.
     pub errors: Vec<String>,
+    pub details: Details,
 }
 
 /// A disk in a class's folder.
@@ -33,25 +37,70 @@ pub struct Entry {
     pub footprint: Footprint,
 }
 
+/// More about the entries, each by its `agent_path`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Details {
+    pub(crate) found: HashMap<String, Found>,
+    pub(crate) health: HashMap<String, Health>,
+    /// The name of the entry's `LocalDisk`.
+    pub(crate) owners: HashMap<String, String>,
+    /// The name of a `LocalDisk` that may be the entry's.
+    pub(crate) possible_owners: HashMap<String, String>,
+    index: Index,
+}
+
+/// Made at the first look-up, so that a step for one disk costs the same however many there are.
+#[derive(Debug, Default)]
+struct Index(OnceLock<Positions>);
+
+#[derive(Debug, Default)]
+struct Positions {
+    by_id: HashMap<String, Vec<usize>>,
+    by_host_path: HashMap<String, Vec<usize>>,
+    /// For each entry, the others that share storage with it.
+    overlaps: Vec<OnceLock<Vec<usize>>>,
+}
+
+impl Clone for Index {
+    /// A copy is made to be changed.
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl PartialEq for Index {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
 impl Entry {
     pub fn spec(&self, node: &str) -> DiskSpec {
         DiskSpec::new(node, self.identity.clone(), &self.class, &self.host_path, &self.agent_path)
     }
 }
 
-impl Inventory {
-    pub async fn scan(config: &Config, prober: &Prober) -> Self {
-        let mut inventory = Self::default();
+impl Scan {
+    pub async fn of(config: &Config, prober: &Prober) -> Self {
+        let mut scan = Self::default();
+        let mounts = match mountinfo::read() {
+            Ok(mounts) => Arc::new(mounts),
+            Err(error) => {
+                scan.errors.push(format!("cannot read the mount table: {error}"));
+                return scan;
+            }
+        };
         for (class_name, class) in &config.classes {
-            if let Err(error) = inventory.scan_class(class_name, class, prober).await {
-                inventory.errors.push(format!(
+            if let Err(error) = scan.scan_class(class_name, class, prober, &mounts).await {
+                scan.errors.push(format!(
                     "cannot read {} for class {class_name}: {error}",
                     class.mount_dir.display()
                 ));
             }
         }
+        scan.note_copies();
         // A mount beats the device under it, and a partition the disk around it: that is how they are being used.
-        inventory.entries.sort_by_cached_key(|entry| {
+        scan.entries.sort_by_cached_key(|entry| {
             (
                 entry.identity.kind == DiskKind::Device,
                 entry.size,
@@ -59,7 +108,7 @@ impl Inventory {
                 entry.class.clone(),
             )
         });
-        inventory
+        scan
     }
 
     async fn scan_class(
@@ -67,6 +116,7 @@ impl Inventory {
         class_name: &str,
         class: &ClassConfig,
         prober: &Prober,
+        mounts: &Arc<Vec<Mount>>,
     ) -> io::Result<()> {
         let folder = class.mount_dir.clone();
         let list = move || {
@@ -79,98 +129,137 @@ impl Inventory {
             .await
             .map_err(io::Error::other)??;
         let is_entry =
-            |name: &str| class.name_pattern.matches(name) && !name.starts_with(permit::PREFIX);
+            |name: &str| class.name_pattern.matches(name) && !name.starts_with(link::OWN_FILES);
         for name in names.iter().filter(|name| is_entry(&name.to_string_lossy())) {
-            let path = class.mount_dir.join(name);
-            let found = prober.run(&path.clone().to_string_lossy(), move || inspect(&path)).await;
-            let found = found.unwrap_or_else(|error| Err(error.to_string()));
-            match found.and_then(|disk| {
-                entry_of(class_name, class, name.to_str().ok_or("its name is not UTF-8")?, disk)
-            }) {
-                Ok(entry) => self.entries.push(entry),
-                Err(why) => self
-                    .strays
-                    .extend([format!("{:?} is skipped: {why}", class.host_dir.join(name))]),
+            let (path, mounts) = (class.mount_dir.join(name), mounts.clone());
+            let probe =
+                prober.run(&path.clone().to_string_lossy(), move || probe(&path, &mounts)).await;
+            let added = probe.unwrap_or_else(|error| Err(error.to_string())).and_then(|probe| {
+                self.add(class_name, class, name.to_str().ok_or("its name is not UTF-8")?, probe)
+            });
+            if let Err(why) = added {
+                self.strays.insert(format!("{:?} is skipped: {why}", class.host_dir.join(name)));
             }
         }
         Ok(())
     }
 
+    fn add(
+        &mut self,
+        class_name: &str,
+        class: &ClassConfig,
+        name: &str,
+        probe: Probe,
+    ) -> Result<(), String> {
+        let Probe { kind, found, footprint, health } = probe;
+        match kind {
+            Kind::Device if found.size == 0 => Err("the device has no size"),
+            Kind::Device => Ok(()),
+            Kind::LinkToFolder => Err("it is a link to a folder; use a bind mount"),
+            Kind::Folder if name == "lost+found" => Err("it belongs to the filesystem"),
+            _ if class.block => Err("it is a folder, and the class's volumeMode is Block"),
+            Kind::Folder if !class.allow_plain_folders => {
+                Err("nothing is mounted there, and the class does not set allowPlainFolders")
+            }
+            Kind::MountPoint | Kind::Folder => Ok(()),
+        }?;
+        let text = |path: PathBuf| path.to_string_lossy().into_owned();
+        let agent_path = text(class.mount_dir.join(name));
+        self.entries.push(Entry {
+            class: class_name.to_owned(),
+            name: name.to_owned(),
+            host_path: text(class.host_dir.join(name)),
+            agent_path: agent_path.clone(),
+            identity: found.identity.clone(),
+            size: found.size,
+            footprint,
+        });
+        self.details.health.insert(agent_path.clone(), health);
+        self.details.found.insert(agent_path, found);
+        Ok(())
+    }
+
+    /// Finds the filesystems that have one UUID on two devices.
+    fn note_copies(&mut self) {
+        let mut numbered_ids: HashMap<String, BTreeSet<String>> = HashMap::new();
+        for found in self.details.found.values().filter(|it| it.identity.kind != DiskKind::Device) {
+            numbered_ids
+                .entry(found.identity.id.clone())
+                .or_default()
+                .insert(found.numbered_id.clone());
+        }
+        for entry in &mut self.entries {
+            if numbered_ids.get(&entry.identity.id).is_some_and(|all| all.len() > 1)
+                && let Some(found) = self.details.found.get_mut(&entry.agent_path)
+            {
+                found.note_copy();
+                entry.identity.weak = true;
+            }
+        }
+    }
+
     /// The identities of the other entries that share storage with this disk, if it is here itself.
     pub fn overlapping(&self, identity: &Identity) -> Option<Vec<String>> {
-        let own = &self.paths_to(identity).next()?.footprint;
-        let others = self
-            .entries
-            .iter()
-            .filter(|entry| entry.identity.id != identity.id && entry.footprint.overlaps(own));
-        Some(others.map(|entry| entry.identity.id.clone()).collect())
+        let own = *self.positions().by_id.get(&identity.id)?.first()?;
+        let footprint = &self.entries.get(own)?.footprint;
+        let others = self.positions().overlaps.get(own)?.get_or_init(|| {
+            let overlaps = |entry: &Entry| {
+                entry.identity.id != identity.id && entry.footprint.overlaps(footprint)
+            };
+            self.entries
+                .iter()
+                .enumerate()
+                .filter(|(_, entry)| overlaps(entry))
+                .map(|(at, _)| at)
+                .collect()
+        });
+        Some(self.pick(Some(others)).map(|entry| entry.identity.id.clone()).collect())
     }
 
     pub fn at(&self, host_path: &str) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(move |entry| entry.host_path == host_path)
+        self.pick(self.positions().by_host_path.get(host_path))
     }
 
     pub fn paths_to(&self, identity: &Identity) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(|entry| entry.identity.id == identity.id)
+        self.pick(self.positions().by_id.get(&identity.id))
+    }
+
+    pub(crate) fn found(&self, agent_path: &str) -> Option<&Found> {
+        self.details.found.get(agent_path)
+    }
+
+    /// The name of the `LocalDisk` of what was found at this path, unless something else was there at the scan.
+    pub(crate) fn owner_of(&self, agent_path: &str, now: &Found) -> Option<&str> {
+        self.found(agent_path).filter(|then| then.identifiers == now.identifiers)?;
+        self.details.owners.get(agent_path).map(String::as_str)
+    }
+
+    fn pick<'a>(&'a self, positions: Option<&'a Vec<usize>>) -> impl Iterator<Item = &'a Entry> {
+        positions.into_iter().flatten().filter_map(|position| self.entries.get(*position))
+    }
+
+    fn positions(&self) -> &Positions {
+        self.details.index.0.get_or_init(|| {
+            let mut positions = Positions::default();
+            for (position, entry) in self.entries.iter().enumerate() {
+                positions.by_id.entry(entry.identity.id.clone()).or_default().push(position);
+                positions.by_host_path.entry(entry.host_path.clone()).or_default().push(position);
+                positions.overlaps.push(OnceLock::new());
+            }
+            positions
+        })
     }
 }
 
-fn entry_of(
-    class_name: &str,
-    class: &ClassConfig,
-    name: &str,
-    disk: holystone_erase::Disk,
-) -> Result<Entry, String> {
-    let kind = match disk.kind {
-        Kind::Device if disk.size == 0 => Err("the device has no size"),
-        Kind::Device => Ok(DiskKind::Device),
-        Kind::LinkToFolder => Err("it is a link to a folder; use a bind mount"),
-        Kind::Folder if name == "lost+found" => Err("it belongs to the filesystem"),
-        _ if class.block => Err("it is a folder, and the class's volumeMode is Block"),
-        Kind::MountPoint => Ok(DiskKind::Mount),
-        Kind::Folder if class.allow_plain_folders => Ok(DiskKind::Folder),
-        Kind::Folder => {
-            Err("nothing is mounted there, and the class does not set allowPlainFolders")
-        }
-    }?;
-    let text = |path: PathBuf| path.to_string_lossy().into_owned();
-    Ok(Entry {
-        class: class_name.to_owned(),
-        name: name.to_owned(),
-        host_path: text(class.host_dir.join(name)),
-        agent_path: text(class.mount_dir.join(name)),
-        identity: Identity { kind, id: disk.identity.id, weak: !disk.identity.strong },
-        size: disk.size,
-        footprint: disk.footprint,
-    })
+struct Probe {
+    kind: Kind,
+    found: Found,
+    footprint: Footprint,
+    health: Health,
 }
 
-fn inspect(path: &Path) -> Result<holystone_erase::Disk, String> {
-    match holystone_erase::inspect(path) {
-        Ok(holystone_erase::Entry::Disk(disk)) => Ok(disk),
-        Ok(holystone_erase::Entry::Other(what)) => Err(format!("it is {what}")),
-        Err(error) if error.is_not_found() && path.is_symlink() => {
-            Err("it is a link that leads nowhere".into())
-        }
-        Err(error) if error.is_not_found() => Err("it does not exist".into()),
-        Err(error) => Err(error.to_string()),
-    }
-}
-
-/// The disk's size, or what is at its path instead of it.
-pub fn sight(disk: &DiskSpec) -> Result<u64, String> {
-    let found = inspect(Path::new(&disk.agent_path))?;
-    if found.identity.id == disk.identity.id {
-        Ok(found.size)
-    } else if found.kind == Kind::Folder && disk.identity.kind == DiskKind::Mount {
-        Err("nothing is mounted there".into())
-    } else {
-        Err(format!("another disk is there ({})", found.identity.id))
-    }
-}
-
-/// A folder's own attributes, as they are stored on its `LocalDisk`.
-pub fn root_attributes(disk: &DiskSpec) -> Option<String> {
-    let attributes = RootAttributes::capture(Path::new(&disk.agent_path)).ok()?;
-    sight(disk).ok().and(serde_json::to_string(&attributes).ok())
+fn probe(path: &Path, mounts: &[Mount]) -> Result<Probe, String> {
+    let (found, examined, health) = Found::at(path).map_err(|unseen| unseen.cause().to_owned())?;
+    let footprint = examined.footprint(mounts).map_err(|error| error.to_string())?;
+    Ok(Probe { kind: examined.kind, found, footprint, health })
 }

@@ -45,17 +45,18 @@ pub(super) fn list(view: &View) -> BTreeSet<String> {
              install it there, or remove them first"
         )
     }));
-    if let Some(inventory) = &view.inventory {
+    if let Some(scan) = &view.scan {
         let node = view.only_node.as_deref().unwrap_or_default();
         let disks = discovery::View {
             node,
             config,
-            inventory,
+            installation: &Default::default(),
+            scan,
             disks: &[],
             volumes: &[],
             volumes_by_name: &[],
         };
-        notes.extend(discovery::plan(&disks).notes.into_iter().chain(inventory.errors.clone()));
+        notes.extend(discovery::plan(&disks).notes.into_iter().chain(scan.errors.clone()));
     }
     notes
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::{Forecast, Outcome, View};
 use crate::config::{ClassConfig, NewDisks};
-use crate::host::inventory::Entry;
+use crate::host::scan::Entry;
 use crate::volume;
 
 /// Whether a disk is clean, or why that cannot be told. It may read a whole device.
@@ -32,7 +32,7 @@ pub(super) fn list(view: &View, now: Timestamp, check: Check) -> Vec<Forecast> {
         outcome,
         detail,
     };
-    let entries = view.inventory.iter().flat_map(|inventory| &inventory.entries);
+    let entries = view.scan.iter().flat_map(|scan| &scan.entries);
     let mut forecasts = Vec::new();
     for (volume, node, path) in &published {
         let entry = entries.clone().find(|entry| entry.host_path == *path);
@@ -48,7 +48,7 @@ pub(super) fn list(view: &View, now: Timestamp, check: Check) -> Vec<Forecast> {
             _ if volume.metadata.label(names::NODE).is_some() => {
                 (Outcome::Adopted, "already".into())
             }
-            _ if view.inventory.is_some() && entry.is_none() => {
+            _ if view.scan.is_some() && entry.is_none() => {
                 (Outcome::Ignored, "no disk is at its path; it is taken over when one is".into())
             }
             (_, Some(rival)) => {

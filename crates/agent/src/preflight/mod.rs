@@ -16,8 +16,8 @@ use serde::Serialize;
 
 use crate::StartError;
 use crate::config::{Config, Files};
-use crate::host::inventory::{Entry, Inventory};
 use crate::host::probe::Prober;
+use crate::host::scan::{Entry, Scan};
 use crate::job::Job;
 
 /// Where the static provisioner's configuration is.
@@ -71,7 +71,7 @@ struct View {
     jobs: Vec<Job>,
     only_node: Option<String>,
     /// The disks of `only_node`, if they can be seen from here.
-    inventory: Option<Inventory>,
+    scan: Option<Scan>,
 }
 
 pub async fn run(client: &Client, source: Source, scope: Scope) -> Result<Report, StartError> {
@@ -93,17 +93,15 @@ pub async fn run(client: &Client, source: Source, scope: Scope) -> Result<Report
     )?;
     let nodes: BTreeMap<_, _> =
         nodes.into_iter().map(|node| (node.metadata.name.clone(), node)).collect();
-    let (only_node, inventory) = match scope {
+    let (only_node, scan) = match scope {
         Scope::Cluster => (None, None),
         Scope::Node(node) | Scope::ThisNode(node) if !nodes.contains_key(&node) => {
             return Err(StartError::NoNode(node));
         }
         Scope::Node(node) => (Some(node), None),
-        Scope::ThisNode(node) => {
-            (Some(node), Some(Inventory::scan(&config, &Prober::default()).await))
-        }
+        Scope::ThisNode(node) => (Some(node), Some(Scan::of(&config, &Prober::default()).await)),
     };
-    let view = View { config, nodes, classes, volumes, jobs, only_node, inventory };
+    let view = View { config, nodes, classes, volumes, jobs, only_node, scan };
     let differences = warnings.into_iter().chain(differences::list(&view)).collect();
     Ok(Report { disks: forecast::list(&view, Timestamp::now(), &is_clean), differences })
 }

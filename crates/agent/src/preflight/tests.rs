@@ -41,7 +41,7 @@ fn view(folder: &Path, fields: &str, volumes: Vec<Value>) -> View {
         volumes: volumes.into_iter().map(parsed).collect(),
         jobs: Vec::new(),
         only_node: None,
-        inventory: None,
+        scan: None,
     }
 }
 
@@ -96,8 +96,8 @@ async fn on_the_node_the_disks_themselves_decide() {
     }
     let volumes = ["a", "b", "c"].map(|entry| volume(folder, entry, "Available")).to_vec();
     let mut view = view(folder, "", volumes);
-    (view.only_node, view.inventory) =
-        (Some("n1".into()), Some(Inventory::scan(&view.config, &Prober::default()).await));
+    (view.only_node, view.scan) =
+        (Some("n1".into()), Some(Scan::of(&view.config, &Prober::default()).await));
     use Outcome::*;
     assert_eq!(outcomes(&view), [Offered, Quarantined, Ignored, Offered, Quarantined]);
 }

@@ -36,7 +36,7 @@ pub fn plan(view: &View, next: &mut StepBuilder, volume: &Volume) {
         }
         Fate::Keep(Keeping::Unserved(_)) => {
             let message = format!(
-                "reclaim policy Recycle needs an opt-in; run: kubectl annotate pv {} {}=Recycle",
+                "reclaim policy Recycle needs an opt-in; to have its data erased, run: kubectl annotate pv {} {}=Recycle",
                 volume.name(),
                 names::RECLAIM
             );
@@ -44,13 +44,14 @@ pub fn plan(view: &View, next: &mut StepBuilder, volume: &Volume) {
         }
         _ => {
             let disk = view.disk.name();
-            let message =
-                format!("its policy is Retain; to free the disk, run: holystone disk erase {disk}");
+            let message = format!(
+                "its policy is Retain; to erase its data and free the disk, run: holystone disk erase {disk}"
+            );
             next.wait(State::Retained, Reason::Retained.wait(message));
         }
     }
     if let Err(cause) = &view.size {
-        waits::missing(view, next, cause);
+        waits::unseen(view, next, cause);
     }
 }
 

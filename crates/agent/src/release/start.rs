@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holystone_api::disk::{DecidedAction, DiskKind, DiskSpec, DiskStatus, Erasure, Failure, State};
+use holystone_api::disk::{DecidedAction, Decision, DiskKind, DiskStatus, Erasure, Failure, State};
 use holystone_api::fate::Disposal;
 use holystone_api::kubernetes::Volume;
 use holystone_api::policy::{EraseMethod, Policy};
@@ -12,7 +12,6 @@ use holystone_api::{Object, VolumeEdit, names};
 use holystone_erase::{Method, Request};
 
 use super::{claim_exists, cleanup_job, outcome};
-use crate::config::Config;
 use crate::host::tasks::Work;
 use crate::job::NewJob;
 use crate::step::{Slot, StepBuilder, TaskOrder, View, waits};
@@ -24,7 +23,7 @@ pub(super) fn released(view: &View, next: &mut StepBuilder, volume: &Volume, dis
     if !may_start(view, next, State::Released, in_job) {
         return;
     }
-    let request = request(view.config, &view.disk.spec, &next.status, disposal.how);
+    let request = request(view, &next.status, disposal.how);
     // An order that only retries what the policy asks for can still be stopped by the policy.
     let ordered =
         next.is_decided(DecidedAction::Erase) && !view.fate(volume, false, next.now).is_due();
@@ -60,7 +59,7 @@ pub fn unclaimed(view: &View, next: &mut StepBuilder) {
     match how {
         Err(invalid) => next.stuck(State::Found, Reason::InvalidPolicy.wait(invalid.to_string())),
         Ok(how) if may_start(view, next, State::Found, false) => {
-            let request = request(view.config, &view.disk.spec, &next.status, how);
+            let request = request(view, &next.status, how);
             note_start(view, next, &request, None, next.is_decided(DecidedAction::Erase));
             next.step.task = TaskOrder::Start(Work::Erase(request));
         }
@@ -76,7 +75,7 @@ fn may_start(view: &View, next: &mut StepBuilder, idle: State, in_job: bool) -> 
         outcome::drop_checkpoint(&mut next.status);
     }
     if let Err(cause) = &view.size {
-        waits::missing(view, next, cause);
+        waits::unseen(view, next, cause);
     } else if let Some(conflict) = view.conflict() {
         waits::conflict(next, idle, conflict);
     } else if let Some(paused) = &view.paused {
@@ -96,7 +95,13 @@ fn may_start(view: &View, next: &mut StepBuilder, idle: State, in_job: bool) -> 
         let user = if live.claim_exists { Some(claim_exists()) } else { view.user.clone() };
         match user {
             _ if view.job.is_some() => drop(cleanup_job::remove_stray(view, next)),
-            Some(user) => next.wait(idle, user),
+            Some(user) => {
+                // With `newDisks: erase` alone, what is built on the disk may be the node's own.
+                let is_given_up =
+                    idle == State::Released || has_erase_order(next.decision, &next.status);
+                next.step.deactivate = is_given_up && user.kind() == Reason::InUseByNode;
+                next.wait(idle, user);
+            }
             None => return true,
         }
         next.poll();
@@ -104,6 +109,11 @@ fn may_start(view: &View, next: &mut StepBuilder, idle: State, in_job: bool) -> 
         next.step.needs_live_view = true;
     }
     false
+}
+
+pub fn has_erase_order(decision: Option<&Decision>, status: &DiskStatus) -> bool {
+    decision.is_some_and(|it| it.action == DecidedAction::Erase)
+        || status.erasure.as_ref().is_some_and(|it| it.ordered)
 }
 
 /// Whether an admin wants a failed erasure tried again now.
@@ -146,16 +156,13 @@ fn note_start(
     if let Some(failure) = &mut erasure.failure {
         (failure.retry_at, failure.reclaim_requests) = (next.now, view.reclaim_requests());
     }
+    next.annotate(names::QUARANTINED, None);
     (next.status.state, next.step.slot, next.decision) = (State::Erasing, Slot::Held, None);
 }
 
-fn request(
-    config: &Config,
-    disk: &DiskSpec,
-    status: &DiskStatus,
-    how: Option<EraseMethod>,
-) -> Request {
-    let class = config.classes.get(&disk.storage_class);
+fn request(view: &View, status: &DiskStatus, how: Option<EraseMethod>) -> Request {
+    let disk = &view.disk.spec;
+    let class = view.config.classes.get(&disk.storage_class);
     let cleaner = class.and_then(|class| class.cleaner.as_ref()).filter(|_| how.is_none());
     let method = match how {
         _ if disk.identity.kind != DiskKind::Device => Method::Zero,
@@ -164,7 +171,7 @@ fn request(
     };
     let checkpoint = status.erasure.as_ref().and_then(|erasure| erasure.checkpoint.as_deref());
     Request {
-        identity: Some(disk.identity.id.clone()),
+        identity: Some(view.id_for_eraser()),
         method,
         verification: class.map(|class| class.verification).unwrap_or_default(),
         root_attributes: status

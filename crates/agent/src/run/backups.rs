@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use holystone_api::contents::DiskEvent;
 use holystone_api::disk::{Contents, DiskSpec, DiskStatus, LocalDisk};
-use holystone_api::{Object, Operation, Write, names};
+use holystone_api::{Labels, Object, Operation, Write, names};
 use holystone_runtime::Error;
 
 use super::Agent;
@@ -45,17 +45,18 @@ pub(super) async fn creation(
     agent: &Agent,
     spec: &DiskSpec,
     mut status: DiskStatus,
+    mut annotations: Labels,
 ) -> Result<Write, Error> {
     let name = LocalDisk::name_for(&spec.node, &spec.identity);
-    let Some(seen) = last_seen(agent, &name).await? else {
-        return Ok(LocalDisk::create(spec, &status));
-    };
-    if matches!(seen.contents, Contents::Used | Contents::Adopted | Contents::Unexplained) {
-        status.contents = status.contents.after(DiskEvent::KnownBefore);
+    if let Some(seen) = last_seen(agent, &name).await? {
+        if matches!(seen.contents, Contents::Used | Contents::Adopted | Contents::Unexplained) {
+            status.contents = status.contents.after(DiskEvent::KnownBefore);
+        }
+        annotations.insert(names::SEQUENCE.into(), seen.sequence.to_string());
     }
     let mut create = LocalDisk::create(spec, &status);
     if let Operation::Create(body) = &mut create.operation {
-        body["metadata"]["annotations"][names::SEQUENCE] = seen.sequence.to_string().into();
+        body["metadata"]["annotations"] = serde_json::json!(annotations);
     }
     Ok(create)
 }

@@ -8,8 +8,10 @@ use holystone_api::kubernetes::{Class, Node, Volume};
 use holystone_api::{Object, names};
 use holystone_runtime::{Cache, Context, Index, Pause, Query, Queue};
 
+use super::Scanned;
 use super::discovery::SURVEY;
 use crate::Settings;
+use crate::host::scan::Scan;
 use crate::job::{self, Job};
 
 pub struct Caches {
@@ -60,7 +62,7 @@ impl Caches {
         self.nodes.get(&self.node_name).ok().flatten()
     }
 
-    pub fn wake_on_changes(&self, disk_queue: &Queue, node_queue: &Queue) {
+    pub fn wake_on_changes(&self, disk_queue: &Queue, node_queue: &Queue, scanned: &Scanned) {
         let (disks, queue, surveys) = (self.disks.clone(), disk_queue.clone(), node_queue.clone());
         let wake_all = move || {
             wake_every_disk(&disks, &queue);
@@ -81,7 +83,11 @@ impl Caches {
             if let Some(disk) = old.or(new) {
                 queue.add(disk.name());
             }
-            if old.is_none() || new.is_none() {
+            let facts = |disk: &LocalDisk| {
+                let identifiers = disk.metadata.annotation(names::IDENTIFIERS).map(str::to_owned);
+                (disk.spec.path.clone(), disk.spec.storage_class.clone(), identifiers)
+            };
+            if old.map(facts) != new.map(facts) {
                 surveys.add(SURVEY);
             }
         });
@@ -89,7 +95,9 @@ impl Caches {
         let (queue, surveys, node) =
             (disk_queue.clone(), node_queue.clone(), self.node_name.clone());
         let disks_by_path = self.disks.index(|disk| vec![disk.spec.path.clone()]);
+        let scanned = scanned.clone();
         self.volumes.on_change(move |old, new| {
+            let mut is_routine = true;
             for volume in old.into_iter().chain(new) {
                 let at_path = disks_by_path.find(volume.path().unwrap_or_default());
                 let mut concerned: BTreeSet<String> =
@@ -98,8 +106,13 @@ impl Caches {
                 for disk in concerned {
                     queue.add(disk);
                 }
+                let scan = scanned.lock().as_ref().map(|(_, scan)| scan.clone());
+                is_routine &=
+                    scan.is_some_and(|it| is_in_place(volume, at_path.iter().flatten(), &it));
             }
-            if old.is_none() || new.is_none() {
+            // A survey's cost grows with the number of disks, so an ordinary release must not need one.
+            let facts = |volume: &Volume| (volume.spec.claim_ref.clone(), volume.status.phase);
+            if !is_routine && old.map(facts) != new.map(facts) {
                 surveys.add(SURVEY);
             }
         });
@@ -115,6 +128,20 @@ impl Caches {
             }
         });
     }
+}
+
+/// Whether the PV, a `LocalDisk` and the entry at the PV's path are all of one disk and class.
+fn is_in_place<'a>(
+    volume: &Volume,
+    mut at_path: impl Iterator<Item = &'a Arc<LocalDisk>>,
+    scan: &Scan,
+) -> bool {
+    let Some((own, path)) = Identity::of(volume).zip(volume.path()) else { return false };
+    let is_its = |identity: &Identity, class: &str| {
+        identity.id == own.id && class == volume.spec.storage_class_name
+    };
+    at_path.any(|disk| is_its(&disk.spec.identity, &disk.spec.storage_class))
+        && scan.at(path).any(|entry| is_its(&entry.identity, &entry.class))
 }
 
 pub fn wake_every_disk(disks: &Cache<LocalDisk>, queue: &Queue) {

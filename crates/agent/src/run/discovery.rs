@@ -1,26 +1,32 @@
 //! The tasks that concern the whole node: scanning the folders, surveying what was found, and pruning records.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use holystone_api::contents::DiskEvent;
 use holystone_api::disk::{DiskSpec, DiskStatus, LocalDisk};
 use holystone_api::kubernetes::Volume;
 use holystone_api::record::ErasureRecord;
-use holystone_api::{Write, names};
+use holystone_api::{Labels, Object, Write, names};
+use holystone_erase::Health;
 use holystone_runtime::{Error, Next, Query};
 use parking_lot::Mutex;
 use serde_json::json;
 
 use super::caches::wake_every_disk;
-use super::{Agent, backups};
+use super::health_metrics::HealthMetrics;
+use super::taint::Taint;
+use super::{Agent, ConfiguredScan, backups};
 use crate::config::Config;
 use crate::host::SCAN;
-use crate::host::inventory::Inventory;
+use crate::host::recognition::{has_namesake, recognise};
+use crate::host::scan::Scan;
 use crate::{discovery, volume};
 
 pub const SURVEY: &str = "survey";
 pub const PRUNE: &str = "prune";
+const UNTAINT: &str = "untaint";
 /// The readiness check.
 pub const DISCOVERY: &str = "discovery";
 const LOCK_RETRY: Duration = Duration::from_millis(500);
@@ -29,6 +35,8 @@ const PRUNE_PERIOD: Duration = Duration::from_secs(3600);
 pub struct Discovery<'a> {
     agent: &'a Agent,
     memory: Mutex<Memory>,
+    taint: Taint,
+    health_metrics: HealthMetrics,
 }
 
 /// Saves repeating requests and events. Nothing depends on it after a restart.
@@ -37,18 +45,23 @@ struct Memory {
     explained: BTreeSet<String>,
     /// PV names that were looked up and are not this agent's to take over.
     looked_up: HashSet<String>,
-    /// The UID of the Node whose start-up taint has been dealt with.
-    untainted: Option<String>,
+    /// The last scan as the host gave it, and the configuration that it went by.
+    scan: Option<ConfiguredScan>,
+    health: HashMap<String, Health>,
 }
 
 impl<'a> Discovery<'a> {
     pub(super) fn new(agent: &'a Agent) -> Self {
-        Self { agent, memory: Mutex::default() }
+        let health_metrics = HealthMetrics::new(agent.context.client.metrics());
+        Self { agent, memory: Mutex::default(), taint: Taint::default(), health_metrics }
     }
 
     pub async fn perform(&self, task: String) -> Result<Next, Error> {
         if task == PRUNE {
             return self.prune_records().await;
+        }
+        if task == UNTAINT {
+            return self.taint.remove(self.agent).await;
         }
         let result = if task == SCAN { self.scan().await } else { self.survey().await };
         if let Err(error) = &result
@@ -69,25 +82,47 @@ impl<'a> Discovery<'a> {
                 format!("another agent has {folder:?}; this one waits until that has ended");
             self.explain([problem.clone()].into());
             self.agent.context.health.report(DISCOVERY, Err(problem));
+            self.memory.lock().scan = None;
             return Ok(Next::After(LOCK_RETRY));
         }
-        let scanned = Some((config.clone(), Arc::new(self.agent.host.scan(&config).await)));
-        let earlier = std::mem::replace(&mut *self.agent.scanned.lock(), scanned.clone());
-        if earlier.as_ref().is_some_and(|(earlier, _)| !Arc::ptr_eq(earlier, &config)) {
+        let mut scan = self.agent.host.scan(&config).await;
+        // Its figures change all the time, which is no reason to look at every disk again.
+        self.memory.lock().health = std::mem::take(&mut scan.details.health);
+        let scan = Some((config.clone(), Arc::new(scan)));
+        let earlier = std::mem::replace(&mut self.memory.lock().scan, scan.clone());
+        if earlier != scan {
+            self.recognise_disks()?;
+            self.agent.node_queue.add(SURVEY);
+        }
+        if earlier.is_some_and(|(earlier, _)| !Arc::ptr_eq(&earlier, &config)) {
             tracing::info!("the configuration was reloaded");
         }
-        if earlier != scanned {
-            wake_every_disk(&self.agent.caches.disks, &self.agent.disk_queue);
-        }
-        self.agent.node_queue.add(SURVEY);
+        self.show_health();
         Ok(Next::After(self.agent.settings.discovery_period))
     }
 
+    /// Matches the last scan with the `LocalDisk`s as they are now, and has every disk planned on the result.
+    fn recognise_disks(&self) -> Result<Option<ConfiguredScan>, Error> {
+        let Some((config, scan)) = self.memory.lock().scan.clone() else { return Ok(None) };
+        let now = Some((config, Arc::new(recognise(&scan, &self.agent.caches.disks.all()?))));
+        let mut scanned = self.agent.scanned.lock();
+        if *scanned != now {
+            *scanned = now;
+            wake_every_disk(&self.agent.caches.disks, &self.agent.disk_queue);
+        }
+        Ok(scanned.clone())
+    }
+
+    fn show_health(&self) {
+        if let Some((_, scan)) = self.agent.scanned.lock().clone() {
+            self.health_metrics.show(&scan, &self.memory.lock().health);
+        }
+    }
+
     async fn survey(&self) -> Result<Next, Error> {
-        let Some((config, inventory)) = self.agent.scanned.lock().clone() else {
-            return Ok(Next::OnChange);
-        };
-        let volumes_by_name = self.look_for_earlier_volumes(&inventory).await?;
+        let Some((config, scan)) = self.recognise_disks()? else { return Ok(Next::OnChange) };
+        self.show_health();
+        let volumes_by_name = self.look_for_earlier_volumes(&scan).await?;
         let (disks, volumes, node) = (
             self.agent.caches.disks.all()?,
             self.agent.caches.volumes.all()?,
@@ -96,11 +131,28 @@ impl<'a> Discovery<'a> {
         let mut survey = discovery::plan(&discovery::View {
             node,
             config: &config,
-            inventory: &inventory,
+            installation: &self.agent.installation,
+            scan: &scan,
             disks: &disks,
             volumes: &volumes,
             volumes_by_name: &volumes_by_name,
         });
+
+        // First, as the kubelet may be about to start a pod.
+        for change in
+            survey.link_changes.drain(..).filter(|_| !self.agent.context.client.is_dry_run())
+        {
+            let path = change.agent_path;
+            match self.agent.host.set_blocked(&path, change.link, change.block).await {
+                Ok(()) if change.block => self.agent.warn(
+                    "LinkBlocked",
+                    &format!("{path:?} would have led a claim's pods to another disk, and leads nowhere until that is put right"),
+                ),
+                Ok(()) => {}
+                Err(error) => drop(survey.notes.insert(format!("cannot change the link: {error}"))),
+            }
+            self.agent.node_queue.add(SCAN);
+        }
 
         // It may be the only trace of a disk that shares storage with a new entry.
         if let Err(unreadable) = self.agent.caches.disks.require_complete("") {
@@ -116,7 +168,7 @@ impl<'a> Discovery<'a> {
             .filter(|class| matches!(self.agent.caches.classes.get(class), Ok(None)));
         let problems: Vec<String> = absent
             .map(|class| format!("StorageClass {class} does not exist"))
-            .chain(inventory.errors.clone())
+            .chain(scan.errors.clone())
             .collect();
         self.explain(survey.notes.into_iter().chain(problems.clone()).collect());
 
@@ -125,7 +177,7 @@ impl<'a> Discovery<'a> {
             result = result.and(self.agent.context.write(write).await.map(drop));
         }
         for (spec, status) in survey.new_disks {
-            result = result.and(self.create_disk(spec, status).await);
+            result = result.and(self.create_disk(spec, status, &config, &scan).await);
         }
 
         result.or_else(|error| if matches!(error, Error::DryRun) { Ok(()) } else { Err(error) })?;
@@ -134,16 +186,17 @@ impl<'a> Discovery<'a> {
             .context
             .health
             .report(DISCOVERY, if problems.is_empty() { Ok(()) } else { Err(problems.join("; ")) });
-        if problems.is_empty() && survey.writes.is_empty() {
-            self.remove_taint(&config).await?;
+        let has_taint = config.remove_taint && !config.taint_key.is_empty();
+        if has_taint && problems.is_empty() && survey.writes.is_empty() {
+            self.agent.node_queue.add(UNTAINT);
         }
         Ok(Next::OnChange)
     }
 
     /// The static provisioner's PVs have no label to watch by, but their names can be worked out.
-    async fn look_for_earlier_volumes(&self, inventory: &Inventory) -> Result<Vec<Volume>, Error> {
+    async fn look_for_earlier_volumes(&self, scan: &Scan) -> Result<Vec<Volume>, Error> {
         let mut found = Vec::new();
-        for entry in &inventory.entries {
+        for entry in &scan.entries {
             for name in
                 volume::candidate_names(&entry.name, &self.agent.settings.node_name, &entry.class)
             {
@@ -176,8 +229,28 @@ impl<'a> Discovery<'a> {
         memory.explained = notes;
     }
 
-    async fn create_disk(&self, spec: DiskSpec, status: DiskStatus) -> Result<(), Error> {
-        let create = backups::creation(self.agent, &spec, status).await?;
+    async fn create_disk(
+        &self,
+        spec: DiskSpec,
+        mut status: DiskStatus,
+        config: &Config,
+        scan: &Scan,
+    ) -> Result<(), Error> {
+        let mut annotations = Labels::default();
+        let entry = scan.paths_to(&spec.identity).find(|entry| entry.agent_path == spec.agent_path);
+        if let Some(found) = entry.and_then(|entry| scan.found(&entry.agent_path)) {
+            annotations.insert(names::IDENTIFIERS.into(), json!(found.identifiers).to_string());
+        }
+        if let Some(name) = self.agent.installation.name()
+            && config.has_folder_of(&spec.storage_class, &spec.path)
+        {
+            annotations.insert(names::INSTALLATION.into(), name.into());
+        }
+        if has_namesake(&spec.identity.id) {
+            status.contents = status.contents.after(DiskEvent::KnownBefore);
+        }
+        self.agent.other_volumes.forget().await;
+        let create = backups::creation(self.agent, &spec, status, annotations).await?;
         match self.agent.context.write(&create).await {
             // It lost its label, or the watch lags.
             Err(error) if error.is_already_exists() => {
@@ -199,31 +272,17 @@ impl<'a> Discovery<'a> {
         }
     }
 
-    /// Once per Node, so that an admin can put the taint back.
-    async fn remove_taint(&self, config: &Config) -> Result<(), Error> {
-        let wanted = config.remove_taint && !config.taint_key.is_empty();
-        let Some(node) = self.agent.caches.node().filter(|node| {
-            wanted && self.memory.lock().untainted.as_ref() != Some(&node.metadata.uid)
-        }) else {
-            return Ok(());
-        };
-        let kept: Vec<_> =
-            node.spec.taints.iter().filter(|taint| taint["key"] != config.taint_key).collect();
-        if kept.len() < node.spec.taints.len() {
-            self.agent
-                .context
-                .write(&Write::patch(&*node, json!({ "spec": { "taints": kept } })))
-                .await?;
-            tracing::info!("removed the taint {}", config.taint_key);
-        }
-        self.memory.lock().untainted = Some(node.metadata.uid.clone());
-        Ok(())
-    }
-
     async fn prune_records(&self) -> Result<Next, Error> {
         let own = Query::default()
             .with_label(names::NODE, &names::label_value(&self.agent.settings.node_name));
-        let records = self.agent.context.client.list_known::<ErasureRecord>(&own).await?.objects;
+        let mut records =
+            self.agent.context.client.list_known::<ErasureRecord>(&own).await?.objects;
+        // Another installation may keep its records for longer.
+        let mut others = self.agent.caches.disks.all()?;
+        others.retain(|disk| self.agent.installation.is_anothers(&disk.metadata));
+        records.retain(|record| {
+            others.iter().all(|disk| record.spec.disk.as_deref() != Some(disk.name()))
+        });
         self.agent
             .context
             .write_all(&self.agent.config().retention.prune(records, self.agent.context.now()))

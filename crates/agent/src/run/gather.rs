@@ -5,33 +5,35 @@ use std::sync::Arc;
 
 use futures::future::{OptionFuture, try_join_all};
 use holystone_api::Object;
-use holystone_api::disk::{Contents, DiskKind, LocalDisk};
+use holystone_api::disk::{Contents, DiskKind, Identity, LocalDisk};
 use holystone_api::kubernetes::{Claim, Class, Volume};
 use holystone_runtime::Error;
 
-use super::{Agent, other_nodes};
-use crate::config::{Config, NewDisks};
-use crate::host::Sighting;
-use crate::host::inventory::Inventory;
+use super::{Agent, other_nodes, other_volumes};
+use crate::config::Config;
+use crate::host::look::Look;
+use crate::host::scan::Scan;
 use crate::host::tasks::Tasks;
 use crate::job::{self, Job, JobNews, Placement};
 use crate::step::{Live, View};
-use crate::{discovery, volume};
+use crate::volume;
 
 pub(super) async fn view<'a>(
     agent: &'a Agent,
     disk: &'a LocalDisk,
     config: &'a Config,
-    inventory: &Inventory,
+    scan: &Arc<Scan>,
     tasks: &Tasks,
 ) -> Result<View<'a>, Error> {
     let spec = &disk.spec;
-    let lacks_attributes =
-        spec.identity.kind != DiskKind::Device && disk.status.root_attributes.is_none();
-    let Sighting { size, root_attributes } = agent.host.sight(spec, lacks_attributes).await?;
+    let is_free = matches!(disk.status.contents, Contents::Clean | Contents::Offered);
+    let with_attributes = spec.identity.kind != DiskKind::Device
+        && (is_free || disk.status.root_attributes.is_none());
+    let Look { size, found, attached_as, root_attributes } =
+        agent.host.look(disk, scan.clone(), with_attributes).await;
     let volumes = volume::ranked(agent.caches.volumes_by_identity.find(&spec.identity.id)?, spec);
     let mut at_its_paths = agent.caches.volumes_by_path.find(&spec.path)?;
-    for entry in inventory.paths_to(&spec.identity) {
+    for entry in scan.paths_to(&spec.identity) {
         at_its_paths.extend(agent.caches.volumes_by_path.find(&entry.host_path)?);
     }
     // The name of its last PV may have passed to the disk that replaced it, and then so has the Job.
@@ -43,38 +45,42 @@ pub(super) async fn view<'a>(
     let volume_name = volumes.first().map(|volume| volume.name()).or(last);
     let job_key =
         volume_name.map(|name| holystone_api::key(&agent.settings.namespace, &job::name_for(name)));
-    let disks = agent.caches.disks.all()?;
-    let overlapping_entries = inventory.overlapping(&spec.identity);
-    // Fails if the `LocalDisk` of a disk that shares this one's storage cannot be decoded.
-    for entry in &inventory.entries {
-        if overlapping_entries.as_ref().is_some_and(|ids| ids.contains(&entry.identity.id)) {
-            agent.caches.disks.get(&LocalDisk::name_for(&spec.node, &entry.identity))?;
-        }
+    let overlapping_entries = scan.overlapping(&spec.identity);
+    let mut overlap = None;
+    for id in overlapping_entries.iter().flatten() {
+        let name =
+            LocalDisk::name_for(&spec.node, &Identity { id: id.clone(), ..spec.identity.clone() });
+        // Fails if that `LocalDisk` cannot be decoded.
+        overlap = overlap.or(agent.caches.disks.get(&name)?.map(|other| other.spec.path.clone()));
     }
     let is_absent_with_data = |other: &Arc<LocalDisk>| {
-        matches!(other.status.contents, Contents::Used | Contents::Adopted)
-            && inventory.paths_to(&other.spec.identity).next().is_none()
+        matches!(other.status.contents, Contents::Used | Contents::Adopted | Contents::Unexplained)
+            && scan.paths_to(&other.spec.identity).next().is_none()
     };
+    let used_disk_is_absent = disk.status.contents == Contents::Unknown
+        && (agent.caches.disks.require_complete("").is_err()
+            || agent.own_disks(config)?.iter().any(is_absent_with_data));
     let mut view = View {
         settings: &agent.settings,
         config,
+        installation: &agent.installation,
         disk,
         later_state: None,
         size,
-        found_elsewhere: inventory
+        found_has_owner: found
+            .as_ref()
+            .is_some_and(|it| scan.owner_of(&spec.agent_path, it).is_some()),
+        found,
+        found_elsewhere: scan
             .paths_to(&spec.identity)
             .map(|entry| entry.host_path.clone())
-            .find(|path| *path != spec.path),
-        overlap: discovery::overlapping(
-            inventory,
-            disks.iter().map(|disk| &disk.spec),
-            &spec.identity,
-        )
-        .map(|other| other.path.clone()),
+            .find(|path| *path != spec.path)
+            .or(attached_as),
+        overlap,
         overlapping_entries,
-        used_disk_is_absent: agent.caches.disks.require_complete("").is_err()
-            || disks.iter().any(is_absent_with_data),
+        used_disk_is_absent,
         known_elsewhere: None,
+        rival: None,
         root_attributes,
         path_taken_by: at_its_paths
             .iter()
@@ -91,12 +97,6 @@ pub(super) async fn view<'a>(
         live: None,
         volumes,
     };
-    if disk.status.contents == Contents::Unknown
-        && disk.status.erasure.is_none()
-        && view.new_disks() != NewDisks::Check
-    {
-        view.known_elsewhere = other_nodes::find(&agent.context.client, spec).await?;
-    }
     update_permit(agent, &view).await;
     look_at_unclaimed(agent, &mut view).await?;
     Ok(view)
@@ -180,7 +180,8 @@ async fn update_permit(agent: &Agent, view: &View<'_>) {
     }
 }
 
-/// A disk that seems to have no PV is looked up by name, and one that no claim can be using is checked for users.
+/// A disk that seems to have no PV is looked up by name, and one that no claim can be using is checked for users
+/// and rivals.
 async fn look_at_unclaimed(agent: &Agent, view: &mut View<'_>) -> Result<(), Error> {
     let spec = &view.disk.spec;
     let entry = Path::new(&spec.path).file_name().unwrap_or_default().to_string_lossy();
@@ -208,6 +209,17 @@ async fn look_at_unclaimed(agent: &Agent, view: &mut View<'_>) -> Result<(), Err
         let has_kubelet =
             view.node.as_ref().is_none_or(|node| !node.status.node_info.kubelet_version.is_empty());
         view.user = agent.host.user(spec, names, has_kubelet && last.is_some()).await?;
+        look_for_rivals(agent, view).await?;
     }
     Ok(())
+}
+
+async fn look_for_rivals(agent: &Agent, view: &mut View<'_>) -> Result<(), Error> {
+    let is_released = view.volume().is_some_and(|volume| volume.release().is_some());
+    let stays_idle = view.is_quarantined() && view.disk.spec.decision.is_none() && !is_released;
+    if stays_idle {
+        return Ok(());
+    }
+    view.rival = other_volumes::find(agent, view).await?;
+    other_nodes::look_up(&agent.context.client, view).await
 }

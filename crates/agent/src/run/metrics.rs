@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use holystone_api::disk::{DiskKind, LocalDisk};
+use holystone_api::reason::Reason;
 use holystone_api::{Operation, Write, duration};
 use holystone_runtime::{Cache, Metrics};
 use prometheus_client::metrics::counter::Counter;
@@ -10,6 +11,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 
+use crate::installation::Installation;
 use crate::step::{Ended, View};
 
 type Labels = Vec<(&'static str, String)>;
@@ -18,6 +20,8 @@ type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
 const SHORT_BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 /// Erasing a large disk takes hours.
 const LONG_BUCKETS: [f64; 7] = [30.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0];
+const UNHEALTHY: [Reason; 4] =
+    [Reason::DiskFailing, Reason::DiskFull, Reason::DiskUnreadable, Reason::IdentityChanged];
 const CAPACITY_STEP_GIB: u64 = 500;
 
 pub struct AgentMetrics {
@@ -35,7 +39,7 @@ pub struct AgentMetrics {
 }
 
 impl AgentMetrics {
-    pub fn new(metrics: &Metrics, disks: &Cache<LocalDisk>) -> Self {
+    pub fn new(metrics: &Metrics, disks: &Cache<LocalDisk>, installation: &Installation) -> Self {
         let name = |rest: &str| format!("local_volume_provisioner_{rest}");
         let counters = |rest, help| metrics.register(&name(rest), help, Family::default());
         let gauge = |rest, help| metrics.register(&name(rest), help, Gauge::default());
@@ -53,7 +57,12 @@ impl AgentMetrics {
             }
             family
         };
-        follow_disks(metrics, disks, &name("persistentvolume_capacity_bytes"));
+        follow_disks(
+            metrics,
+            disks,
+            installation.clone(),
+            &name("persistentvolume_capacity_bytes"),
+        );
         Self {
             discoveries: counters("persistentvolume_discovery", "PVs published"),
             discovery_seconds: histograms(
@@ -146,19 +155,34 @@ fn mode(block: bool) -> (&'static str, String) {
 }
 
 /// Each change of a disk takes its old share out of the gauges and puts its new one in.
-fn follow_disks(metrics: &Metrics, disks: &Cache<LocalDisk>, capacity_name: &str) {
+fn follow_disks(
+    metrics: &Metrics,
+    disks: &Cache<LocalDisk>,
+    installation: Installation,
+    capacity_name: &str,
+) {
     let gauges = |name, help| metrics.register(name, help, Family::<Labels, Gauge>::default());
     let capacity = gauges(capacity_name, "Size of all disks");
     let count = gauges("holystone_disks", "Disks, by class and state");
     let bytes = gauges("holystone_disk_bytes", "Size of the disks, by class and state");
+    let unhealthy = gauges(
+        "holystone_unhealthy_disks",
+        "Disks that are failing, full, unreadable or not recognised",
+    );
     disks.on_change(move |old, new| {
         for (disk, sign) in old.map(|old| (old, -1)).into_iter().chain(new.map(|new| (new, 1))) {
+            if installation.is_anothers(&disk.metadata) {
+                continue;
+            }
+            let class = ("class", disk.spec.storage_class.escape_default().to_string());
+            for reason in UNHEALTHY {
+                let applies = disk.status.waiting.as_ref().is_some_and(|it| it.kind() == reason);
+                let labels = vec![class.clone(), ("reason", reason.to_string())];
+                unhealthy.get_or_create(&labels).inc_by(sign * i64::from(applies));
+            }
             let size = sign
                 * disk.status.size_bytes.and_then(|size| i64::try_from(size).ok()).unwrap_or(0);
-            let labels = vec![
-                ("class", disk.spec.storage_class.escape_default().to_string()),
-                ("state", format!("{:?}", disk.status.state)),
-            ];
+            let labels = vec![class, ("state", format!("{:?}", disk.status.state))];
             capacity
                 .get_or_create(&vec![mode(disk.spec.identity.kind == DiskKind::Device)])
                 .inc_by(size);

@@ -6,45 +6,67 @@ mod backups;
 mod caches;
 mod discovery;
 mod gather;
+mod health_metrics;
 mod metrics;
 mod other_nodes;
+mod other_volumes;
 mod reconcile;
 mod reload;
 mod retries;
+mod taint;
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::Node;
 use holystone_api::{Event, names};
-use holystone_runtime::{Client, Context, Health, Queue, shutdown};
+use holystone_runtime::{Client, Context, Error, Health, Queue, shutdown};
 use parking_lot::Mutex;
 
 use self::caches::Caches;
 use self::discovery::Discovery;
+use self::other_volumes::OtherVolumes;
 use self::reconcile::Reconciler;
 use crate::config::{Config, Files};
-use crate::host::inventory::Inventory;
 use crate::host::last_seen::Journal;
 use crate::host::linux::Linux;
-use crate::host::{Host, SCAN};
+use crate::host::scan::Scan;
+use crate::host::simulated::{Host, Simulated};
+use crate::host::{Machine, SCAN};
+use crate::installation::Installation;
 use crate::{Settings, StartError, volume};
 
 const WORKERS: usize = 8;
 const NODE_READ_ATTEMPTS: u32 = 3;
 
+/// What the flags say besides [`Settings`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// A folder on the node, by which a restore of etcd is noticed even after the agent has restarted.
+    pub state_dir: Option<PathBuf>,
+    /// Tells this installation from others on the node. The default is made of the DaemonSet and the configuration folder.
+    pub installation: Option<String>,
+}
+
+/// What the last scan found, and the configuration that it went by. Disks are planned on this pair.
+type ConfiguredScan = (Arc<Config>, Arc<Scan>);
+type Scanned = Arc<Mutex<Option<ConfiguredScan>>>;
+
 /// What the loops share.
 struct Agent {
     settings: Settings,
+    installation: Installation,
     context: Context,
-    host: Box<dyn Host>,
+    host: Box<dyn Machine>,
     journal: Journal,
     caches: Caches,
     /// The configuration for the next scan.
     config: Mutex<Arc<Config>>,
-    /// What the last scan found, and the configuration that it went by. Disks are planned on this pair.
-    scanned: Mutex<Option<(Arc<Config>, Arc<Inventory>)>>,
+    scanned: Scanned,
+    other_volumes: OtherVolumes,
     /// Keyed by `LocalDisk` name.
     disk_queue: Queue,
     /// Keyed by the tasks of [`discovery`].
@@ -58,13 +80,12 @@ pub async fn run(
     health: Health,
     stop: impl Future<Output = ()>,
 ) -> Result<(), StartError> {
-    run_with_state(settings, None, client, health, stop).await
+    run_with(settings, Options::default(), client, health, stop).await
 }
 
-/// The same with a folder on the node, by which a restore of etcd is noticed even after the agent has restarted.
-pub async fn run_with_state(
+pub async fn run_with(
     settings: Settings,
-    state_dir: Option<&Path>,
+    options: Options,
     client: Client,
     health: Health,
     stop: impl Future<Output = ()>,
@@ -74,14 +95,20 @@ pub async fn run_with_state(
     let (config, warnings) = Config::parse(&files)?;
     let mut stop = std::pin::pin!(stop);
     let node = tokio::select! {
-        node = read_node(&client, &settings.node_name) => node?,
+        node = read_node(&client, &settings.node_name, &health) => node?,
         () = &mut stop => return Ok(()),
     };
     let context = Context::new(client, health, &volume::provisioner_name(&node, &config));
-    let mut agent = Agent::new(settings.clone(), context, config, |node_queue| {
-        Box::new(Linux::new(&settings, node_queue))
+    let mut agent = Agent::new(settings.clone(), context, config, |node_queue, disk_queue| {
+        Box::new(Linux::new(&settings, node_queue, disk_queue))
     });
-    match state_dir.filter(|_| !agent.context.client.is_dry_run()).map(Journal::open) {
+    agent.installation = Installation::new(options.installation, &settings);
+    match options
+        .state_dir
+        .as_deref()
+        .filter(|_| !agent.context.client.is_dry_run())
+        .map(Journal::open)
+    {
         Some(Ok(journal)) => agent.journal = journal,
         Some(Err(error)) => agent.context.events.publish(Event::warning(
             &node,
@@ -113,19 +140,35 @@ pub async fn run_on(
     config: Config,
     host: impl FnOnce(Queue) -> Box<dyn Host>,
 ) {
-    let agent = Agent::new(settings, context, config, host);
+    let agent = Agent::new(settings, context, config, |node_queue, _| {
+        Box::new(Simulated(host(node_queue)))
+    });
     agent.work(&Reconciler::new(&agent)).await;
 }
 
-async fn read_node(client: &Client, name: &str) -> Result<Node, StartError> {
-    let mut found = client.get::<Node>("", name).await;
-    for _ in 1..NODE_READ_ATTEMPTS {
-        if !matches!(found, Ok(Some(_))) {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            found = client.get("", name).await;
+/// Waits for as long as the API server is away.
+async fn read_node(client: &Client, name: &str, health: &Health) -> Result<Node, StartError> {
+    let (mut denials, mut told) = (0, String::new());
+    let node = loop {
+        let denial = match client.get::<Node>("", name).await {
+            Ok(Some(node)) => break node,
+            Ok(None) => Some(StartError::NoNode(name.to_owned())),
+            Err(error) if error.is_refusal() && error.code() != Some(429) => Some(error.into()),
+            Err(error) => {
+                if std::mem::replace(&mut told, error.to_string()) != told {
+                    tracing::warn!("{told}; it is tried again");
+                    health.report(discovery::DISCOVERY, Err(told.clone()));
+                }
+                None
+            }
+        };
+        // An API server that has just started refuses for a moment.
+        denials = if denial.is_some() { denials + 1 } else { 0 };
+        if let Some(denial) = denial.filter(|_| denials == NODE_READ_ATTEMPTS) {
+            return Err(denial);
         }
-    }
-    let node = found?.ok_or_else(|| StartError::NoNode(name.to_owned()))?;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    };
     node.metadata.label(names::HOSTNAME).ok_or_else(|| StartError::NoHostname(name.to_owned()))?;
     Ok(node)
 }
@@ -135,15 +178,17 @@ impl Agent {
         settings: Settings,
         context: Context,
         config: Config,
-        host: impl FnOnce(Queue) -> Box<dyn Host>,
+        host: impl FnOnce(Queue, Queue) -> Box<dyn Machine>,
     ) -> Self {
         let (disk_queue, node_queue) = (context.queue("disks"), context.queue("discovery"));
         Self {
             caches: Caches::new(&context, &settings),
-            host: host(node_queue.clone()),
+            host: host(node_queue.clone(), disk_queue.clone()),
+            installation: Installation::default(),
+            other_volumes: OtherVolumes::default(),
             journal: Journal::default(),
             config: Mutex::new(Arc::new(config)),
-            scanned: Mutex::default(),
+            scanned: Scanned::default(),
             settings,
             context,
             disk_queue,
@@ -154,7 +199,7 @@ impl Agent {
     async fn work(&self, reconciler: &Reconciler<'_>) {
         self.caches.synced().await;
         reconciler.count_running_jobs();
-        self.caches.wake_on_changes(&self.disk_queue, &self.node_queue);
+        self.caches.wake_on_changes(&self.disk_queue, &self.node_queue, &self.scanned);
         self.node_queue.add(SCAN);
         self.node_queue.add(discovery::PRUNE);
         let discovery = Discovery::new(self);
@@ -166,6 +211,13 @@ impl Agent {
 
     fn config(&self) -> Arc<Config> {
         self.config.lock().clone()
+    }
+
+    /// The node's disks, but for those of other installations.
+    fn own_disks(&self, config: &Config) -> Result<Vec<Arc<LocalDisk>>, Error> {
+        let mut disks = self.caches.disks.all()?;
+        disks.retain(|disk| self.installation.looks_after(disk, config));
+        Ok(disks)
     }
 
     /// A warning that concerns no one disk goes on the Node.

@@ -17,8 +17,10 @@ use super::metrics::AgentMetrics;
 use super::retries::Retries;
 use super::{Agent, discovery, gather};
 use crate::disks;
+use crate::host::scan::Scan;
 use crate::host::tasks::{Slots, Tasks};
 use crate::job::Job;
+use crate::release::start::has_erase_order;
 use crate::step::{Slot, Step, TaskOrder, View};
 
 /// Erasures that end close together share one pruning of the records.
@@ -37,7 +39,11 @@ impl<'a> Reconciler<'a> {
     pub(super) fn new(agent: &'a Agent) -> Self {
         let tasks = Tasks::new(agent.disk_queue.clone());
         tasks.bandwidth.set(agent.config().erase_bandwidth);
-        let metrics = AgentMetrics::new(agent.context.client.metrics(), &agent.caches.disks);
+        let metrics = AgentMetrics::new(
+            agent.context.client.metrics(),
+            &agent.caches.disks,
+            &agent.installation,
+        );
         Self { agent, tasks, slots: Mutex::default(), retries: Mutex::default(), metrics }
     }
 
@@ -47,7 +53,7 @@ impl<'a> Reconciler<'a> {
 
     /// Jobs that outlived the last agent count against the limit from the start.
     pub fn count_running_jobs(&self) {
-        for disk in self.agent.caches.disks.all().unwrap_or_default() {
+        for disk in self.agent.own_disks(&self.agent.config()).unwrap_or_default() {
             if disk.status.state == State::Erasing {
                 self.slots.lock().take(disk.name());
             }
@@ -94,15 +100,18 @@ impl<'a> Reconciler<'a> {
             self.slots.lock().give_back(name);
             return Ok(Next::OnChange);
         };
-        let Some((config, inventory)) = self.agent.scanned.lock().clone() else {
+        let Some((config, scan)) = self.agent.scanned.lock().clone() else {
             return Ok(Next::OnChange);
         };
+        if !self.agent.installation.looks_after(&disk, &config) {
+            return Ok(Next::OnChange);
+        }
         let (disk, later_state) = match backups::compare(self.agent, &disk).await? {
             Age::Current => (disk, None),
             Age::Lagging => return Ok(Next::OnChange),
             Age::Restored(live, seen) => (live, Some(seen)),
         };
-        let mut view = gather::view(self.agent, &disk, &config, &inventory, &self.tasks).await?;
+        let mut view = gather::view(self.agent, &disk, &config, &scan, &self.tasks).await?;
         view.later_state = later_state;
         let mut step = self.plan(&mut view);
         if step.needs_live_view {
@@ -127,6 +136,9 @@ impl<'a> Reconciler<'a> {
         for event in step.plan.events {
             self.agent.context.events.publish(event);
         }
+        if step.deactivate && !self.agent.context.client.is_dry_run() {
+            self.deactivate(&view, &scan).await?;
+        }
         if let Some(ended) = step.ended {
             self.metrics.count_erasure(&view, ended);
             self.agent.node_queue.add_after(discovery::PRUNE, PRUNE_DELAY);
@@ -148,6 +160,30 @@ impl<'a> Reconciler<'a> {
         }
         self.agent.disk_queue.add_after(name, config.min_resync_period.max(SHORTEST_RESYNC));
         Ok(Next::at(step.plan.wake_at))
+    }
+
+    async fn deactivate(&self, view: &View<'_>, scan: &Scan) -> Result<(), Error> {
+        let mut released = vec![(view.disk.spec.agent_path.clone(), view.id_for_eraser())];
+        for other in self.agent.own_disks(view.config)? {
+            let volumes = self.agent.caches.volumes_by_identity.find(&other.spec.identity.id)?;
+            let is_given_up = match &volumes[..] {
+                [volume] if volume.claim().is_some() => volume.release().is_some(),
+                _ => has_erase_order(other.spec.decision.as_ref(), &other.status),
+            };
+            if is_given_up
+                && let Some(entry) = scan.paths_to(&other.spec.identity).next()
+                && let Some(found) = scan.found(&entry.agent_path)
+            {
+                released.push((entry.agent_path.clone(), found.id_for_eraser().to_owned()));
+            }
+        }
+        if self.agent.host.deactivate(released).await {
+            let message = "stopped the arrays and volume groups that were left on it";
+            self.agent.context.events.publish(Event::normal(view.disk, "Deactivated", message));
+            // At once, before udev finds them again.
+            self.agent.disk_queue.add(view.disk.name());
+        }
+        Ok(())
     }
 
     /// The slot is looked at and taken with no wait in between.

@@ -19,6 +19,8 @@ pub struct StepBuilder<'a> {
     pub status: DiskStatus,
     /// Set to `None` to consume it.
     pub decision: Option<&'a Decision>,
+    /// The changes to the disk's spec.
+    pub spec: Map<String, Value>,
     /// The changes to the disk's annotations.
     annotations: Map<String, Value>,
     /// Sent before the `LocalDisk` is written.
@@ -38,6 +40,7 @@ impl<'a> StepBuilder<'a> {
             now,
             status: DiskStatus { waiting: None, progress: None, ..disk.status.clone() },
             decision: disk.spec.decision.as_ref(),
+            spec: Map::new(),
             annotations: Map::new(),
             before: Vec::new(),
             after: Vec::new(),
@@ -56,7 +59,9 @@ impl<'a> StepBuilder<'a> {
 
     /// Sets one of the disk's annotations, or removes it with `None`.
     pub fn annotate(&mut self, name: &str, value: Option<&str>) {
-        if self.disk.metadata.annotation(name) != value {
+        if self.disk.metadata.annotation(name) == value {
+            self.annotations.remove(name);
+        } else {
             self.annotations.insert(name.to_owned(), value.into());
         }
     }
@@ -151,6 +156,12 @@ impl<'a> StepBuilder<'a> {
         if self.status.contents != Contents::Unexplained {
             self.annotate(names::CLAIM_IN_BACKUP, None);
         }
+        if !matches!(self.status.contents, Contents::Used | Contents::Unexplained) {
+            self.annotate(names::QUARANTINED, None);
+        }
+        if self.decision.is_none() && disk.spec.decision.is_some() {
+            self.spec.insert("decision".into(), Value::Null);
+        }
         // The first count puts every backup from an earlier release behind.
         if !self.annotations.contains_key(names::SEQUENCE)
             && (self.has_moved_on() || sequence(disk) == 0)
@@ -173,15 +184,15 @@ impl<'a> StepBuilder<'a> {
 
     fn own_write(&self) -> Option<Write> {
         let mut patch = json!({ "status": self.status });
-        let is_consumed = self.decision.is_none() && self.disk.spec.decision.is_some();
-        if is_consumed {
-            patch["spec"] = json!({ "decision": null });
+        if !self.spec.is_empty() {
+            patch["spec"] = json!(self.spec);
         }
         if !self.annotations.is_empty() {
             patch["metadata"] = json!({ "annotations": self.annotations });
         }
-        let has_changed =
-            is_consumed || !self.annotations.is_empty() || self.status != self.disk.status;
+        let has_changed = !self.spec.is_empty()
+            || !self.annotations.is_empty()
+            || self.status != self.disk.status;
         has_changed.then(|| Write::patch(self.disk, patch))
     }
 }

@@ -28,6 +28,8 @@ pub struct Step {
     /// What the status goes back to if the PV or Job that the last write creates does not come to be.
     pub fallback: Option<DiskStatus>,
     pub ended: Option<Ended>,
+    /// Try to stop the arrays and volume groups that the node has activated on the disk.
+    pub deactivate: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]

@@ -2,28 +2,37 @@
 
 use std::sync::Arc;
 
-use holystone_api::disk::{Erasure, Identity, LocalDisk};
+use holystone_api::disk::{DiskKind, Erasure, Identity, LocalDisk, State};
 use holystone_api::fate::{Facts, Fate, fate};
 use holystone_api::kubernetes::{Class, Node, Volume};
 use holystone_api::reason::Reason;
 use holystone_api::release::ReleaseState;
 use holystone_api::{Object, Wait, names};
+use holystone_erase::Condition;
 use jiff::Timestamp;
 
 use crate::config::{ClassConfig, Config, NewDisks};
+use crate::host::found::{Found, Unseen};
 use crate::host::last_seen::LastSeen;
 use crate::host::tasks::Task;
+use crate::installation::Installation;
 use crate::job::{Job, JobNews, Placement};
+use crate::volume::WantedVolume;
 use crate::{Settings, volume};
 
 pub struct View<'a> {
     pub settings: &'a Settings,
     pub config: &'a Config,
+    pub installation: &'a Installation,
     pub disk: &'a LocalDisk,
     /// What the agent has seen of the disk, if that is later than `disk`.
     pub later_state: Option<LastSeen>,
     /// The disk's size, or why it is not at its path.
-    pub size: Result<u64, String>,
+    pub size: Result<u64, Unseen>,
+    /// What is at its path, be it this disk or another.
+    pub found: Option<Found>,
+    /// That is the disk of another `LocalDisk`.
+    pub found_has_owner: bool,
     /// Another path that leads to this disk.
     pub found_elsewhere: Option<String>,
     /// The path of another disk that shares storage with this one.
@@ -32,9 +41,11 @@ pub struct View<'a> {
     pub overlapping_entries: Option<Vec<String>>,
     /// Another disk of this node that may hold data was not seen by the last scan, or its `LocalDisk` cannot be read.
     pub used_disk_is_absent: bool,
-    /// Another node's `LocalDisk` for this disk. Looked for only where `newDisks` would spare it the check.
+    /// Another node's `LocalDisk` for this disk. Set only while the disk is new here.
     pub known_elsewhere: Option<LocalDisk>,
-    /// Its root's attributes as they are now, read only while none are stored.
+    /// Another node's `LocalDisk`, or a PV that no agent looks after, leads to it. Looked for only before an offer or an erasure.
+    pub rival: Option<Wait>,
+    /// Its root's attributes as they are now, read only while it is free or none are stored.
     pub root_attributes: Option<String>,
     /// Its PVs, in the order of [`volume::ranked`].
     pub volumes: Vec<Arc<Volume>>,
@@ -85,6 +96,66 @@ impl View<'_> {
             || self.volume().is_some_and(is_marked)
     }
 
+    /// A disk that recovery gave up is kept by that mark alone.
+    pub fn is_quarantined(&self) -> bool {
+        let status = &self.disk.status;
+        let was_abandoned =
+            status.waiting.as_ref().is_some_and(|it| it.kind() == Reason::Abandoned);
+        let is_marked = self.disk.metadata.annotation(names::QUARANTINED).is_some();
+        is_marked || (status.state == State::Quarantined && !was_abandoned && !self.is_abandoned())
+    }
+
+    /// What an erasure or a check must insist on.
+    pub fn id_for_eraser(&self) -> String {
+        let found = self.found.as_ref().filter(|_| self.size.is_ok());
+        found.map_or(&*self.disk.spec.identity.id, Found::id_for_eraser).to_owned()
+    }
+
+    /// A disk at its path that an admin could say is this one.
+    pub fn identifiable(&self) -> Option<&Found> {
+        let kind = self.disk.spec.identity.kind;
+        let is_other = matches!(self.size, Err(Unseen::Missing(_) | Unseen::Unconfirmed(_)));
+        let found = self.found.as_ref().filter(|found| found.identity.kind == kind);
+        found.filter(|_| is_other && !self.found_has_owner && self.found_elsewhere.is_none())
+    }
+
+    /// Why the disk is no good for a claim, although it is there.
+    pub fn fault(&self) -> Option<Wait> {
+        let is_for_readers =
+            self.entry().is_some_and(|(class, _)| class.access_mode == "ReadOnlyMany");
+        let mut faults = self.found.as_ref()?.faults.clone();
+        faults.retain(|it| {
+            !is_for_readers || !matches!(it.condition, Condition::ReadOnly | Condition::Full)
+        });
+        let descriptions: Vec<&str> = faults.iter().map(|fault| &*fault.description).collect();
+        let what = descriptions.join("; ");
+        Some(match faults.first()?.condition {
+            Condition::Full => Reason::DiskFull.wait(format!("{what}; make room on it")),
+            _ => Reason::DiskFailing.wait(format!(
+                "{what}; save any data that is needed, then repair or replace the disk"
+            )),
+        })
+    }
+
+    /// `None` while its class, its configuration or its Node is lacking.
+    pub fn wanted_volume<'a>(&'a self, name: &'a str) -> Option<WantedVolume<'a>> {
+        let node = self.node.as_deref()?;
+        Some(WantedVolume {
+            name,
+            disk: &self.disk.spec,
+            node,
+            hostname: node.metadata.label(names::HOSTNAME)?,
+            class: self.class.as_deref()?,
+            class_config: self.entry()?.0,
+            config: self.config,
+            installation: self.installation,
+        })
+    }
+
+    pub fn is_device(&self) -> bool {
+        self.disk.spec.identity.kind == DiskKind::Device
+    }
+
     /// How often `holystone reclaim` was run for the current release.
     pub fn reclaim_requests(&self) -> u32 {
         let stored = self.volume().and_then(|volume| ReleaseState::stored(volume).ok()?);
@@ -131,9 +202,13 @@ impl View<'_> {
         if let Some(other) = &self.path_taken_by {
             return Some(path_taken_by(other));
         }
+        if self.rival.is_some() {
+            return self.rival.clone();
+        }
         let second = self.volumes.get(1)?;
         let message = format!(
-            "{} is a second PV of this disk; delete the claim and PV of one of the two",
+            "{} is a second PV of this disk, so two claims may have data on it; save what each needs, then delete the \
+             claim and PV of one of the two, which gives up that claim's data",
             second.name()
         );
         Some(Reason::SecondVolume.wait(message))
@@ -150,6 +225,7 @@ pub fn is_for(erasure: &Erasure, volume: &Volume) -> bool {
 
 pub fn path_taken_by(other: &str) -> Wait {
     Reason::PathTaken.wait(format!(
-        "PV {other} is for another disk, but its path points to this one; fix the path or delete that PV"
+        "PV {other} is for another disk, but its path leads to this one; make that path lead to its own disk again, \
+         or see: holystone why pv/{other}"
     ))
 }

@@ -3,25 +3,64 @@
 use std::time::Duration;
 
 use holystone_api::contents::DiskEvent;
-use holystone_api::disk::{Progress, State};
+use holystone_api::disk::{Contents, Progress, State};
 use holystone_api::estimate::Estimate;
 use holystone_api::reason::Reason;
-use holystone_api::{Object, Wait};
+use holystone_api::{Object, Wait, names};
 
 use super::{PATIENCE, Slot, StepBuilder, TaskOrder, View};
+use crate::host::found::Unseen;
 use crate::host::tasks::{STALLED_AFTER, Task};
 
-pub fn missing(view: &View, next: &mut StepBuilder, cause: &str) {
+pub fn unseen(view: &View, next: &mut StepBuilder, unseen: &Unseen) {
     let (name, path) = (view.disk.name(), &view.disk.spec.path);
-    let remedy = match &view.found_elsewhere {
-        Some(other) => format!("the same disk is at {other:?}, so make {path:?} lead to it again"),
-        None => {
-            format!("bring it back or, if it is gone for good, run: holystone disk forget {name}")
+    let forget =
+        format!("if it is gone for good, give up its data with: holystone disk forget {name}");
+    let identify = format!("if that is the same disk, run: holystone disk identify {name}");
+    match unseen {
+        Unseen::Missing(cause) => {
+            let mut remedy = match &view.found_elsewhere {
+                Some(other) => {
+                    format!("the same disk is at {other:?}, so make {path:?} lead to it again")
+                }
+                None if view.identifiable().is_some() => {
+                    format!("{identify}; else bring it back or, {forget}")
+                }
+                None => format!("bring it back or, {forget}"),
+            };
+            if view.found.as_ref().is_some_and(|found| found.link.is_blocked) {
+                remedy += "; the link is blocked meanwhile, but a pod that started before that has the wrong disk";
+            }
+            next.note(DiskEvent::Unwatched);
+            let message = format!("the disk is not at {path:?}: {cause}; {remedy}");
+            next.stuck(State::Missing, Reason::DiskMissing.wait(message));
         }
-    };
-    next.note(DiskEvent::Unwatched);
-    let message = format!("the disk is not at {path:?}: {cause}; {remedy}");
-    next.stuck(State::Missing, Reason::DiskMissing.wait(message));
+        Unseen::Unconfirmed(id) => {
+            next.note(DiskEvent::Unwatched);
+            let message = format!(
+                "the disk at {path:?} is now {id}, which may or may not be this one; {identify}; {forget}"
+            );
+            next.stuck(idle_state(view, next), Reason::IdentityChanged.wait(message));
+        }
+        Unseen::Unreadable(cause) => {
+            let message = format!("cannot tell what is at {path:?}: {cause}; it is tried again");
+            next.stuck(idle_state(view, next), Reason::DiskUnreadable.wait(message));
+            next.poll();
+        }
+    }
+}
+
+/// The state of a disk with which nothing is being done.
+fn idle_state(view: &View, next: &StepBuilder) -> State {
+    match (view.volume(), next.status.state) {
+        _ if view.is_quarantined() => State::Quarantined,
+        (Some(volume), state) if volume.release().is_some() => match state {
+            State::Held | State::Retained | State::Quarantined => state,
+            _ => State::Released,
+        },
+        (Some(volume), _) if volume.claim().is_some() => State::Bound,
+        _ => State::Found,
+    }
 }
 
 pub fn conflict(next: &mut StepBuilder, state: State, conflict: Wait) {
@@ -41,6 +80,13 @@ pub fn quarantine(view: &View, next: &mut StepBuilder) {
         (_, true) => (Reason::Abandoned, ", which was replaced while the disk was away"),
         _ => (Reason::UnexplainedData, ""),
     };
+    // The admin's decision was for the PV that has gone.
+    if next.status.contents == Contents::Adopted {
+        next.note(DiskEvent::Unaccounted);
+    }
+    if !view.is_abandoned() {
+        next.annotate(names::QUARANTINED, Some("true"));
+    }
     let name = view.disk.name();
     let message = format!(
         "it may hold {whose}{note}; to destroy it, run: holystone disk erase {name}; to offer the disk with it: \

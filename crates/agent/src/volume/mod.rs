@@ -1,15 +1,18 @@
 //! The agent's PVs, named and shaped as the static provisioner's are.
 
+mod wanted;
+
 use std::sync::Arc;
 
 use holystone_api::disk::{DiskSpec, Identity};
-use holystone_api::kubernetes::{Class, Node, Volume};
-use holystone_api::{Labels, Object, Write, names, quantity};
+use holystone_api::kubernetes::{Node, Volume};
+use holystone_api::{Object, Write, names, quantity};
 use serde_json::{Value, json};
 
-use crate::config::{ClassConfig, Config};
+pub use self::wanted::WantedVolume;
+use crate::config::Config;
+use crate::installation::Installation;
 
-const ALPHA_AFFINITY: &str = "volume.alpha.kubernetes.io/node-affinity";
 const UID_LENGTH: usize = 36;
 
 /// The static provisioner's name for an entry, and a longer one for when another disk has that.
@@ -62,7 +65,12 @@ pub fn ranked(mut own: Vec<Arc<Volume>>, disk: &DiskSpec) -> Vec<Arc<Volume>> {
 }
 
 /// Makes a PV the agent's. An unbound one is reserved in the same write, until its disk is seen to be clean.
-pub fn take_over(volume: &Volume, node: &str, found: &Identity) -> Write {
+pub fn take_over(
+    volume: &Volume,
+    node: &str,
+    found: &Identity,
+    installation: &Installation,
+) -> Write {
     let mut finalizers = volume.metadata.finalizers.clone();
     // The API server refuses a new finalizer on a terminating object.
     if !volume.metadata.is_terminating() && !volume.metadata.has_finalizer(names::ERASE_FINALIZER) {
@@ -72,7 +80,7 @@ pub fn take_over(volume: &Volume, node: &str, found: &Identity) -> Write {
     let mut patch = json!({
         "metadata": {
             "labels": { names::NODE: names::label_value(node) },
-            "annotations": { names::DISK_IDENTITY: json!(identity).to_string(), names::KEPT: null },
+            "annotations": { names::DISK_IDENTITY: json!(identity).to_string(), names::KEPT: null, names::INSTALLATION: installation.name() },
             "finalizers": finalizers,
         },
     });
@@ -101,75 +109,6 @@ pub fn resize(volume: &Volume, capacity: u64) -> Write {
         volume,
         json!({ "spec": { "capacity": { "storage": quantity::format(capacity) } } }),
     )
-}
-
-/// Everything that a new PV is made from.
-pub struct NewVolume<'a> {
-    pub name: &'a str,
-    pub disk: &'a DiskSpec,
-    pub size: u64,
-    pub node: &'a Node,
-    pub hostname: &'a str,
-    pub class: &'a Class,
-    pub class_config: &'a ClassConfig,
-    pub config: &'a Config,
-    /// `null` offers it to any claim.
-    pub claim_ref: Value,
-}
-
-impl NewVolume<'_> {
-    pub fn create(&self) -> Write {
-        let Self { node, config, class, class_config, .. } = self;
-        let own_term = json!({ "matchExpressions": [{ "key": names::HOSTNAME, "operator": "In", "values": [self.hostname] }] });
-        let terms: Vec<Value> = [own_term]
-            .into_iter()
-            .chain(class_config.selector.iter().map(|term| json!(term)))
-            .collect();
-        let mut volume = json!({
-            "metadata": {
-                "name": self.name,
-                "labels": self.labels(),
-                "annotations": {
-                    names::PROVISIONED_BY: provisioner_name(node, config),
-                    names::DISK_IDENTITY: json!(self.disk.identity).to_string(),
-                },
-                "finalizers": [names::ERASE_FINALIZER],
-            },
-            "spec": {
-                "storageClassName": class.name(),
-                "persistentVolumeReclaimPolicy": class.reclaim_policy,
-                "mountOptions": class.mount_options,
-                "capacity": { "storage": quantity::format(capacity(self.size)) },
-                "volumeMode": if class_config.block { "Block" } else { "Filesystem" },
-                "accessModes": [class_config.access_mode],
-                "local": { "path": self.disk.path, "fsType": class_config.fs_type },
-                "nodeAffinity": { "required": { "nodeSelectorTerms": terms } },
-                "claimRef": self.claim_ref,
-            },
-        });
-        if config.set_pv_owner_ref {
-            let owner = json!({ "apiVersion": "v1", "kind": "Node", "name": node.name(), "uid": node.metadata.uid });
-            volume["metadata"]["ownerReferences"] = json!([owner]);
-        }
-        if config.use_alpha_api {
-            // Beside the field, not instead of it: today's API server refuses a local PV without that.
-            let affinity = json!({ "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": terms } });
-            volume["metadata"]["annotations"][ALPHA_AFFINITY] = affinity.to_string().into();
-        }
-        Write::create(Volume::KIND, volume)
-    }
-
-    fn labels(&self) -> Labels {
-        let node_labels = self.node.metadata.labels.iter();
-        let copied =
-            node_labels.filter(|(label, _)| self.config.node_labels_for_pv.contains(label));
-        let mut labels: Labels = copied
-            .chain(self.config.labels_for_pv.iter())
-            .map(|(k, v)| (k.clone(), v.clone()))
-            .collect();
-        labels.insert(names::NODE.to_owned(), names::label_value(self.node.name()));
-        labels
-    }
 }
 
 #[cfg(test)]

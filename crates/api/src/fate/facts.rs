@@ -111,7 +111,7 @@ impl<'a> Facts<'a> {
             || self.disk.is_some_and(|disk| disk.metadata.annotation(names::ABANDONED).is_some())
     }
 
-    /// Whether the PV's claim comes from a backup of etcd, and the disk has changed since.
+    /// Whether the PV names a claim whose data the disk may not hold, as after a restore of etcd.
     pub fn is_claim_outdated(&self) -> bool {
         self.disk.zip(self.volume.claim()).is_some_and(|(disk, claim)| {
             disk.status.contents == Contents::Unexplained

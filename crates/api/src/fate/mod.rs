@@ -68,7 +68,7 @@ pub enum Keeping {
     AnnotatedRetain,
     /// Recovery gave its claim up.
     Abandoned,
-    /// Its agent knows that the disk has been used since the backup from which the cluster was restored.
+    /// Its PV comes from a backup that is older than the disk's data, or appeared while the disk was quarantined.
     Quarantined,
     /// Nothing in the cluster carries out this native policy for it.
     Unserved(Reclaim),

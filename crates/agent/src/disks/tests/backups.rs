@@ -12,8 +12,7 @@ fn seen(claim_name: &str, claim_uid: &str) -> LastSeen {
 fn after_restore(volume: &Value, seen: LastSeen, decision: Value) -> Step {
     let noticed =
         step(erasing(json!({})), Some(volume.clone()), |view| view.later_state = Some(seen));
-    let own: Value = serde_json::from_str(&noticed.plan.writes[0].body()).unwrap();
-    let annotations = &own["metadata"]["annotations"];
+    let annotations = noticed.annotations();
     assert_eq!(annotations[names::SEQUENCE], "8");
     let spec = json!({ "annotations": annotations, "decision": decision });
     step_with(spec, json!(noticed.status()), Some(volume.clone()), |_| {})

@@ -1,6 +1,8 @@
 //! The orderings and guards that a cluster cannot be made to show at will.
 
 mod backups;
+mod hardware;
+mod rules;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +17,9 @@ use serde_json::{Value, json};
 use super::*;
 use crate::Settings;
 use crate::config::Config;
+use crate::host::found::Unseen;
 use crate::host::tasks::{Ending, Task, Work};
+use crate::installation::Installation;
 use crate::step::{Live, PATIENCE, Slot};
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -83,7 +87,11 @@ fn step_with(
     let mut view = View {
         settings: &settings,
         config: &config,
+        installation: &Installation::default(),
         disk: &disk,
+        found: None,
+        found_has_owner: false,
+        rival: None,
         later_state: None,
         size: Ok(1 << 30),
         found_elsewhere: None,
@@ -106,6 +114,15 @@ fn step_with(
         slot_is_free: true,
         live: Some(Live::default()),
     };
+    // As if this agent had made them.
+    let made = view.wanted_volume("pv").unwrap().create(1 << 30, Value::Null).body();
+    let made: Volume = serde_json::from_str(&made).unwrap();
+    for volume in view.volumes.iter_mut().map(Arc::make_mut) {
+        let made_from = made.metadata.annotation(names::MADE_FROM).unwrap().to_owned();
+        volume.metadata.annotations.insert(names::MADE_FROM.into(), made_from);
+        volume.spec.volume_mode.clone_from(&made.spec.volume_mode);
+        volume.spec.node_affinity.clone_from(&made.spec.node_affinity);
+    }
     adjust(&mut view);
     plan(&view, NOW)
 }
@@ -132,6 +149,13 @@ impl Step {
             panic!("the disk is not written: {self:?}")
         };
         from(patch["status"].clone())
+    }
+
+    /// What it writes to the disk's annotations.
+    fn annotations(&self) -> Value {
+        let own = self.plan.writes.iter().find(|write| write.target.kind == LocalDisk::KIND);
+        serde_json::from_str::<Value>(&own.unwrap().body()).unwrap()["metadata"]["annotations"]
+            .take()
     }
 
     fn erases(&self) -> Option<&holystone_erase::Request> {
@@ -234,7 +258,7 @@ fn each_obstacle_stops_an_erasure_and_is_named() {
     type Obstacle = (&'static str, fn(&mut View));
     let obstacles: [Obstacle; 9] = [
         ("PathTaken", |view| view.path_taken_by = Some("other".into())),
-        ("DiskMissing", |view| view.size = Err("gone".into())),
+        ("DiskMissing", |view| view.size = Err(Unseen::Missing("gone".into()))),
         ("SharedStorage", |view| view.overlap = Some("/d/b".into())),
         ("SecondVolume", |view| {
             view.volumes.push(Arc::new(from(volume("Bound", json!({ "uid": "c9" })))))
@@ -425,7 +449,8 @@ fn a_disk_at_rest_plans_nothing() {
         None,
     ] {
         let first = step(json!({ "contents": "Adopted" }), volume.clone(), |_| {});
-        assert_eq!(step(json!(first.status()), volume, |_| {}).plan.writes, []);
+        let spec = json!({ "annotations": first.annotations() });
+        assert_eq!(step_with(spec, json!(first.status()), volume, |_| {}).plan.writes, []);
     }
 }
 
@@ -452,7 +477,7 @@ fn a_clean_disk_that_others_could_write_to_is_checked_again() {
     let uses: [fn(&mut View); 3] = [
         |view| view.user = Some(Wait::new("InUse", "")),
         |view| view.path_taken_by = Some("other".into()),
-        |view| view.size = Err("gone".into()),
+        |view| view.size = Err(Unseen::Missing("gone".into())),
     ];
     for (contents, volume) in [("Clean", None), ("Offered", reserved())] {
         let status = json!({ "contents": contents });

@@ -1,0 +1,72 @@
+//! Disks that cannot be read, change their identifiers or are in use by the node.
+
+use super::*;
+use crate::host::recognition::tests::device;
+
+fn bound() -> Option<Value> {
+    Some(volume("Bound", json!({ "uid": "c1" })))
+}
+
+#[test]
+fn only_positive_evidence_makes_a_disk_missing() {
+    let cause = || "cause".to_owned();
+    for (unseen, is_missing) in [
+        (Unseen::Missing(cause()), true),
+        (Unseen::Unconfirmed(cause()), false),
+        (Unseen::Unreadable(cause()), false),
+    ] {
+        for volume in [bound(), Some(released("c1")), Some(volume("Available", Value::Null)), None]
+        {
+            // It may have been Missing before it became unknown.
+            let step =
+                step(json!({ "state": "Missing" }), volume, |view| view.size = Err(unseen.clone()));
+            assert_eq!(step.status().state == State::Missing, is_missing, "{step:?}");
+            assert!(step.erases().is_none() && step.plan.waiting.is_some());
+        }
+    }
+}
+
+#[test]
+fn a_free_disk_that_cannot_be_read_is_reserved_and_needs_no_check_afterwards() {
+    let (offered, free) = (json!({ "contents": "Offered" }), volume("Available", Value::Null));
+    let unread =
+        step(offered, Some(free), |view| view.size = Err(Unseen::Unreadable("EMFILE".into())));
+    assert!(unread.plan.writes[1].body().contains(names::RESERVED_NAME));
+    let again = step(json!(unread.status()), reserved(), |_| {});
+    assert!(again.plan.writes[1].body().contains(r#""claimRef":null"#));
+}
+
+#[test]
+fn the_eraser_is_given_the_present_id_and_for_a_weak_one_the_device_too() {
+    for (weak, expected) in [(false, "serial:A1"), (true, "serial:A1#8:0")] {
+        let mut found = device("serial:A1", json!({ "trusted": { "serial": "A1" } }));
+        found.identity.weak = weak;
+        let step = step(json!({}), Some(released("c1")), |view| view.found = Some(found));
+        assert_eq!(step.erases().unwrap().identity.as_deref(), Some(expected));
+        assert_eq!(step.plan.writes[1].body().contains(r#""identity":{"weak":true}"#), weak);
+    }
+}
+
+#[test]
+fn only_a_disk_that_nobody_knows_is_put_up_for_identifying() {
+    for has_owner in [false, true] {
+        let step = step(json!({}), bound(), |view| {
+            view.size = Err(Unseen::Missing("another disk is there".into()));
+            (view.found, view.found_has_owner) = (Some(device("serial:B2", json!({}))), has_owner);
+        });
+        let written = step.plan.writes[0].body();
+        assert_eq!(written.contains(names::FOUND_INSTEAD), !has_owner);
+        assert!(!written.contains(names::IDENTIFIERS));
+    }
+}
+
+#[test]
+fn what_is_built_on_a_disk_is_stopped_only_for_a_release_or_an_admins_order() {
+    let stops = |spec: Value, volume: Option<Value>| {
+        step_with(spec, json!({}), volume, |view| view.user = Some(Wait::new("InUseByNode", "")))
+            .deactivate
+    };
+    assert!(stops(Value::Null, Some(released("c1"))));
+    assert!(stops(json!({ "decision": { "action": "Erase" } }), None));
+    assert!(!stops(json!({ "storageClass": "fresh" }), None));
+}
