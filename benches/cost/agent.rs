@@ -72,9 +72,6 @@ pub async fn report() -> Result<()> {
     for subject in &subjects {
         many_releases(&cluster, subject).await?;
     }
-    for disks in [30, 300] {
-        growth(&cluster, disks).await?;
-    }
     // Nothing below needs the binder, which would spend minutes on these volumes.
     cluster.stop_controller_manager().await?;
     let elsewhere = |n| {
@@ -199,11 +196,27 @@ async fn many_releases(cluster: &Cluster, subject: &Subject) -> Result<()> {
     Ok(())
 }
 
+pub async fn report_growth() -> Result<()> {
+    let cluster = Cluster::start(Options::nodes(1)).await?;
+    install_crds(&cluster).await?;
+    for disks in [30, 300] {
+        growth(site_with(&cluster, disks).await?, disks, "mounts").await?;
+    }
+    // Each run's devices stay attached.
+    for disks in [30, 300] {
+        let site = Site::new(&cluster, "volumeMode: Block").await?;
+        for entry in 1..=disks {
+            site.add_device(&entry.to_string(), MIB).await?;
+        }
+        growth(site, disks, "devices").await?;
+    }
+    cluster.shutdown().await
+}
+
 /// The agent's own CPU time, which must not grow faster than its disks when idle, and not at all for a release.
-async fn growth(cluster: &Cluster, disks: usize) -> Result<()> {
+async fn growth(site: Site, disks: usize, kind: &str) -> Result<()> {
     const RELEASES: u32 = 20;
     const SCANS: u32 = 30;
-    let (site, subject) = (site_with(cluster, disks).await?, Subject::Holystone);
     let mut agent = site.start()?;
     until_published(&site, disks).await?;
     let at_rest = async |agent: &Process| {
@@ -211,8 +224,9 @@ async fn growth(cluster: &Cluster, disks: usize) -> Result<()> {
     };
     let before = at_rest(&agent).await?;
     for _ in 0..RELEASES {
-        release(&site, &[site.claim_and_write("1").await?]).await?;
+        site.claim("1").await?.leave().await?;
     }
+    site.until_offered("1").await?;
     let each = (at_rest(&agent).await? - before) / RELEASES;
 
     // Scans are all that it does when idle. The kernel counts too coarsely for one in every ten seconds.
@@ -223,7 +237,7 @@ async fn growth(cluster: &Cluster, disks: usize) -> Result<()> {
     tokio::time::sleep(Duration::from_secs(1) * SCANS).await;
     let idle = (agent.usage()?.cpu - before) / SCANS;
     let figure = format!("{idle:.1?} for a scan; {each:.1?} for a claim and its release");
-    subject.report(&format!("CPU with {disks} disks"), figure);
+    Subject::Holystone.report(&format!("CPU with {disks} {kind}"), figure);
     agent.terminate().await.map(drop)
 }
 

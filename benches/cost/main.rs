@@ -31,6 +31,7 @@ async fn main() -> Result<()> {
     let (needs_root, any_user) = (holystone_lab::missing_privileges(), None);
     let parts = [
         ("agent", needs_root, agent::report().boxed_local()),
+        ("disks", needs_root, agent::report_growth().boxed_local()),
         ("protection", any_user, protection::report().boxed_local()),
         ("recycling", needs_root, recycling::report().boxed_local()),
         ("statefulset", any_user, statefulset::report().boxed_local()),

@@ -56,6 +56,32 @@ pub async fn a_disk_that_two_nodes_share_gets_one_volume(cluster: Cluster) -> Re
     second.until_offered("a").await.map(drop)
 }
 
+pub async fn two_installations_do_not_publish_a_disk_and_its_partition(
+    cluster: Cluster,
+) -> Result<()> {
+    let first = Site::new(&cluster, BLOCK).await?;
+    let (host, disk) = (first.host()?, cluster.disk(32 * MIB).await?);
+    let second = Site::on(
+        &cluster,
+        &first.node_name,
+        Some(host.clone()),
+        &format!("{BLOCK}, newDisks: erase"),
+        "Delete",
+    )
+    .await?;
+    let whole = disk.device().display();
+    host.sh(&format!("addpart {whole} 1 2048 32768; ln -s {whole}p1 {}", first.path("part")))
+        .await?;
+    let _first = first.start()?;
+    let _tenant = first.claim("part").await?;
+    mark(&disk)?;
+    host.link(&disk, second.path("whole")).await?;
+    let _second = second.start()?;
+    second.until_waiting("whole", "SharedStorage", "another installation").await?;
+    assert_eq!(markers_left(&disk)?, MARKERS);
+    host.sh(&format!("rm {}; delpart {whole} 1", first.path("part"))).await.map(drop)
+}
+
 pub async fn a_link_that_would_mislead_a_pod_is_blocked(cluster: Cluster) -> Result<()> {
     let site = Site::new(&cluster, BLOCK).await?;
     let (a, b) = (site.add_device("a", 16 * MIB).await?, site.add_device("b", 16 * MIB).await?);

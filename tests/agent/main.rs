@@ -163,6 +163,7 @@ fn main() -> ExitCode {
         devices::erasures_take_turns,
         identities::a_copied_filesystem_is_a_disk_of_its_own,
         identities::a_disk_that_two_nodes_share_gets_one_volume,
+        identities::two_installations_do_not_publish_a_disk_and_its_partition,
         identities::a_link_that_would_mislead_a_pod_is_blocked,
         identities::an_admin_can_say_that_another_disk_is_the_known_one,
         health::a_failing_free_disk_is_withdrawn_until_it_is_mended,

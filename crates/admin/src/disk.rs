@@ -113,7 +113,7 @@ pub async fn identify(client: &Client, name: &str, person: &dyn Person) -> Resul
     let name = disk.name();
     let reported = disk.metadata.annotation(names::FOUND_INSTEAD);
     let Some(found) = reported.and_then(|json| serde_json::from_str::<Value>(json).ok()) else {
-        bail!("no unknown disk is at the path of {name}; see: holystone why localdisk/{name}")
+        bail!("no unknown disk is at the path of {name}; see: holystone why disk/{name}")
     };
     let what = format!(
         "It was {}. Take {} for it, so that its claim gets what is on that disk, and that is erased once it is released",

@@ -1,21 +1,24 @@
 //! The storage that a disk occupies, to tell when two paths lead to the same bytes.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Dev;
+use rustix::io::Errno;
 
 use crate::error::is_lack_of_descriptors;
 use crate::identifiers::{Identifier, Worth};
 use crate::identity::reported_ids;
 use crate::mountinfo::Mount;
 use crate::place::{Location, Place};
-use crate::sys::LoopBacking;
+use crate::sys::{self, LoopBacking};
 use crate::sysfs::BlockDevice;
 use crate::target::Folder;
+use crate::twins::Twins;
 
 const EVERYTHING: Range<u64> = 0..u64::MAX;
 
@@ -58,6 +61,48 @@ impl Footprint {
     /// Whether both are folders of one filesystem, and so draw on the same free space.
     pub fn shares_filesystem(&self, other: &Self) -> bool {
         matches!((&self.folder, &other.folder), (Some(a), Some(b)) if a.filesystem == b.filesystem)
+    }
+
+    /// That of the device with this number, which is not opened. `None` if there is none.
+    pub fn of_device_numbered(number: u64, mounts: &[Mount]) -> io::Result<Option<Self>> {
+        BlockDevice::of_filesystem(number)?
+            .map(|device| Self::of_device(&device, mounts))
+            .transpose()
+    }
+
+    /// The whole devices that could share this device's bytes: those below it, loop devices on any of those, and all if
+    /// its drive has a second path. Tracing each of the rest would make the cost grow with their number.
+    pub(crate) fn neighbours(&self) -> io::Result<Vec<BlockDevice>> {
+        let mut own = Vec::new();
+        for extent in &self.owns {
+            match &extent.store {
+                Store::Device(number) => {
+                    own.extend(BlockDevice::numbered(*number)?.with_partitions()?)
+                }
+                Store::Drive(ids) => {
+                    let twins = Twins::now()?;
+                    if ids.iter().any(|id| twins.share(&Identifier::of(id))) {
+                        return BlockDevice::listed_in("/sys/block");
+                    }
+                }
+                Store::File { .. } => {}
+            }
+        }
+        let is_own = |backing: LoopBacking| {
+            let file = Store::File { filesystem: backing.filesystem, inode: backing.inode };
+            own.iter().any(|device| Some(device.number) == backing.device)
+                || self.owns.iter().any(|extent| extent.store == file)
+        };
+        BlockDevice::listed_if("/sys/block", |name| {
+            let may_be_on_own =
+                || match File::open(Path::new("/dev").join(name)).map(sys::loop_backing) {
+                    Ok(Ok(backing)) => is_own(backing),
+                    Ok(Err(Errno::NXIO)) => false,
+                    _ => true,
+                };
+            own.iter().any(|device| *device.name() == *name)
+                || (name.as_bytes().starts_with(b"loop") && may_be_on_own())
+        })
     }
 
     pub(crate) fn covers_part_of(&self, other: &Self) -> bool {

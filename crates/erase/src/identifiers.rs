@@ -9,6 +9,8 @@ use crate::identity::escape;
 
 /// Starts the kinds that a folder takes from the device below it.
 const BELOW: &str = "on.";
+/// Starts those that a dm-crypt mapping does.
+const ENCRYPTED: &str = "crypt:";
 const FILESYSTEM: &str = "fs";
 const PARTITION: &str = "part";
 
@@ -36,11 +38,11 @@ pub struct Identifiers {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Likeness {
-    /// A trusted identifier agrees, or else the place, and none of the same kind differs.
+    /// A trusted identifier agrees, or else the place, and no trusted one of the same kind differs.
     Same,
     /// Only untrusted identifiers agree, and the place is not known.
     Alike,
-    /// They have nothing to compare, or the same filesystem is on another device.
+    /// They have nothing to compare, they contradict each other, or the same filesystem is on another device.
     Unsure,
     /// An identifier of the same kind differs, or the place of a disk that has none.
     Different,
@@ -87,7 +89,7 @@ impl Identifier {
             // cryptsetup ends the UUID with the mapping's name, and only LUKS has more than that.
             "dm" => match value.splitn(4, '-').collect::<Vec<_>>()[..] {
                 ["CRYPT", "LUKS1" | "LUKS2", uuid, ..] => new("luks", uuid, Worth::Unique),
-                ["CRYPT", ..] => new("dm-name", id, Worth::Placeholder),
+                ["CRYPT", ..] => new(prefix, value, Worth::Placeholder),
                 _ => new(prefix, value, Worth::Unique),
             },
             "md" if is_filler(value) => new(prefix, value, Worth::Placeholder),
@@ -161,31 +163,42 @@ impl Identifiers {
             return Self::of_id(whole).starting_at(offset);
         }
         let mut identifiers = Self::default();
-        identifiers.add(Identifier::of(id), true);
+        match id.strip_prefix(ENCRYPTED) {
+            Some(below) => identifiers.encrypt(Self::of_id(below)),
+            None => identifiers.add(Identifier::of(id), true),
+        }
         identifiers
     }
 
     /// Whether `found` are those of this disk.
     pub fn compare(&self, found: &Self) -> Likeness {
         let (mut agrees, mut is_proven, mut has_moved) = (false, false, false);
+        let (mut trusted_differs, mut untrusted_differs) = (false, false);
         for (kind, value) in self.trusted.iter().chain(&self.untrusted) {
-            match found.trusted.get(kind).or(found.untrusted.get(kind)) {
-                None => {}
-                Some(other) if other == value => {
-                    agrees = true;
-                    is_proven |=
-                        self.trusted.contains_key(kind) && found.trusted.contains_key(kind);
-                }
-                Some(_) if kind.starts_with(BELOW) => has_moved = true,
-                Some(_) => return Likeness::Different,
+            let Some(other) = found.trusted.get(kind).or(found.untrusted.get(kind)) else {
+                continue;
+            };
+            let trusted = (self.trusted.contains_key(kind), found.trusted.contains_key(kind));
+            if other == value {
+                agrees = true;
+                is_proven |= trusted == (true, true);
+            } else if kind == FILESYSTEM {
+                return Likeness::Different;
+            } else if kind.starts_with(BELOW) {
+                has_moved = true;
+            } else if trusted == (false, false) {
+                untrusted_differs = true;
+            } else {
+                trusted_differs = true;
             }
         }
         // Older kernels do not show a partition's UUID.
         let both_are_nameless =
             self.trusted.is_empty() && found.trusted.keys().all(|kind| kind == PARTITION);
         match self.place.as_ref().zip(found.place.as_ref()).map(|(one, other)| one == other) {
-            _ if has_moved => Likeness::Unsure,
+            _ if has_moved || (is_proven && trusted_differs) => Likeness::Unsure,
             _ if is_proven => Likeness::Same,
+            _ if trusted_differs || untrusted_differs => Likeness::Different,
             Some(true) if agrees || both_are_nameless => Likeness::Same,
             Some(false) if self.trusted.is_empty() => Likeness::Different,
             None if agrees => Likeness::Alike,
@@ -201,6 +214,14 @@ impl Identifiers {
         self.compare(other) == Likeness::Same && self.trusted.iter().any(agrees)
     }
 
+    /// Those of the device that this folder's filesystem is on.
+    pub fn of_device_below(&self) -> Self {
+        let own = |(kind, value): (&String, &String)| {
+            Some((kind.strip_prefix(BELOW)?.to_owned(), value.rsplit_once(':')?.0.to_owned()))
+        };
+        Self { trusted: self.trusted.iter().filter_map(own).collect(), ..Self::default() }
+    }
+
     /// For a folder whose filesystem has a copy on the same machine.
     pub fn distrust_filesystem(&mut self) {
         self.untrusted.extend(self.trusted.remove_entry(FILESYSTEM));
@@ -213,7 +234,7 @@ impl Identifiers {
         }
         let is_known = self.trusted.contains_key(&kind) || self.untrusted.contains_key(&kind);
         match worth {
-            _ if is_known || value.is_empty() || kind == "dm-name" => {}
+            _ if is_known => {}
             Worth::Unique if is_own => drop(self.trusted.insert(kind, value)),
             Worth::Place => {}
             _ => drop(self.untrusted.insert(kind, value)),
@@ -227,6 +248,14 @@ impl Identifiers {
             *value = format!("{value}@{offset}");
         }
         self
+    }
+
+    /// Adds those of the device that holds this dm-crypt mapping.
+    pub(crate) fn encrypt(&mut self, device: Self) {
+        let own = |(kind, value)| (format!("{ENCRYPTED}{kind}"), value);
+        self.trusted.extend(device.trusted.into_iter().map(own));
+        self.untrusted.extend(device.untrusted.into_iter().map(own));
+        self.place = device.place.map(|place| format!("{ENCRYPTED}{place}"));
     }
 
     /// Adds those of the device that this folder's filesystem is on.
@@ -286,12 +315,24 @@ mod tests {
             (&["serial:A1", "bus:1"], &["serial:A1!", "bus:2"], Unsure),
             (&["serial:A1", "bus:1"], &["bus:1"], Unsure),
             (&["bus:1"], &["serial:A1", "bus:1"], Unsure),
-            (&[eui, "serial:A1/1"], &[eui, "serial:B2/1"], Different),
+            (&[eui, "serial:A1/1"], &[eui, "serial:B2/1"], Unsure),
+            (&[eui, "serial:nvme_card-pd/2"], &[eui, "serial:nvme_card-pd/3"], Same),
+            (&["dm:CRYPT-PLAIN-data"], &["dm:CRYPT-PLAIN-data", "dm-name:data"], Alike),
+            (&["serial:%00%80%00%14"], &["serial:%00%80%00%14", "bus:1"], Alike),
+            (&["serial:A1"], &["serial:B2"], Different),
             (&["serial:A1!", "bus:1"], &["serial:A1!", "bus:2"], Different),
             (&["serial:nvme_card/1", "bus:1"], &["serial:nvme_card/2", "bus:1"], Different),
         ] {
             assert_eq!(disk(known).compare(&disk(found)), expected, "{known:?} {found:?}");
         }
+    }
+
+    #[test]
+    fn plain_encryption_is_known_by_the_device_below_however_that_is_spelt() {
+        let on = |serial| Identifiers::of_id(&format!("crypt:serial:{serial}"));
+        assert_eq!(on("%00%80%00%02A1").compare(&on("A1")), Same);
+        assert_eq!(on("A1").compare(&on("B2")), Different);
+        assert_eq!(on("A1").compare(&disk(&["serial:A1"])), Unsure);
     }
 
     #[test]
@@ -309,6 +350,7 @@ mod tests {
             folder
         };
         assert_eq!(on(&["serial:A1"]).compare(&on(&["serial:B2"])), Unsure);
+        assert_eq!(on(&["serial:A1"]).of_device_below(), disk(&["serial:A1"]));
         assert!(on(&["serial:A1"]).is_one_device_with(&on(&["serial:A1"])));
 
         let (mut one, mut other) = (on(&["bus:1"]), on(&["bus:2"]));

@@ -1,12 +1,13 @@
 //! Names for disks that survive a reboot and that a tenant cannot change.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use rustix::fs::{Dev, OFlags, major, minor};
@@ -180,10 +181,9 @@ fn of_block_device(
     if identity.is_none()
         && let Some(below) = below_encryption(device)?
     {
-        let Identity { id, strong } = of_block_device(&below, None, twins)?.identity;
-        let id = format!("crypt:{id}");
-        identifiers.add(Identifier::of(&id), strong);
-        identity = Some(Identity { id, strong });
+        let below = of_block_device(&below, None, twins)?;
+        identifiers.encrypt(below.identifiers);
+        identity = Some(Identity { id: format!("crypt:{}", below.identity.id), ..below.identity });
     }
     let place = match (device.try_attribute("dm/name")?, device.bus_path()?) {
         (Some(name), _) => format!("dm-name:{}", escape(&name)),
@@ -244,8 +244,7 @@ fn of_folder(folder: &Folder) -> io::Result<Names> {
         }
         Some(uuid) => Names::only(format!("fs:{uuid}:{inode}"), filesystem != Filesystem::Volatile),
         None => {
-            let location = Location::of(&folder.fd, &mountinfo::read()?)?;
-            let name = escape(location.filesystem_type().as_bytes());
+            let name = filesystem_name(folder)?;
             Names::only(format!("dev:{name}:{}:{}:{inode}", major(device), minor(device)), false)
         }
     };
@@ -255,6 +254,20 @@ fn of_folder(folder: &Folder) -> io::Result<Names> {
         names.identifiers.rest_on(below.identifiers, inode);
     }
     Ok(names)
+}
+
+/// Only the mount table has it, and that is not read again for a filesystem that it has been read for.
+fn filesystem_name(folder: &Folder) -> io::Result<String> {
+    static NAMES: Mutex<BTreeMap<(Dev, u32), String>> = Mutex::new(BTreeMap::new());
+    let (names, key) =
+        (|| NAMES.lock().unwrap_or_else(PoisonError::into_inner), (folder.device, folder.magic));
+    if let Some(name) = names().get(&key) {
+        return Ok(name.clone());
+    }
+    let location = Location::of(&folder.fd, &mountinfo::read()?)?;
+    let name = escape(location.filesystem_type().as_bytes());
+    names().extend(location.mount.map(|_| (key, name.clone())));
+    Ok(name)
 }
 
 pub fn filesystem_uuid(folder: &Folder) -> io::Result<Option<String>> {
@@ -344,10 +357,14 @@ mod tests {
 
     #[test]
     fn a_partition_is_named_after_its_disk_if_that_has_a_strong_name() {
-        let mut files =
-            vec![("p/dev", "9:1"), ("p/partition", "1"), ("p/start", "2"), ("p/size", "8")];
+        let mut files = vec![
+            ("top1/dev", "9:1"),
+            ("top1/partition", "1"),
+            ("top1/start", "2"),
+            ("top1/size", "8"),
+        ];
         assert_eq!(identify(&files, &[]), ("name:top@1024".to_owned(), false));
-        files.push(("p/uevent", "PARTN=1\nPARTUUID=ab-01"));
+        files.push(("top1/uevent", "PARTN=1\nPARTUUID=ab-01"));
         assert_eq!(identify(&files, &[]), ("part:ab-01".to_owned(), true));
         assert_eq!(identify(&files, &files), ("name:top@1024".to_owned(), false));
         files.push(("wwid", "naa.5000c5"));

@@ -1,5 +1,6 @@
 //! What sysfs knows about a block device.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -46,9 +47,20 @@ impl BlockDevice {
 
     /// The devices that a sysfs folder contains or links to.
     pub fn listed_in(folder: impl AsRef<Path>) -> io::Result<Vec<Self>> {
+        Self::listed_if(folder, |_| true)
+    }
+
+    /// The same, of those whose names are wanted.
+    pub fn listed_if(
+        folder: impl AsRef<Path>,
+        is_wanted: impl Fn(&OsStr) -> bool,
+    ) -> io::Result<Vec<Self>> {
         let mut devices = Vec::new();
         for entry in if_there(fs::read_dir(folder))?.into_iter().flatten() {
-            devices.extend(if_there(Self::at(&entry?.path()))?);
+            let entry = entry?;
+            if is_wanted(&entry.file_name()) {
+                devices.extend(if_there(Self::at(&entry.path()))?);
+            }
         }
         Ok(devices)
     }
@@ -126,9 +138,9 @@ impl BlockDevice {
     }
 
     pub fn partitions(&self) -> io::Result<Vec<Self>> {
-        let mut children = Self::listed_in(&self.folder)?;
-        children.retain(|child| child.folder.parent() == Some(&self.folder));
-        Ok(children)
+        // The kernel names a partition after its disk.
+        let own = self.name();
+        Self::listed_if(&self.folder, |name| name.as_encoded_bytes().starts_with(own.as_bytes()))
     }
 
     /// Its partitions, and then the device itself.

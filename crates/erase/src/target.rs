@@ -41,6 +41,8 @@ pub struct Folder {
     pub inode: u64,
     pub is_mount_point: bool,
     pub filesystem: Filesystem,
+    /// The number by which the kernel tells the kinds of filesystem apart.
+    pub magic: u32,
 }
 
 /// The kinds of filesystem that are treated apart.
@@ -56,24 +58,17 @@ pub enum Filesystem {
 
 impl Folder {
     fn new(fd: OwnedFd) -> io::Result<Self> {
-        const RAMFS_MAGIC: u32 = 0x8584_58F6;
-        let is = {
-            let magic = rustix::fs::fstatfs(&fd)?.f_type as u32;
-            move |known: &[u32]| known.contains(&magic)
-        };
-        let filesystem = if is(&[libc::BTRFS_SUPER_MAGIC as u32]) {
-            Filesystem::Btrfs
-        } else if is(&[libc::EXT4_SUPER_MAGIC as u32]) {
-            Filesystem::Ext
-        } else if is(&[libc::XFS_SUPER_MAGIC as u32]) {
-            Filesystem::Xfs
-        } else if is(&[libc::TMPFS_MAGIC as u32, libc::OVERLAYFS_SUPER_MAGIC as u32, RAMFS_MAGIC]) {
-            Filesystem::Volatile
-        } else {
-            Filesystem::Other
+        let magic = rustix::fs::fstatfs(&fd)?.f_type as u32;
+        let filesystem = match magic {
+            0x9123_683E => Filesystem::Btrfs,
+            0xEF53 => Filesystem::Ext,
+            0x5846_5342 => Filesystem::Xfs,
+            // tmpfs, overlayfs and ramfs.
+            0x0102_1994 | 0x794C_7630 | 0x8584_58F6 => Filesystem::Volatile,
+            _ => Filesystem::Other,
         };
         let Location { path, place, inode, is_mount_point, .. } = Location::of(&fd, &[])?;
-        Ok(Self { fd, path, device: place.filesystem, inode, is_mount_point, filesystem })
+        Ok(Self { fd, path, device: place.filesystem, inode, is_mount_point, filesystem, magic })
     }
 
     /// The devices that its filesystem is on.

@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::os::unix::fs::DirEntryExt;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use crate::identifiers::Identifier;
 use crate::identity::reported_ids;
@@ -11,21 +13,45 @@ use crate::sysfs::BlockDevice;
 /// The kernel counts every device that comes, goes or changes here.
 const EVENT_COUNT: &str = "/sys/kernel/uevent_seqnum";
 
+const ALL_DEVICES: &str = "/sys/class/block";
+/// An array gets its UUID some time after it has appeared.
+const LONGEST_REUSE: Duration = Duration::from_secs(10);
+
 #[derive(Debug, Default)]
 pub struct Twins(HashSet<(String, String)>);
 
+#[derive(Clone)]
+struct Reading {
+    twins: Arc<Twins>,
+    event_count: Option<Vec<u8>>,
+    /// The inode numbers of the devices' links, which a new device of an old name does not share.
+    devices: Arc<[u64]>,
+    at: Instant,
+}
+
 impl Twins {
-    /// Reads every device, unless none has changed since the last call.
+    /// Reads every device, unless they are those of the last call.
     pub fn now() -> io::Result<Arc<Self>> {
-        static LAST: Mutex<Option<(Vec<u8>, Arc<Twins>)>> = Mutex::new(None);
+        static LAST: Mutex<Option<Reading>> = Mutex::new(None);
         let last = || LAST.lock().unwrap_or_else(PoisonError::into_inner);
-        let count = std::fs::read(EVENT_COUNT).ok();
-        if let Some((_, twins)) = last().as_ref().filter(|(then, _)| Some(then) == count.as_ref()) {
-            return Ok(twins.clone());
+        let (event_count, earlier) = (std::fs::read(EVENT_COUNT).ok(), last().clone());
+        let earlier = earlier.filter(|earlier| earlier.at.elapsed() < LONGEST_REUSE);
+        if let Some(earlier) =
+            earlier.as_ref().filter(|it| event_count.is_some() && it.event_count == event_count)
+        {
+            return Ok(earlier.twins.clone());
         }
-        let twins = Arc::new(Self::among(&BlockDevice::listed_in("/sys/class/block")?)?);
-        *last() = count.map(|count| (count, twins.clone()));
-        Ok(twins)
+        // Most events are about other things, such as a pod's network.
+        let links = std::fs::read_dir(ALL_DEVICES)?;
+        let devices = links.map(|link| Ok(link?.ino())).collect::<io::Result<Arc<[u64]>>>()?;
+        let reading = match earlier.filter(|earlier| earlier.devices == devices) {
+            Some(earlier) => Reading { event_count, ..earlier },
+            None => {
+                let twins = Arc::new(Self::among(&BlockDevice::listed_in(ALL_DEVICES)?)?);
+                Reading { twins, event_count, devices, at: Instant::now() }
+            }
+        };
+        Ok(last().insert(reading).twins.clone())
     }
 
     pub fn among(devices: &[BlockDevice]) -> io::Result<Self> {

@@ -104,7 +104,7 @@ pub fn visible_use(device: &Device) -> Result<Option<Use>> {
 fn use_through_other_device(device: &BlockDevice, mounts: &[Mount]) -> io::Result<Option<Use>> {
     let footprint = Footprint::of_device(device, mounts)?;
     let disk = device.whole_disk()?;
-    for other in BlockDevice::listed_in("/sys/block")? {
+    for other in footprint.neighbours()? {
         let theirs = if_there(Footprint::of_device(&other, mounts))?;
         if other == disk || !theirs.is_some_and(|it| footprint.covers_part_of(&it)) {
             continue;

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use holystone_erase::mountinfo::{self, Mount};
 use holystone_runtime::kubelet::{User, users_of};
@@ -32,10 +33,18 @@ pub fn other_pods_using(
     volume: &str,
     own_pod: Option<&str>,
 ) -> io::Result<Vec<User>> {
+    // A process stays in its pod, and the mount table is long on a node with many disks.
+    static ENCLOSING_POD: OnceLock<Option<String>> = OnceLock::new();
     let pods = kubelet_dir.join("pods");
     let own_pod = match own_pod {
         Some(uid) => Some(uid.to_owned()),
-        None => enclosing_pod(&mountinfo::read()?, &pods),
+        None => match ENCLOSING_POD.get() {
+            Some(known) => known.clone(),
+            None => {
+                let found = enclosing_pod(&mountinfo::read()?, &pods);
+                ENCLOSING_POD.get_or_init(|| found).clone()
+            }
+        },
     };
     if let Some(uid) = &own_pod
         && !pods.join(uid).try_exists()?

@@ -92,6 +92,9 @@ pub fn plan(view: &View) -> Survey {
         }
     }
     survey.notes.extend(shared_filesystems(view.scan));
+    let unstable =
+        |entry: &Entry| view.scan.found(&entry.agent_path)?.unstable_link(&entry.host_path);
+    survey.notes.extend(view.scan.entries.iter().filter_map(unstable));
     survey
 }
 
@@ -164,7 +167,7 @@ fn obstacle(view: &View, placed: &[DiskSpec], entry: &Entry) -> Option<String> {
     }
     if let Some(name) = view.scan.details.possible_owners.get(&entry.agent_path) {
         return Some(format!(
-            "it may be the disk {name} under other identifiers; see: holystone why localdisk/{name}"
+            "it may be the disk {name} under other identifiers; see: holystone why disk/{name}"
         ));
     }
     if let Some(absent) = placed

@@ -1,6 +1,5 @@
 //! Keeps on the `LocalDisk` what tells the disk from others, and what was seen in its place.
 
-use holystone_api::disk::DiskKind;
 use holystone_api::names;
 use serde_json::json;
 
@@ -28,13 +27,9 @@ pub fn note(view: &View, next: &mut StepBuilder) {
 }
 
 pub fn warn_of_kernel_name(view: &View, next: &mut StepBuilder) {
-    let found = view.found.as_ref().filter(|found| found.identity.kind == DiskKind::Device);
-    if let Some(name) = found.and_then(|found| found.link.kernel_name(&view.disk.spec.path)) {
-        let message = format!(
-            "{:?} leads to its disk by the name {name:?}, which may be another disk's after a reboot; \
-             link it by a path in /dev/disk/by-id",
-            view.disk.spec.path
-        );
+    if let Some(message) =
+        view.found.as_ref().and_then(|found| found.unstable_link(&view.disk.spec.path))
+    {
         next.warn("UnstableLink", message);
     }
 }

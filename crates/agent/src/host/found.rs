@@ -1,10 +1,13 @@
 //! What is at one path right now.
 
+use std::fs::Metadata;
 use std::io;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use holystone_api::disk::{DiskKind, Identity};
 use holystone_erase::{Condition, Error, Examined, Fault, Health, Identifiers, Kind};
+use rustix::fs::{major, minor};
 
 use super::link::Link;
 
@@ -77,6 +80,16 @@ impl Found {
         self.identifiers.distrust_filesystem();
     }
 
+    /// A warning, if the entry leads to its device by the kernel's name.
+    pub fn unstable_link(&self, host_path: &str) -> Option<String> {
+        let name =
+            self.link.kernel_name(host_path).filter(|_| self.identity.kind == DiskKind::Device)?;
+        Some(format!(
+            "{host_path:?} leads to its disk by the name {name:?}, which may be another disk's after a reboot; \
+             link it by a path in /dev/disk/by-id"
+        ))
+    }
+
     /// What an erasure or a check must insist on.
     pub fn id_for_eraser(&self) -> &str {
         if self.identity.weak { &self.numbered_id } else { &self.identity.id }
@@ -85,16 +98,22 @@ impl Found {
 
 /// An error from deep inside says nothing about the path, so that is looked at by itself.
 fn failure(path: &Path, link: &Link, error: &Error) -> Unseen {
-    let has_no_device = matches!(error, Error::Io { cause, .. }
-        if cause.raw_os_error() == Some(rustix::io::Errno::NXIO.raw_os_error()));
     match link.follow(path).metadata() {
         _ if holystone_erase::is_mounted_from_removed_device(path) => {
             Unseen::Missing(REMOVED.into())
         }
-        Ok(_) if has_no_device => Unseen::Missing("no device is behind it".into()),
+        Ok(node) if has_no_device(&node) => Unseen::Missing("no device is behind it".into()),
         Ok(_) => Unseen::Unreadable(error.to_string()),
         Err(error) => unseen(path, &error, "it is a link that leads nowhere"),
     }
+}
+
+/// A device that is offline cannot be opened either, but the kernel still lists it.
+fn has_no_device(node: &Metadata) -> bool {
+    let listed = format!("/sys/dev/block/{}:{}", major(node.rdev()), minor(node.rdev()));
+    node.file_type().is_block_device()
+        && Path::new("/sys/dev/block").is_dir()
+        && matches!(Path::new(&listed).try_exists(), Ok(false))
 }
 
 fn unseen(path: &Path, error: &io::Error, absent: &str) -> Unseen {

@@ -91,7 +91,10 @@ impl Machine for Linux {
             (root.join(path.trim_start_matches('/')), PathBuf::from(&disk.agent_path));
         let reaches = move || look::reaches(&other, &own);
         let answer = self.prober.run(path, reaches);
-        answer.map(move |answer| answer?.map_err(|error| unknown(path, error))).boxed()
+        // Nor is a path that hangs one to this disk.
+        answer
+            .map(move |answer| answer.unwrap_or(Ok(false)).map_err(|error| unknown(path, error)))
+            .boxed()
     }
 
     fn set_blocked<'a>(

@@ -1,10 +1,12 @@
 //! A look at one known disk's path, which each of its steps starts with.
 
+use std::fs::Metadata;
+use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use holystone_api::disk::{DiskKind, LocalDisk};
-use holystone_erase::{Entry, RootAttributes};
+use holystone_erase::{Entry, Footprint, RootAttributes, mountinfo};
 
 use super::found::{Found, Unseen};
 use super::recognition::Known;
@@ -46,8 +48,18 @@ impl Look {
             (Ok(_), Some(found)) if with_attributes => {
                 look.root_attributes = root_attributes(path, found)
             }
-            (Err(Unseen::Missing(_)), _) if disk.spec.identity.kind == DiskKind::Device => {
-                match holystone_erase::find_device(known.identifiers()) {
+            (Err(Unseen::Missing(_)), found) => {
+                let device = match disk.spec.identity.kind {
+                    DiskKind::Device => known.identifiers().clone(),
+                    // It may only have failed to be mounted.
+                    DiskKind::Mount
+                        if found.as_ref().is_none_or(|it| it.identity.kind == DiskKind::Folder) =>
+                    {
+                        known.identifiers().of_device_below()
+                    }
+                    _ => return look,
+                };
+                match holystone_erase::find_device(&device) {
                     Ok(name) => look.attached_as = name.map(|name| format!("/dev/{name}")),
                     Err(error) => look.size = Err(Unseen::Unreadable(error.to_string())),
                 }
@@ -65,15 +77,17 @@ fn root_attributes(path: &Path, found: &Found) -> Option<String> {
     serde_json::to_string(&attributes).ok().filter(|_| is_still_there)
 }
 
-/// Whether `other` is the same folder as `disk`, or a device that shares its storage.
-pub fn reaches(other: &Path, disk: &Path) -> holystone_erase::Result<bool> {
+/// Whether `other` is in the folder `disk`, or is a device that shares its storage.
+pub fn reaches(other: &Path, disk: &Path) -> io::Result<bool> {
     // The disk itself has just answered, so a path that does not is not one to it.
     let (Ok(theirs), Ok(ours)) = (other.metadata(), disk.metadata()) else { return Ok(false) };
     if !theirs.file_type().is_block_device() {
-        return Ok((theirs.dev(), theirs.ino()) == (ours.dev(), ours.ino()));
+        let is_its_root = |it: Metadata| (it.dev(), it.ino()) == (ours.dev(), ours.ino());
+        return Ok(other.ancestors().any(|folder| folder.metadata().is_ok_and(is_its_root)));
     }
-    Ok(match (holystone_erase::inspect(other)?, holystone_erase::inspect(disk)?) {
-        (Entry::Disk(theirs), Entry::Disk(ours)) => theirs.footprint.overlaps(&ours.footprint),
-        _ => false,
+    let theirs = Footprint::of_device_numbered(theirs.rdev(), &mountinfo::read()?)?;
+    Ok(match holystone_erase::inspect(disk).map_err(io::Error::other)? {
+        Entry::Disk(ours) => theirs.is_some_and(|theirs| theirs.overlaps(&ours.footprint)),
+        Entry::Other(_) => false,
     })
 }

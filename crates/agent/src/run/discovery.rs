@@ -39,7 +39,7 @@ pub struct Discovery<'a> {
     health_metrics: HealthMetrics,
 }
 
-/// Saves repeating requests and events. Nothing depends on it after a restart.
+/// What one scan or survey leaves for the next.
 #[derive(Default)]
 struct Memory {
     explained: BTreeSet<String>,
@@ -48,6 +48,8 @@ struct Memory {
     /// The last scan as the host gave it, and the configuration that it went by.
     scan: Option<ConfiguredScan>,
     health: HashMap<String, Health>,
+    /// The paths at which a disk was seen that may have been a known one.
+    doubted_paths: HashSet<String>,
 }
 
 impl<'a> Discovery<'a> {
@@ -122,6 +124,7 @@ impl<'a> Discovery<'a> {
     async fn survey(&self) -> Result<Next, Error> {
         let Some((config, scan)) = self.recognise_disks()? else { return Ok(Next::OnChange) };
         self.show_health();
+        self.memory.lock().doubted_paths.extend(scan.details.possible_owners.keys().cloned());
         let volumes_by_name = self.look_for_earlier_volumes(&scan).await?;
         let (disks, volumes, node) = (
             self.agent.caches.disks.all()?,
@@ -246,7 +249,9 @@ impl<'a> Discovery<'a> {
         {
             annotations.insert(names::INSTALLATION.into(), name.into());
         }
-        if has_namesake(&spec.identity.id) {
+        if has_namesake(&spec.identity.id)
+            || self.memory.lock().doubted_paths.contains(&spec.agent_path)
+        {
             status.contents = status.contents.after(DiskEvent::KnownBefore);
         }
         self.agent.other_volumes.forget().await;

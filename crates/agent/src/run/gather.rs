@@ -4,10 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use futures::future::{OptionFuture, try_join_all};
-use holystone_api::Object;
 use holystone_api::disk::{Contents, DiskKind, Identity, LocalDisk};
 use holystone_api::kubernetes::{Claim, Class, Volume};
+use holystone_api::{Object, names};
 use holystone_runtime::Error;
+use serde_json::Value;
 
 use super::{Agent, other_nodes, other_volumes};
 use crate::config::Config;
@@ -97,6 +98,7 @@ pub(super) async fn view<'a>(
         live: None,
         volumes,
     };
+    read_fs_type(agent, &mut view).await?;
     update_permit(agent, &view).await;
     look_at_unclaimed(agent, &mut view).await?;
     Ok(view)
@@ -161,6 +163,20 @@ pub(super) async fn make_live(agent: &Agent, view: &mut View<'_>) -> Result<(), 
     look_at_unclaimed(agent, view).await
 }
 
+/// The cache does not hold a PV's `fsType`, which only a PV that this release has not marked needs.
+async fn read_fs_type(agent: &Agent, view: &mut View<'_>) -> Result<(), Error> {
+    let is_formatted = view.is_device() && view.entry().is_some_and(|(class, _)| !class.block);
+    if let Some(volume) = view.volumes.first_mut()
+        && is_formatted
+        && volume.claim().is_none()
+        && volume.metadata.annotation(names::MADE_FROM).is_none()
+        && let Some(whole) = agent.context.client.get_as::<Value>(&volume.reference()).await?
+    {
+        volume::note_fs_type(Arc::make_mut(volume), whole["spec"]["local"]["fsType"].as_str());
+    }
+    Ok(())
+}
+
 /// Shuts out the pods of every Job but the one that is erasing the disk now, before anything is decided about the disk.
 async fn update_permit(agent: &Agent, view: &View<'_>) {
     let erasure = view.disk.status.erasure.as_ref().filter(|it| it.finished_at.is_none());
@@ -221,5 +237,5 @@ async fn look_for_rivals(agent: &Agent, view: &mut View<'_>) -> Result<(), Error
         return Ok(());
     }
     view.rival = other_volumes::find(agent, view).await?;
-    other_nodes::look_up(&agent.context.client, view).await
+    other_nodes::look_up(&agent.context.client, &agent.unshared, view).await
 }

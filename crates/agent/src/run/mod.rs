@@ -67,6 +67,7 @@ struct Agent {
     config: Mutex<Arc<Config>>,
     scanned: Scanned,
     other_volumes: OtherVolumes,
+    unshared: other_nodes::Unshared,
     /// Keyed by `LocalDisk` name.
     disk_queue: Queue,
     /// Keyed by the tasks of [`discovery`].
@@ -186,6 +187,7 @@ impl Agent {
             host: host(node_queue.clone(), disk_queue.clone()),
             installation: Installation::default(),
             other_volumes: OtherVolumes::default(),
+            unshared: Default::default(),
             journal: Journal::default(),
             config: Mutex::new(Arc::new(config)),
             scanned: Scanned::default(),

@@ -1,17 +1,30 @@
-//! Whether a disk that has never had a PV here is known under another node's name.
+//! Whether a disk is known under another node's name.
+
+use std::collections::HashSet;
 
 use holystone_api::disk::{Contents, DiskKind, LocalDisk};
 use holystone_api::kubernetes::Node;
 use holystone_api::reason::Reason;
 use holystone_api::{Object, Reference, names};
 use holystone_runtime::{Client, Error, Query};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::config::NewDisks;
 use crate::host::recognition::{Known, first_id};
 use crate::step::View;
 
-pub async fn look_up(client: &Client, view: &mut View<'_>) -> Result<(), Error> {
+/// The UIDs of the published disks that no other node has published. Any later node holds its own back, so each is
+/// looked up only once, for what an earlier release may have done.
+#[derive(Default)]
+pub struct Unshared(Mutex<HashSet<String>>);
+
+pub async fn look_up(
+    client: &Client,
+    unshared: &Unshared,
+    view: &mut View<'_>,
+) -> Result<(), Error> {
+    let uid = &view.disk.metadata.uid;
     let (own, status) = (&view.disk.spec, &view.disk.status);
     let is_unchecked = status.contents == Contents::Unknown && status.erasure.is_none();
     let ids_are_local = view.class.as_ref().is_some_and(|class| {
@@ -20,7 +33,8 @@ pub async fn look_up(client: &Client, view: &mut View<'_>) -> Result<(), Error> 
             .annotation(names::NODE_LOCAL_IDS)
             .is_some_and(|it| it.eq_ignore_ascii_case("true"))
     });
-    let may_be_shared = status.persistent_volume.is_none()
+    let is_published = status.persistent_volume.is_some();
+    let may_be_shared = !unshared.0.lock().contains(uid)
         && !own.identity.weak
         && own.identity.kind != DiskKind::Folder
         && !ids_are_local;
@@ -34,6 +48,7 @@ pub async fn look_up(client: &Client, view: &mut View<'_>) -> Result<(), Error> 
             continue;
         }
         if may_be_shared
+            && (!is_published || other.status.persistent_volume.is_some())
             && identifiers.identifiers().is_one_device_with(Known::of(&other).identifiers())
         {
             view.rival = Some(Reason::KnownElsewhere.wait(format!(
@@ -50,7 +65,10 @@ pub async fn look_up(client: &Client, view: &mut View<'_>) -> Result<(), Error> 
             continue;
         }
         view.known_elsewhere = Some(other).filter(|_| is_unchecked);
-        break;
+        return Ok(());
+    }
+    if is_published && may_be_shared {
+        unshared.0.lock().insert(uid.clone());
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! PVs that no agent looks after, but that lead to one of its disks: hand-made ones, or another provisioner's.
+//! What else on the node leads to one of the agent's disks: a hand-made PV, another provisioner's, or another
+//! installation's disk.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -75,6 +76,20 @@ impl OtherVolumes {
 /// Names one that leads to this disk.
 pub(super) async fn find(agent: &Agent, view: &View<'_>) -> Result<Option<Wait>, Error> {
     let (client, disk, node) = (&agent.context.client, &view.disk.spec, view.node.as_deref());
+    // Of two installations, the one that has published its disk was the first.
+    if view.disk.status.persistent_volume.is_none() {
+        for other in agent.caches.disks.all()? {
+            if !agent.installation.looks_after(&other, view.config)
+                && agent.host.reaches(&other.spec.path, disk).await?
+            {
+                let message = format!(
+                    "it shares storage with {:?} of another installation; take one of the two out of its folder",
+                    other.spec.path
+                );
+                return Ok(Some(Reason::SharedStorage.wait(message)));
+            }
+        }
+    }
     for other in agent.other_volumes.on(client, node).await? {
         let Some(path) = other.path_on(node) else { continue };
         let leads_here = Path::new(path).starts_with(&disk.path)

@@ -9,7 +9,7 @@ use holystone_api::kubernetes::{Node, Volume};
 use holystone_api::{Object, Write, names, quantity};
 use serde_json::{Value, json};
 
-pub use self::wanted::WantedVolume;
+pub use self::wanted::{WantedVolume, note_fs_type};
 use crate::config::Config;
 use crate::installation::Installation;
 

@@ -44,6 +44,13 @@ impl MadeFrom {
     }
 }
 
+/// For the view of a PV that was made elsewhere.
+pub fn note_fs_type(volume: &mut Volume, fs_type: Option<&str>) {
+    let fs_type = fs_type.filter(|it| !it.is_empty()).map(str::to_owned);
+    let made_from = json!(MadeFrom { fs_type, ..MadeFrom::default() });
+    volume.metadata.annotations.insert(names::MADE_FROM.into(), made_from.to_string());
+}
+
 impl WantedVolume<'_> {
     /// A `claim_ref` of `null` offers it to any claim.
     pub fn create(&self, size: u64, claim_ref: Value) -> Write {

@@ -1,5 +1,6 @@
 //! The folders that must not be emptied.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use crate::error::is_lack_of_descriptors;
@@ -90,12 +91,12 @@ pub fn refuse_system_folder(folder: &Location, mounts: &[Mount]) -> Result<()> {
 /// Also finds mounts on another view of the folder, which block removal just the same.
 pub fn refuse_nested_mount(folder: &Location, mounts: &[Mount]) -> Result<()> {
     let place = &folder.place;
-    let mut views = mounts.iter().filter(|view| view.device == place.filesystem);
-    let nested = views.find_map(|view| {
-        mounts.iter().filter(|mount| mount.parent_id == view.id).find(|mount| {
-            Place::through(view, &mount.mount_point)
-                .is_some_and(|covered| covered != *place && place.contains(&covered))
-        })
+    let views = mounts.iter().filter(|view| view.device == place.filesystem);
+    let views: HashMap<u64, &Mount> = views.map(|view| (view.id, view)).collect();
+    let nested = mounts.iter().find(|mount| {
+        let covered =
+            views.get(&mount.parent_id).and_then(|view| Place::through(view, &mount.mount_point));
+        covered.is_some_and(|covered| covered != *place && place.contains(&covered))
     });
     nested.map_or(Ok(()), |mount| Err(Error::NestedMount(mount.mount_point.clone())))
 }
