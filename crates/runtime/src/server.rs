@@ -1,5 +1,6 @@
-//! The HTTP listener for metrics and probes.
+//! The HTTP listener for metrics and probes. Any pod can reach it, so all that a client can take up is bounded.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
@@ -8,12 +9,18 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::TcpListener;
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
 
 use crate::{Health, Metrics};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const MAX_CONNECTIONS: usize = 64;
+/// For a request's line and headers. It leaves room for a scraper's bearer token.
+const MAX_HEAD_BYTES: usize = 16 * 1024;
+/// For a connection's one request and its answer.
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
 
 /// Listens on an address in Go's spelling, where `:8080` means every interface, and serves in the background.
 /// An empty address turns the listener off.
@@ -41,27 +48,46 @@ pub async fn start(
         metrics: metrics.clone(),
         health: health.clone(),
     };
-    tokio::spawn(accept(listener, routes));
+    tokio::spawn(accept(listener, routes, CONNECTION_LIFETIME));
     Ok(())
 }
 
-async fn accept(listener: TcpListener, routes: Routes) {
+/// At the limit the oldest connection is closed. Refusing the newest would let idle clients fail the probes.
+async fn accept(listener: TcpListener, routes: Routes, lifetime: Duration) {
+    let mut open = VecDeque::<JoinHandle<()>>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of descriptors, most likely.
+            close_oldest(&mut open).await;
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let routes = routes.clone();
-        let service = service_fn(move |request: Request<_>| {
-            std::future::ready(Ok::<_, Infallible>(routes.answer(request.uri().path())))
-        });
-        tokio::spawn(
-            http1::Builder::new()
-                .timer(TokioTimer::new())
-                .serve_connection(TokioIo::new(stream), service),
-        );
+        open.retain(|connection| !connection.is_finished());
+        if open.len() >= MAX_CONNECTIONS {
+            close_oldest(&mut open).await;
+        }
+        open.push_back(tokio::spawn(serve(stream, routes.clone(), lifetime)));
+        // A request that has arrived is answered before a burst of connections can push it out.
+        tokio::task::yield_now().await;
     }
+}
+
+async fn close_oldest(open: &mut VecDeque<JoinHandle<()>>) {
+    if let Some(oldest) = open.pop_front() {
+        oldest.abort();
+        let _ = oldest.await;
+    }
+}
+
+async fn serve(stream: TcpStream, routes: Routes, lifetime: Duration) {
+    let service = service_fn(move |request: Request<_>| {
+        std::future::ready(Ok::<_, Infallible>(routes.answer(request.uri().path())))
+    });
+    let exchange = http1::Builder::new()
+        .keep_alive(false)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    let _ = tokio::time::timeout(lifetime, exchange).await;
 }
 
 #[derive(Clone)]
@@ -96,4 +122,71 @@ fn response(status: StatusCode, content_type: &'static str, body: String) -> Res
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    const NEVER: Duration = Duration::from_secs(3600);
+    const UNFINISHED: &str = "GET /healthz HTTP/1.1\r\nHost: a\r\n";
+
+    async fn listen(lifetime: Duration) -> SocketAddr {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let (metrics, health) = (Metrics::new(), Health::default());
+        let routes = Routes { metrics_path: "/metrics".into(), metrics, health };
+        tokio::spawn(accept(listener, routes, lifetime));
+        address
+    }
+
+    async fn send(address: SocketAddr, request: &str) -> TcpStream {
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        // The server may hang up before all is sent.
+        let _ = stream.write_all(request.as_bytes()).await;
+        stream
+    }
+
+    /// All that the server says before it closes or resets the connection.
+    async fn answer(mut stream: TcpStream) -> String {
+        let mut text = String::new();
+        let closed = stream.read_to_string(&mut text);
+        let _ = tokio::time::timeout(Duration::from_secs(60), closed).await.expect("it stays open");
+        text
+    }
+
+    #[tokio::test]
+    async fn the_oldest_connections_make_room_and_a_probe_is_answered() {
+        let (address, mut held) = (listen(NEVER).await, Vec::new());
+        for request in ["", UNFINISHED].repeat(2 * MAX_CONNECTIONS) {
+            held.push(send(address, request).await);
+        }
+        let probe = answer(send(address, &format!("{UNFINISHED}\r\n")).await).await;
+        assert!(probe.starts_with("HTTP/1.1 200") && probe.ends_with("ok"), "{probe}");
+        for old in held.drain(..3 * MAX_CONNECTIONS) {
+            assert_eq!(answer(old).await, "");
+        }
+    }
+
+    #[tokio::test]
+    async fn headers_are_limited_in_size() {
+        let address = listen(NEVER).await;
+        let padded = |bytes| format!("{UNFINISHED}Padding: {}", "x".repeat(bytes));
+        let within = answer(send(address, &(padded(MAX_HEAD_BYTES / 2) + "\r\n\r\n")).await).await;
+        assert!(within.starts_with("HTTP/1.1 200"), "{within}");
+        let beyond = answer(send(address, &padded(2 * MAX_HEAD_BYTES)).await).await;
+        assert!(beyond.is_empty() || beyond.starts_with("HTTP/1.1 431"), "{beyond}");
+    }
+
+    #[tokio::test]
+    async fn a_silent_or_unfinished_request_runs_out_of_time() {
+        let address = listen(Duration::from_millis(20)).await;
+        for request in ["", UNFINISHED] {
+            assert_eq!(answer(send(address, request).await).await, "");
+        }
+    }
 }
