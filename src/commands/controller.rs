@@ -57,8 +57,8 @@ pub async fn run(args: Args) -> Result<()> {
     let health = Health::default();
     server::start(&args.listen_address, &args.metrics_path, client.metrics(), &health).await?;
     let namespace = args.namespace.unwrap_or_else(|| client.default_namespace().to_owned());
-    let context = Context::new(client.clone(), health, "holystone-controller");
-    let work = holystone_controllers::run(&context, &namespace, &args.controllers);
+    let new_context = || Context::new(client.clone(), health.clone(), "holystone-controller");
+    let mut context = new_context();
 
     // A dry run takes no lease: it would keep the real controller from working.
     let mut election = (args.leader_elect && !args.dry_run).then(|| {
@@ -70,9 +70,15 @@ pub async fn run(args: Args) -> Result<()> {
         )
     });
     let elected_work = async {
-        match &mut election {
-            Some(election) => election.lead(work).await?,
-            None => work.await,
+        loop {
+            let work = holystone_controllers::run(&context, &namespace, &args.controllers);
+            let Some(election) = &mut election else { break work.await };
+            match election.lead(work).await {
+                Ok(result) => break result,
+                Err(lost) => tracing::warn!("{lost}; the controllers stop until it is held again"),
+            }
+            // Nothing that was read or planned under the old lease is used under the next.
+            std::mem::replace(&mut context, new_context()).close();
         }
     };
     let result = tokio::select! {

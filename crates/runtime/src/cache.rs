@@ -75,6 +75,14 @@ impl<T: Object> Cache<T> {
         listeners.push(Box::new(listener));
     }
 
+    /// Like [`Self::on_change`], but not for the objects that are already there.
+    pub fn on_later_change(
+        &self,
+        listener: impl Fn(Option<&T>, Option<&T>) + Send + Sync + 'static,
+    ) {
+        self.0.listeners.write().push(Box::new(listener));
+    }
+
     /// Takes the reply to a write, so that the next plan sees it. The object must match the cache's query.
     pub(crate) fn remember(&self, reply: &[u8]) {
         let Some(seen) = Seen::<T>::decode(reply) else { return };

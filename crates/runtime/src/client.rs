@@ -96,17 +96,12 @@ pub struct Client {
 impl Client {
     /// Connects by the options' kubeconfig, else by `KUBECONFIG`, `~/.kube/config` or the pod's service account.
     pub async fn connect(options: ClientOptions) -> Result<Self, Error> {
-        let mut config =
-            load_config(&options).await.map_err(|error| Error::Config(error.to_string()))?;
-        // kube's own retries can hold one call for minutes, and repeat writes that may have been applied.
-        config.default_retry = false;
-        config.headers.push((
-            USER_AGENT,
-            HeaderValue::from_static(concat!("holystone/", env!("CARGO_PKG_VERSION"))),
-        ));
-        let kube =
-            kube::Client::try_from(config).map_err(|error| Error::Config(error.to_string()))?;
-        Ok(Self::new(Link::Network(kube), Arc::new(SystemClock), options))
+        Ok(Self::new(open_link(&options).await?, Arc::new(SystemClock), options))
+    }
+
+    /// The same cluster and metrics, over connections that the calling thread drives.
+    pub(crate) async fn with_own_connections(&self) -> Result<Self, Error> {
+        Ok(Self { link: open_link(&self.options).await?, ..self.with_own_limit(1) })
     }
 
     #[doc(hidden)]
@@ -312,6 +307,19 @@ impl Client {
 
 pub(crate) fn log_dry_run(write: &Write) {
     tracing::info!(body = %write.body(), "dry run: would {write}");
+}
+
+async fn open_link(options: &ClientOptions) -> Result<Link, Error> {
+    let mut config =
+        load_config(options).await.map_err(|error| Error::Config(error.to_string()))?;
+    // kube's own retries can hold one call for minutes, and repeat writes that may have been applied.
+    config.default_retry = false;
+    config.headers.push((
+        USER_AGENT,
+        HeaderValue::from_static(concat!("holystone/", env!("CARGO_PKG_VERSION"))),
+    ));
+    let kube = kube::Client::try_from(config).map_err(|error| Error::Config(error.to_string()))?;
+    Ok(Link::Network(kube))
 }
 
 async fn load_config(options: &ClientOptions) -> Result<kube::Config, Box<dyn std::error::Error>> {

@@ -15,6 +15,7 @@ use crate::simulation::Link;
 use crate::{Cache, Client, Error, Events, Health, Next, Pause, Query, Queue, watch};
 
 type Remember = Box<dyn Fn(&[u8]) + Send + Sync>;
+type Stop = Box<dyn FnOnce() + Send>;
 
 #[derive(Clone)]
 pub struct Context {
@@ -23,12 +24,22 @@ pub struct Context {
     pub health: Health,
     caches: Arc<Mutex<HashMap<TypeId, Box<dyn Any + Send>>>>,
     reply_readers: Arc<RwLock<Vec<(&'static Kind, Remember)>>>,
+    watches: Arc<Mutex<Vec<Stop>>>,
 }
 
 impl Context {
     pub fn new(client: Client, health: Health, event_source: &str) -> Self {
         let events = Events::start(&client, event_source);
-        Self { client, events, health, caches: Arc::default(), reply_readers: Arc::default() }
+        let (caches, reply_readers, watches) = Default::default();
+        Self { client, events, health, caches, reply_readers, watches }
+    }
+
+    /// Ends its watches, frees its caches, and takes its loops out of the probes and the metrics. Once the loops are
+    /// dropped too, they can start again in a new context with the same client and health.
+    pub fn close(self) {
+        std::mem::take(&mut *self.watches.lock()).into_iter().for_each(|stop| stop());
+        self.health.start_afresh();
+        self.client.metrics().start_afresh();
     }
 
     /// The same caches and limits, with events from another source.
@@ -59,7 +70,13 @@ impl Context {
             server.watch(T::KIND, query, Box::new(cache.clone()));
         } else {
             let (client, health) = (self.client.clone(), self.health.clone());
-            tokio::spawn(watch::follow(client, query, cache.clone(), health));
+            let task = tokio::spawn(watch::follow(client, query, cache.clone(), health));
+            let watched = cache.clone();
+            self.watches.lock().push(Box::new(move || {
+                task.abort();
+                // Listeners hold the cache that holds them.
+                watched.forget_listeners();
+            }));
         }
         cache
     }

@@ -37,6 +37,11 @@ impl Health {
         self.queues.lock().iter().find_map(|queue| queue.stuck(STUCK_AFTER)).map_or(Ok(()), Err)
     }
 
+    pub(crate) fn start_afresh(&self) {
+        self.failing.lock().clear();
+        self.queues.lock().clear();
+    }
+
     pub(crate) fn watch(&self, queue: &Queue) {
         self.queues.lock().push(queue.clone());
     }

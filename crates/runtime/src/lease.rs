@@ -5,6 +5,7 @@ use std::time::Duration;
 use holystone_api::{Meta, Object, Write, object};
 use serde::Deserialize;
 use serde_json::json;
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{Client, Error};
@@ -25,6 +26,7 @@ struct LeaseSpec {
     lease_transitions: i32,
 }
 
+#[derive(Clone)]
 pub struct Election {
     client: Client,
     namespace: String,
@@ -52,14 +54,24 @@ impl Election {
         }
     }
 
-    /// Waits to become the leader, then runs `work` until it ends or the lease cannot be kept.
+    /// Waits to become the leader, then runs `work` until it ends or the lease cannot be kept. After a loss it can
+    /// be called again.
     pub async fn lead<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Lost> {
         tracing::info!("waiting for the lease {}/{}", self.namespace, self.name);
         let acquired = self.next_hold().await;
         tracing::info!("leading as {}", self.identity);
+        let from_thread = self.keep_from_own_thread(acquired);
+        let kept = async {
+            match from_thread.await {
+                Ok(lost) => lost,
+                // The thread could not start, and has logged why.
+                Err(_) => self.keep(acquired).await,
+            }
+        };
         tokio::select! {
+            biased;
+            lost = kept => Err(lost),
             output = work => Ok(output),
-            lost = self.keep(acquired) => Err(lost),
         }
     }
 
@@ -72,6 +84,31 @@ impl Election {
             }
             _ => Ok(()),
         }
+    }
+
+    /// The work has one thread, and a long pass on it must not delay a renewal. Dropping the receiver ends the renewals.
+    fn keep_from_own_thread(&self, acquired: Instant) -> oneshot::Receiver<Lost> {
+        let ((mut sender, receiver), mut election) = (oneshot::channel(), self.clone());
+        let renew = move || -> Result<(), Box<dyn std::error::Error>> {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            election.client = runtime.block_on(election.client.with_own_connections())?;
+            runtime.block_on(async {
+                tokio::select! {
+                    biased;
+                    () = sender.closed() => {}
+                    lost = election.keep(acquired) => drop(sender.send(lost)),
+                }
+            });
+            Ok(())
+        };
+        let warn = |error: &dyn std::fmt::Display| {
+            tracing::warn!("the lease is renewed without a thread of its own: {error}")
+        };
+        let thread = std::thread::Builder::new().name("lease".into());
+        if let Err(error) = thread.spawn(move || renew().unwrap_or_else(|error| warn(&error))) {
+            warn(&error);
+        }
+        receiver
     }
 
     async fn keep(&mut self, mut held_since: Instant) -> Lost {

@@ -35,23 +35,29 @@ impl Metrics {
             }),
             queue_depth: Family::default(),
         };
-        metrics.register(
+        metrics.start_afresh();
+        metrics
+    }
+
+    /// Leaves only the series that every component serves.
+    pub(crate) fn start_afresh(&self) {
+        *self.registry.lock() = Registry::default();
+        self.queue_depth.clear();
+        self.register(
             "holystone_api_requests",
             "Requests to the API server",
-            metrics.requests.clone(),
+            self.requests.clone(),
         );
-        let seconds = metrics.request_seconds.clone();
-        metrics.register(
+        self.register(
             "holystone_api_request_duration_seconds",
             "Time until the API server answered",
-            seconds,
+            self.request_seconds.clone(),
         );
-        metrics.register(
+        self.register(
             "holystone_queue_depth",
             "Objects that wait for a worker",
-            metrics.queue_depth.clone(),
+            self.queue_depth.clone(),
         );
-        metrics
     }
 
     /// A counter's name is given without `_total`.

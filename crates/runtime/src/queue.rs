@@ -19,6 +19,8 @@ const LONGEST_RETRY: Duration = Duration::from_secs(60);
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 /// A stale view is routine and passes by itself; it is worth a warning only when it does not.
 const QUIET_RETRIES: u32 = 6;
+/// Passes that only read caches never wait, so after this long the queue lets watches, probes and other queues run.
+const TURN: Duration = Duration::from_millis(10);
 
 /// When a key is due again, if nothing adds it before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -142,7 +144,14 @@ impl Queue {
         F: Future<Output = Result<Next, Error>>,
     {
         let mut running = FuturesUnordered::new();
+        // The simulator has no runtime, and its runs must not depend on real time.
+        let takes_turns = tokio::runtime::Handle::try_current().is_ok();
+        let mut turn = Instant::now();
         loop {
+            if takes_turns && turn.elapsed() > TURN {
+                tokio::task::yield_now().await;
+                turn = Instant::now();
+            }
             let mut timer = None;
             {
                 let mut state = self.0.state.lock();
@@ -252,6 +261,22 @@ mod tests {
         assert_eq!(queue.stuck(limit * 100_000), None);
         queue.finish("a", Ok(Next::OnChange));
         assert_eq!(queue.stuck(limit), None);
+    }
+
+    #[tokio::test]
+    async fn passes_that_never_wait_let_other_tasks_run() {
+        let queue = Queue::new("busy", Default::default(), Arc::new(crate::clock::SystemClock));
+        let (other, started) = (tokio::spawn(async {}), Instant::now());
+        queue.add("a");
+        let again = |key| {
+            assert!(started.elapsed() < Duration::from_secs(60), "nothing else gets to run");
+            queue.add(key);
+            std::future::ready(Ok(Next::OnChange))
+        };
+        tokio::select! {
+            () = queue.run(1, again) => panic!("the queue ended"),
+            result = other => result.unwrap(),
+        }
     }
 
     #[test]
