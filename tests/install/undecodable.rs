@@ -25,10 +25,12 @@ pub async fn stop_nothing_else(cluster: Cluster) -> Result<()> {
     let unreadable = dirty.patch(json!({ "status": { "erasure": erasure } })).await?;
     let mut odd = manifests::local_volume("odd", "odd", &old.node, "/odd");
     odd["metadata"]["labels"] = json!({ NODE: old.node });
-    let odd = cluster.create(odd).await?;
-    odd.until_phase("Available").await?;
-    // The binder would put the phase right, but it leaves this field alone.
-    odd.patch_status(json!({ "lastPhaseTransitionTime": "9999-12-31T23:59:59Z" })).await?;
+    // The binder would put the phase right, but it passes over a PV whose claim asks for another volume mode.
+    let mut block = manifests::claim("default", "odd", "odd");
+    block["spec"]["volumeMode"] = "Block".into();
+    let uid = cluster.create(block).await?.uid().await?;
+    odd["spec"]["claimRef"] = json!({ "namespace": "default", "name": "odd", "uid": uid });
+    cluster.create(odd).await?.patch_status(json!({ "phase": "Evaporated" })).await?;
 
     let agent = agent.spawn("agent")?;
     let controller = controller_command(&cluster, "reclaim,recovery").spawn("controller")?;

@@ -24,6 +24,7 @@ pub mod record;
 pub mod recycling;
 pub mod release;
 pub mod saved;
+pub mod time;
 mod write;
 pub mod yaml;
 

@@ -77,9 +77,10 @@ pub const KEPT: &str = "holystone.dev/kept";
 pub const RECYCLES: &str = "holystone.dev/recycles";
 /// Label on a recycler pod and its temporary claim: the one attempt that it was made for.
 pub const ATTEMPT: &str = "holystone.dev/attempt";
-/// Annotation on a claim: a time, changed so that the binder looks at the claim before its next resync.
+/// Annotation on a claim: a time, changed so that the binder looks at the claim before its next resync. On a
+/// free PV it makes the scheduler look at waiting pods again.
 pub const NUDGED: &str = "holystone.dev/nudged";
-/// Annotation on a PV: when its node or disk was first seen to be gone.
+/// Annotation on a PV or LocalDisk: when its node or disk was first seen to be gone.
 pub const LOST_SINCE: &str = "holystone.dev/lost-since";
 /// Annotation on a PV: it was lost together with too much else, so only an admin gives it up.
 pub const RECOVERY_HALTED: &str = "holystone.dev/recovery-halted";
@@ -87,8 +88,14 @@ pub const RECOVERY_HALTED: &str = "holystone.dev/recovery-halted";
 pub const POLICY_BEFORE_ABANDONED: &str = "holystone.dev/policy-before-abandoned";
 /// Annotation on a StatefulSet: the one replica that is getting fresh claims, as JSON.
 pub const REPLACING: &str = "holystone.dev/replacing";
+/// Annotation on a PV: a copy of the [`REPLACING`] that `holystone replace` wrote. A tenant cannot write this one.
+pub const REPLACEMENT_APPROVED: &str = "holystone.dev/replacement-approved";
+/// Annotation on an abandoned LocalDisk whose PV was retired early: recovery does not remove it before this time.
+pub const KEPT_UNTIL: &str = "holystone.dev/kept-until";
 /// Annotation on a claim that was made for a replica that is not wanted yet: the name of its set.
 pub const MADE_AHEAD_FOR: &str = "holystone.dev/made-ahead-for";
+/// Annotation on such a claim: the bytes that were asked for, which admission may have changed in its spec.
+pub const MADE_AHEAD_SIZE: &str = "holystone.dev/made-ahead-size";
 /// Annotation on a pod: the volume sizes that its kubelet was prompted to take up.
 pub const GROWN_TO: &str = "holystone.dev/grown-to";
 /// Finalizer on a PV that the `reclaim` controller owns: its data is dealt with before the object goes.

@@ -67,7 +67,9 @@ pub struct Meta {
     pub uid: String,
     pub resource_version: String,
     pub generation: i64,
+    #[serde(deserialize_with = "crate::time::optional")]
     pub creation_timestamp: Option<Timestamp>,
+    #[serde(deserialize_with = "crate::time::optional")]
     pub deletion_timestamp: Option<Timestamp>,
     pub deletion_grace_period_seconds: Option<i64>,
     pub labels: Labels,

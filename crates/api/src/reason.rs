@@ -78,6 +78,7 @@ pub enum Reason {
     ClaimLost,
     ForeignPod,
     NodeGone,
+    NotApproved,
     NotOptedIn,
     RecoveryHalted,
     ReplicaLost,

@@ -23,7 +23,9 @@ object!(ErasureRecord, crd::API_VERSION, "ErasureRecord", "erasurerecords");
 #[serde(rename_all = "camelCase")]
 pub struct RecordSpec {
     pub outcome: Outcome,
+    #[serde(deserialize_with = "crate::time::required")]
     pub started_at: Timestamp,
+    #[serde(deserialize_with = "crate::time::required")]
     pub finished_at: Timestamp,
     pub node: Option<String>,
     /// The LocalDisk, if the volume had one.

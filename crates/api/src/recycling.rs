@@ -31,6 +31,7 @@ pub struct Setbacks {
     /// These only lengthen the back-off.
     pub refusals: u32,
     pub given_up: bool,
+    #[serde(deserialize_with = "crate::time::optional")]
     pub retry_at: Option<Timestamp>,
     pub last_error: String,
 }
@@ -39,8 +40,10 @@ pub struct Setbacks {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Attempt {
+    #[serde(deserialize_with = "crate::time::required")]
     pub started_at: Timestamp,
     /// When its container must be running.
+    #[serde(deserialize_with = "crate::time::required")]
     pub start_by: Timestamp,
     /// How long its container may run.
     pub limit_seconds: u64,
@@ -84,7 +87,7 @@ pub struct Erasure {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "{} on PersistentVolume {volume} cannot be read ({cause}); remove it to start afresh",
+    "{} on PersistentVolume {volume} cannot be read ({cause}); remove it to start afresh, which forgets whether the data is partly erased",
     names::RECYCLING
 )]
 pub struct InvalidRecycling {

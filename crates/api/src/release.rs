@@ -22,10 +22,12 @@ pub struct Release {
 pub struct ReleaseState {
     #[serde(flatten)]
     pub release: Release,
+    #[serde(deserialize_with = "crate::time::required")]
     pub released_at: Timestamp,
     /// The intent to destroy. It is written before anything is, under the same guard that `restore` writes under,
     /// so exactly one of the two wins.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "crate::time::optional")]
     pub erase_started_at: Option<Timestamp>,
     /// How often an admin ran `holystone reclaim`. Once ends the hold; each further time retries a failure.
     #[serde(default)]
@@ -34,7 +36,7 @@ pub struct ReleaseState {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "{} on PersistentVolume {volume} cannot be read ({cause}); remove it to start this release afresh",
+    "{} on PersistentVolume {volume} cannot be read ({cause}); remove it to start this release afresh, which forgets whether the data is partly erased",
     names::RELEASE
 )]
 pub struct InvalidReleaseState {

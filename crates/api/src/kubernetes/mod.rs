@@ -23,6 +23,7 @@ pub struct Condition {
     pub status: String,
     pub reason: String,
     pub message: String,
+    #[serde(deserialize_with = "crate::time::optional")]
     pub last_transition_time: Option<Timestamp>,
 }
 

@@ -42,6 +42,7 @@ pub struct PodStatus {
     pub phase: String,
     pub reason: String,
     pub message: String,
+    #[serde(deserialize_with = "crate::time::optional")]
     pub start_time: Option<Timestamp>,
     pub conditions: Vec<Condition>,
     pub init_container_statuses: Vec<ContainerStatus>,
@@ -70,7 +71,9 @@ pub struct StateDetail {
     pub reason: String,
     pub message: String,
     pub exit_code: i32,
+    #[serde(deserialize_with = "crate::time::optional")]
     pub started_at: Option<Timestamp>,
+    #[serde(deserialize_with = "crate::time::optional")]
     pub finished_at: Option<Timestamp>,
 }
 

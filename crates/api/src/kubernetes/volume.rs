@@ -72,6 +72,7 @@ impl ClaimRef {
 pub struct VolumeStatus {
     pub phase: Phase,
     pub message: String,
+    #[serde(deserialize_with = "crate::time::optional")]
     pub last_phase_transition_time: Option<Timestamp>,
 }
 

@@ -56,6 +56,7 @@ impl std::ops::DerefMut for SetMeta {
 pub struct Writer {
     pub manager: String,
     pub subresource: String,
+    #[serde(deserialize_with = "holystone_api::time::optional")]
     pub time: Option<Timestamp>,
 }
 

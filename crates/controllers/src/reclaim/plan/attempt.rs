@@ -186,7 +186,7 @@ fn launch(case: &Case, state: &Recycling, attempt: &Attempt) -> Plan {
 /// The binder looks at a claim when it changes, or else every 15 s. It may have looked before the PV was ready.
 fn nudge(claim: &Claim, attempt: &Attempt, now: Timestamp) -> Plan {
     let last: Option<Timestamp> =
-        claim.metadata.annotation(names::NUDGED).and_then(|text| text.parse().ok());
+        claim.metadata.annotation(names::NUDGED).and_then(holystone_api::time::parse);
     let due = last.map(|last| {
         duration::after(last, NUDGE_INTERVAL.max(duration::between(attempt.started_at, last) / 4))
     });
