@@ -325,6 +325,7 @@ rules:
     - list
     - watch
     - patch
+    - delete
   - apiGroups:
     - holystone.dev
     resources:

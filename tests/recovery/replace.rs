@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use holystone_api::names::REPLACING;
 use holystone_api::names::{ABANDONED, UNDO_PERIOD};
-use holystone_lab::{Cluster, Command};
+use holystone_lab::{Cluster, Command, Match, Moment};
 use serde_json::json;
 
 use crate::agent_disk::AgentDisk;
@@ -61,6 +61,45 @@ pub async fn bad_requests_are_refused_and_change_nothing(cluster: Cluster) -> Re
     let old = Witness::of([scene.claim(2)]).await?;
     let _forced = replace(&scene, &["db-2", "--yes", "--force"]).spawn("replace")?;
     old.until_replaced().await
+}
+
+pub async fn a_note_written_by_hand_deletes_nothing(cluster: Cluster) -> Result<()> {
+    let scene = Scene::new(&cluster, "forged").await?;
+    scene.set_without_kubelets(None).await?;
+    let kept = Witness::of([scene.claim(1), scene.pod(1)]).await?;
+    let note = json!({
+        "setUID": scene.set().uid().await?,
+        "ordinal": 1,
+        "startedAt": "9999-12-31T23:59:59Z",
+        "claims": { "data-db-1": scene.claim(1).uid().await? },
+    });
+    scene.set().annotate(REPLACING, Some(&note.to_string())).await?;
+    let _controller = scene.recovery().spawn("controller")?;
+    scene.set().until_event("NotApproved", "holystone replace").await?;
+    // The command does not take the note for an answer either.
+    refused(replace(&scene, &["db-1"]), "pass --yes").await?;
+    kept.check_for_a_while().await?;
+
+    let old = Witness::of([scene.claim(1)]).await?;
+    let _command = replace(&scene, &["db-1", "--yes"]).spawn("replace")?;
+    old.until_replaced().await
+}
+
+pub async fn the_controller_finishes_what_an_admin_began(cluster: Cluster) -> Result<()> {
+    let (scene, proxy) = (Scene::new(&cluster, "begun").await?, cluster.proxy().await?);
+    scene.set_without_kubelets(None).await?;
+    let old = Witness::of([scene.claim(1)]).await?;
+    let stop = proxy.stop_at(Match::writes().resource("statefulsets"), 1, Moment::After);
+    let command = replace(&scene, &["db-1", "--yes"]).kubeconfig(proxy.kubeconfig());
+    let command = command.spawn("replace")?;
+    stop.reached().await?;
+    command.kill().await?;
+    old.check().await?;
+
+    let _controller = scene.recovery().spawn("controller")?;
+    old.until_replaced().await?;
+    ensure!(scene.set().events("NotApproved").await?.is_empty());
+    Ok(())
 }
 
 pub async fn one_replica_moves_within_its_budget_and_its_data_is_held(stage: Stage) -> Result<()> {

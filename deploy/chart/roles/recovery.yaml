@@ -23,7 +23,7 @@ cluster:
     verbs: [get, list, watch]
   - apiGroups: [holystone.dev]
     resources: [localdisks]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, delete]
   - apiGroups: [holystone.dev]
     resources: [erasurerecords]
     verbs: [create]

@@ -23,7 +23,7 @@ pub fn unmarked(volume: &Volume) -> VolumeEdit<'_> {
     VolumeEdit::of(volume)
         .finalizer(names::ERASE_FINALIZER, false)
         .finalizer(names::RECLAIM_FINALIZER, false)
-        .forget(&[names::ENROLLED, LOST_SINCE])
+        .forget(&[names::ENROLLED, LOST_SINCE, names::REPLACEMENT_APPROVED])
 }
 
 pub fn step(view: &View, volume: &Volume, now: Timestamp) -> Option<Step> {

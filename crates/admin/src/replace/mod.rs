@@ -50,7 +50,9 @@ impl Proposal {
         let replica = (replicas.iter().find(|replica| replica.ordinal == ordinal))
             .with_context(|| format!("pod {pod} has no claims to replace"))?;
 
-        if let Some(replacement) = to_resume(&set, &replicas, replica, request.force)? {
+        if let Some(replacement) =
+            to_resume(&set, &replicas, replica, request.force, context.now())?
+        {
             let began = replacement.started_at;
             let preview =
                 vec![format!("Going on with the replacement of {pod} that began at {began:.0}.")];
@@ -104,11 +106,14 @@ fn to_resume(
     replicas: &[Replica],
     replica: &Replica,
     force: bool,
+    now: Timestamp,
 ) -> Result<Option<Replacement>> {
     let under_way = Replacement::stored(set).map_err(|wait| anyhow::anyhow!(wait.message))?;
     let Some(earlier) = under_way else { return Ok(None) };
     let subject = replicas.iter().find(|other| other.ordinal == earlier.ordinal);
-    if force && subject.is_none_or(|subject| earlier.old_claims(subject).is_empty()) {
+    let is_void =
+        |subject| earlier.old_claims(subject).is_empty() || !earlier.is_approved(subject, now);
+    if force && subject.is_none_or(is_void) {
         return Ok(None);
     }
     let pod = set.pod_name(earlier.ordinal);
@@ -125,7 +130,11 @@ fn to_resume(
         "the recovery controller has begun to replace pod {pod}; see the events of StatefulSet {}",
         set.name()
     );
-    Ok(Some(earlier))
+    // A tenant may have written it, so the admin is asked afresh unless no claim is left to delete or abandon.
+    let old = earlier.old_claims(replica);
+    let is_settled =
+        old.iter().all(|old| earlier.loss.is_none() && old.claim.metadata.is_terminating());
+    Ok((is_settled || earlier.is_approved(replica, now)).then_some(earlier))
 }
 
 fn propose(

@@ -10,6 +10,7 @@ use holystone_controllers::statefulset::StatefulSet;
 use holystone_runtime::{Context, Error};
 
 use crate::Person;
+use crate::errors::is_forbidden;
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -84,7 +85,9 @@ impl<'a> Steps<'a> {
         let plan = match stored {
             Some(ours) if is_same(&ours, &self.replacement) => {
                 self.begun = true;
-                ours.plan(&set, &replica, pause.as_ref())
+                // A tenant can edit the stored copy.
+                let agreed = Replacement { released: ours.released, ..self.replacement.clone() };
+                agreed.plan(&set, &replica, pause.as_ref())
             }
             _ if self.begun && self.replacement.is_complete(&replica) => return Ok(true),
             _ if self.begun => {
@@ -130,7 +133,22 @@ impl<'a> Steps<'a> {
                 result => drop(result?),
             }
         }
+        self.approve(replica).await?;
         Ok(self.replacement.begin(set))
+    }
+
+    /// This process needs no approval, as it acts with the rights of whoever runs it.
+    async fn approve(&mut self, replica: &Replica) -> Result<()> {
+        for write in self.replacement.approve(replica) {
+            match self.context.client.write(&write).await {
+                Err(error) if is_forbidden(&error) => self.tell(
+                    "warning: you may not patch PVs, so the recovery controller will not finish this; \
+                     if it is interrupted, run it again",
+                ),
+                result => drop(result?),
+            }
+        }
+        Ok(())
     }
 
     async fn carry_out(&mut self, plan: Plan) -> Result<()> {

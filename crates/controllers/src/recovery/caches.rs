@@ -27,6 +27,8 @@ pub(super) struct Caches {
     pub volumes_by_pin: Index<Volume>,
     pub nodes_by_hostname: Index<Node>,
     pub disks_by_volume: Index<LocalDisk>,
+    /// By [`names::label_value`] of the name.
+    pub disks_by_node: Index<LocalDisk>,
     /// Taking it reads every volume, so it is kept until one of them, a node or a disk changes.
     census: Arc<Mutex<Option<Arc<Census>>>>,
 }
@@ -49,6 +51,7 @@ impl Caches {
             }),
             disks_by_volume: disks
                 .index(|disk| disk.status.persistent_volume.iter().cloned().collect()),
+            disks_by_node: disks.index(|disk| vec![names::label_value(&disk.spec.node)]),
             classes: context.cache(),
             census: Arc::default(),
             sets,

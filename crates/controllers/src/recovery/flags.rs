@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holystone_api::kubernetes::Volume;
+use holystone_api::kubernetes::{Class, Volume};
 use holystone_api::names::REPLACE_LOST_AFTER;
 use holystone_api::reason::Reason;
 use holystone_api::{Object, Wait, duration};
@@ -63,12 +63,24 @@ impl Flags {
     /// How long the volume's class lets it be lost before it is given up; `None` if it never is. The class's
     /// annotation beats the flags.
     pub(super) fn delay(&self, located: &Located) -> Result<Option<Duration>, Wait> {
-        let listed = || Ok(self.lists(&located.volume).then_some(self.pvc_deletion_delay));
-        located.class.as_deref().and_then(annotated_delay).unwrap_or_else(listed)
+        self.class_delay(&located.volume.spec.storage_class_name, located.class.as_deref())
+    }
+
+    pub(super) fn class_delay(
+        &self,
+        name: &str,
+        class: Option<&Class>,
+    ) -> Result<Option<Duration>, Wait> {
+        let listed = || Ok(self.lists(name).then_some(self.pvc_deletion_delay));
+        class.and_then(annotated_delay).unwrap_or_else(listed)
     }
 
     pub(super) fn keep_abandoned(&self, volume: &Volume) -> Duration {
-        let default = if self.lists(volume) { Duration::ZERO } else { KEEP_ABANDONED };
+        let default = if self.lists(&volume.spec.storage_class_name) {
+            Duration::ZERO
+        } else {
+            KEEP_ABANDONED
+        };
         self.retire_abandoned_after.unwrap_or(default)
     }
 
@@ -76,9 +88,8 @@ impl Flags {
         self.stale_pv_discovery_interval.max(Duration::from_secs(1))
     }
 
-    fn lists(&self, volume: &Volume) -> bool {
-        let class = &volume.spec.storage_class_name;
-        !class.is_empty() && self.storageclass_names.contains(class)
+    fn lists(&self, class: &str) -> bool {
+        !class.is_empty() && self.storageclass_names.iter().any(|listed| listed == class)
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 use holystone_api::Object;
+use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{Claim, Pod, Volume};
 use holystone_api::names::ABANDONED;
 use holystone_runtime::Error;
@@ -12,7 +13,7 @@ use holystone_runtime::Error;
 use super::presence::{Located, Pin};
 use super::replacement::Replacement;
 use super::source::Source;
-use super::view::{PlacedPod, Replica, ReplicaClaim, SetView, VolumeView};
+use super::view::{DiskView, PlacedPod, Replica, ReplicaClaim, SetView, VolumeView};
 use crate::statefulset::{Ordinal, StatefulSet};
 
 impl Source<'_> {
@@ -63,7 +64,7 @@ impl Source<'_> {
         let Some(volume) = self.reader.get::<Volume>("", name).await? else { return Ok(None) };
         let mut view =
             VolumeView { located: self.locate(volume.clone()).await?, ..VolumeView::default() };
-        let lost = view.located.loss().is_some();
+        let lost = view.located.absence().is_some();
         if !lost && volume.metadata.annotation(ABANDONED).is_none() {
             return Ok(Some(view));
         }
@@ -85,6 +86,22 @@ impl Source<'_> {
             view.census = self.census().await?;
         }
         view.pause = self.pause().await?;
+        Ok(Some(view))
+    }
+
+    pub(super) async fn disk_view(self, name: &str) -> Result<Option<DiskView>, Error> {
+        let Some(disk) = self.reader.get::<LocalDisk>("", name).await? else { return Ok(None) };
+        let mut nodes = self.nodes(&Pin::Name(disk.spec.node.clone())).await?;
+        if nodes.is_empty() {
+            nodes = self.nodes(&Pin::hostname(&disk.spec.node)).await?;
+        }
+        let mut view = DiskView::new(disk, nodes);
+        if view.loss().is_some() {
+            view.class = self.reader.get("", &view.disk.spec.storage_class).await?;
+            view.volumes = self.volumes_near(&view.disk).await?;
+            view.census = self.census().await?;
+            view.pause = self.pause().await?;
+        }
         Ok(Some(view))
     }
 

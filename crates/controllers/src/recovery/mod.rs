@@ -1,10 +1,13 @@
-//! Gives fresh claims to a replica whose node or disk is gone, and retires the PVs of nodes that are gone.
+//! Gives fresh claims to a replica whose node or disk is gone, and retires the PVs and `LocalDisk`s that
+//! are left of them.
 //!
 //! [`plan_set`] holds the guards and starts a [`Replacement`], which `holystone replace` also uses. [`plan_volume`]
-//! deals with what no set does. A [`Source`] gathers the views of both.
+//! deals with what no set does, and `plan_disk` with a `LocalDisk` that has no PV. A [`Source`] gathers their views.
 
+mod approval;
 mod caches;
 mod census;
+mod disk_plan;
 mod flags;
 mod gather;
 mod marks;

@@ -9,7 +9,7 @@ use holystone_api::kubernetes::{
     Class, Node, NodeSelectorTerm, Requirement, Volume, true_condition,
 };
 use holystone_api::names::LOST_SINCE;
-use holystone_api::{Object, names};
+use holystone_api::{Meta, Object, names, time};
 use jiff::Timestamp;
 
 /// A way to look a node up.
@@ -67,7 +67,7 @@ impl Pin {
         )
     }
 
-    fn hostname(name: &str) -> Self {
+    pub(super) fn hostname(name: &str) -> Self {
         Self::Label(names::HOSTNAME.to_owned(), names::label_value(name))
     }
 
@@ -154,15 +154,19 @@ impl Located {
         self.volume.required_nodes().and_then(|selector| selector.admits(node)) != Some(false)
     }
 
+    /// A loss that can cost a claim. A weak identity may only have changed, so a disk with one is never lost.
     pub fn loss(&self) -> Option<Loss> {
+        let is_weak = self.disk.as_ref().is_some_and(|disk| disk.spec.identity.weak);
+        self.absence().filter(|loss| loss.is_node() || !is_weak)
+    }
+
+    /// Like [`Self::loss`], but also for a disk with a weak identity. It is enough to retire a PV that has no claim.
+    pub(super) fn absence(&self) -> Option<Loss> {
         let pin = Pin::of_volume(&self.volume).into_iter().next()?;
         if self.homes().next().is_none() {
             return Some(Loss::Node { node: pin.to_string() });
         }
-        let disk = self.missing_disk()?;
-        // If the node is not Ready, its agent's report may be out of date.
-        let node = self.homes().find(|node| node.name() == disk.spec.node && is_ready(node))?;
-        Some(Loss::Disk { node: node.name().to_owned(), disk: disk.name().to_owned() })
+        missing_disk(self.disk.as_deref()?, self.homes())
     }
 
     /// Its node is there but not Ready, so the state of its data is unknown.
@@ -172,15 +176,25 @@ impl Located {
 
     /// From when the delay counts, once the loss has been noted on the PV.
     pub fn lost_since(&self) -> Option<Timestamp> {
-        let noted: Timestamp = self.volume.metadata.annotation(LOST_SINCE)?.parse().ok()?;
-        Some(noted.max(self.missing_disk().and_then(|disk| disk.status.since).unwrap_or(noted)))
+        lost_since(&self.volume.metadata, self.disk.as_deref())
     }
+}
 
-    fn missing_disk(&self) -> Option<&LocalDisk> {
-        self.disk
-            .as_deref()
-            .filter(|disk| disk.status.state == State::Missing && !disk.spec.identity.weak)
-    }
+/// If the node is not Ready, its agent's report may be out of date.
+pub(super) fn missing_disk<'a>(
+    disk: &LocalDisk,
+    mut nodes: impl Iterator<Item = &'a Node>,
+) -> Option<Loss> {
+    let is_reported = disk.status.state == State::Missing
+        && nodes.any(|node| node.name() == disk.spec.node && is_ready(node));
+    is_reported.then(|| Loss::Disk { node: disk.spec.node.clone(), disk: disk.name().to_owned() })
+}
+
+/// The time in the object's note, unless the disk has been back since then.
+pub(super) fn lost_since(noted_on: &Meta, disk: Option<&LocalDisk>) -> Option<Timestamp> {
+    let noted = time::parse(noted_on.annotation(LOST_SINCE)?)?;
+    let missing = disk.filter(|disk| disk.status.state == State::Missing);
+    Some(noted.max(missing.and_then(|disk| disk.status.since).unwrap_or(noted)))
 }
 
 /// Whether this is the disk that the volume was published for.

@@ -1,7 +1,7 @@
 //! Giving one replica fresh claims, once that has been decided by recovery or by an admin.
 //!
 //! The decision is stored on the set, which makes it the lock for "one replica at a time". Each step follows from
-//! it and from what exists, so any process can go on from any point.
+//! it and from what exists, so any process can go on from any point. Whether it may is in `approval.rs`.
 
 use std::collections::BTreeMap;
 
@@ -23,6 +23,7 @@ pub struct Replacement {
     #[serde(rename = "setUID")]
     pub set_uid: String,
     pub ordinal: Ordinal,
+    #[serde(deserialize_with = "holystone_api::time::required")]
     pub started_at: Timestamp,
     /// What was lost; the old volumes are then abandoned. Absent if an admin asked, and they are released as usual.
     pub loss: Option<String>,
@@ -111,7 +112,7 @@ impl Replacement {
             && self.old_pod(replica).is_none()
     }
 
-    /// The next step. Whether a loss still justifies the first one is for the caller to check.
+    /// The next step. The caller must have checked that it is approved, or that a loss justifies it.
     pub fn plan(&self, set: &StatefulSet, replica: &Replica, pause: Option<&Wait>) -> Plan {
         let old = self.old_claims(replica);
         if set.metadata.is_terminating() || !set.wanted().contains(&self.ordinal) {
@@ -130,8 +131,10 @@ impl Replacement {
         }
         let plan = match &replica.pod {
             Some(placed) if !set.controls(&*placed.pod) => {
-                let message =
-                    format!("pod {} does not belong to this set; delete it", placed.pod.name());
+                let message = format!(
+                    "pod {} does not belong to this set; delete it, which loses what it keeps outside persistent claims",
+                    placed.pod.name()
+                );
                 marks::ask_for_admin(set, Reason::ForeignPod.wait(message))
             }
             _ if old.is_empty() => self.await_successor(set, replica),
@@ -146,12 +149,8 @@ impl Replacement {
     fn give_up(&self, set: &StatefulSet, replica: &Replica, old: &[&ReplicaClaim]) -> Plan {
         let mut writes = Vec::new();
         let intact = old.iter().filter(|old| !old.claim.metadata.is_terminating());
-        if let Some(loss) = &self.loss {
-            for (claim, located) in
-                old.iter().filter_map(|old| Some((&old.claim, old.bound.as_ref()?)))
-            {
-                let reason =
-                    format!("claim {} was given up at {}: {loss}", claim.key(), self.started_at);
+        for old in old {
+            if let Some((located, reason)) = old.bound.as_ref().zip(self.abandonment(&old.claim)) {
                 writes.extend(marks::abandon(located, &reason));
             }
         }
@@ -188,7 +187,13 @@ impl Replacement {
         })
     }
 
-    fn old_pod<'a>(&self, replica: &'a Replica) -> Option<&'a PlacedPod> {
+    /// What the claim's volume is marked with, if it was lost.
+    pub(super) fn abandonment(&self, claim: &Claim) -> Option<String> {
+        let loss = self.loss.as_ref()?;
+        Some(format!("claim {} was given up at {}: {loss}", claim.key(), self.started_at))
+    }
+
+    pub(super) fn old_pod<'a>(&self, replica: &'a Replica) -> Option<&'a PlacedPod> {
         replica
             .pod
             .as_ref()
@@ -204,7 +209,9 @@ fn waiting_for_claims(replica: &Replica, old: &[&ReplicaClaim]) -> Wait {
     if let Some(PlacedPod { pod, node: Some(node) }) = &replica.pod {
         let advice = match super::presence::is_ready(node) {
             true => "",
-            false => ", which is not Ready; if it is gone for good, delete its Node",
+            false => {
+                ", which is not Ready; if the machine is off for good, delete its Node, after which recovery may give up the data of all its volumes"
+            }
         };
         let message =
             format!("waiting for pod {} to stop on node {}{advice}", pod.name(), node.name());

@@ -1,23 +1,25 @@
-//! Removing the PV of a node that is gone for good, with a record that its data was not erased.
+//! Removing the PV of a node or disk that is gone for good, with a record that its data was not erased.
 
 use std::time::Duration;
 
 use holystone_api::fate::{Fate, Keeping, fate};
 use holystone_api::kubernetes::{Phase, Volume};
 use holystone_api::names::REPLACE_LOST_AFTER;
-use holystone_api::names::{ABANDONED, ERASE_FINALIZER};
+use holystone_api::names::{ABANDONED, ERASE_FINALIZER, KEPT_UNTIL};
 use holystone_api::reason::Reason;
 use holystone_api::release::Hold;
 use holystone_api::{Event, Plan, Wait, Write, duration};
 use holystone_node::{Evidence, Subject, record};
 use jiff::Timestamp;
+use serde_json::json;
 
+use super::census::Census;
 use super::flags::Flags;
 use super::marks::{self, ask_for_admin};
 use super::presence::{Located, Loss};
 use super::view::VolumeView;
 
-/// For a volume whose node is gone and that has no claim.
+/// For a volume whose node or disk is gone and that has no claim.
 pub(super) fn plan(view: &VolumeView, loss: &Loss, flags: &Flags, now: Timestamp) -> Plan {
     let (located, volume) = (&view.located, &*view.located.volume);
     let deleted = volume.metadata.is_terminating();
@@ -25,10 +27,14 @@ pub(super) fn plan(view: &VolumeView, loss: &Loss, flags: &Flags, now: Timestamp
         return Plan::default();
     }
     let wait = |reason: Reason, why: &str| reason.wait(format!("{loss}; {why}"));
-    let delay = match delay(located, flags) {
+    let delay = match delay(located, loss, flags) {
         Ok(Some(delay)) => delay,
+        // Its agent says what it waits for.
+        Ok(None) if !loss.is_node() => return Plan::default(),
         Ok(None) => {
-            let advice = format!("delete the PV, or annotate its class with {REPLACE_LOST_AFTER}");
+            let advice = format!(
+                "to give up any data on it, delete the PV or annotate its class with {REPLACE_LOST_AFTER}"
+            );
             return Plan::wait(wait(Reason::NotOptedIn, &advice));
         }
         Err(invalid) => return ask_for_admin(volume, invalid),
@@ -38,26 +44,38 @@ pub(super) fn plan(view: &VolumeView, loss: &Loss, flags: &Flags, now: Timestamp
         Ok(Hold::Over) => duration::after(since, delay),
         Ok(Hold::Until(end)) => duration::after(since, delay).max(end),
         Ok(Hold::Forever) => {
-            let why = "the PV is retained or held; to give it up, end any hold with holystone reclaim, and delete it";
+            let why = "the PV is retained or held; to give its data up, end any hold with holystone reclaim, and delete it";
             return Plan::wait(wait(Reason::Retained, why));
         }
         Err(unclear) => return ask_for_admin(volume, unclear),
     };
     if now < due {
         let until_due =
-            wait(Reason::NodeGone, &format!("the PV is retired at {due:.0} unless that changes"));
+            wait(wait_reason(loss), &format!("the PV is retired at {due:.0} unless that changes"));
         let writes = marks::note_loss(located, None, now).into_iter().collect();
         return Plan { writes, ..Plan::wait(until_due).until(due) };
     }
-    if let Some(excess) = view.census.excess(flags.max_lost_nodes_percent) {
-        let recheck = duration::after(now, flags.recheck_interval());
-        return Plan::wait(wait(
-            Reason::RecoveryHalted,
-            &format!("no PV is retired while {excess}"),
-        ))
-        .until(recheck);
-    }
-    view.pause.clone().map_or_else(|| retire(located, loss, now), Plan::wait)
+    hold_back(&view.census, view.pause.as_ref(), loss, flags, now)
+        .unwrap_or_else(|| retire(located, loss, flags, now))
+}
+
+pub(super) fn wait_reason(loss: &Loss) -> Reason {
+    if loss.is_node() { Reason::NodeGone } else { Reason::DiskMissing }
+}
+
+/// The guards for all that is retired.
+pub(super) fn hold_back(
+    census: &Census,
+    pause: Option<&Wait>,
+    loss: &Loss,
+    flags: &Flags,
+    now: Timestamp,
+) -> Option<Plan> {
+    let Some(excess) = census.excess(flags.max_lost_nodes_percent) else {
+        return pause.cloned().map(Plan::wait);
+    };
+    let halted = Reason::RecoveryHalted.wait(format!("{loss}; nothing is retired while {excess}"));
+    Some(Plan::wait(halted).until(duration::after(now, flags.recheck_interval())))
 }
 
 /// A PV that an admin has reserved for a claim by name does not count.
@@ -69,8 +87,12 @@ fn is_unclaimed(volume: &Volume) -> bool {
         || (set_aside && volume.metadata.is_terminating())
 }
 
-fn delay(located: &Located, flags: &Flags) -> Result<Option<Duration>, Wait> {
+fn delay(located: &Located, loss: &Loss, flags: &Flags) -> Result<Option<Duration>, Wait> {
     let (volume, by_class) = (&located.volume, flags.delay(located)?);
+    if !loss.is_node() {
+        // It keeps the next disk from its path, so an abandoned one is not kept longer. Its LocalDisk is.
+        return Ok(by_class);
+    }
     let abandoned = volume.metadata.annotation(ABANDONED).map(|_| flags.keep_abandoned(volume));
     // A deleted PV needs no opt-in: it hangs on a finalizer that no agent is left to remove.
     let deleted = volume.metadata.is_terminating().then_some(flags.pvc_deletion_delay);
@@ -102,7 +124,7 @@ fn hold(located: &Located, lost_since: Timestamp, now: Timestamp) -> Result<Hold
     Ok(until.map_or(Hold::Forever, Hold::Until))
 }
 
-fn retire(located: &Located, loss: &Loss, now: Timestamp) -> Plan {
+fn retire(located: &Located, loss: &Loss, flags: &Flags, now: Timestamp) -> Plan {
     let volume = &*located.volume;
     let message = format!("the PV was retired and its data was not erased: {loss}");
     let mut subject = located.disk.as_deref().map(Subject::of_disk).unwrap_or_default();
@@ -111,9 +133,15 @@ fn retire(located: &Located, loss: &Loss, now: Timestamp) -> Plan {
     let occasion = ["retired", &volume.metadata.uid, volume.claim().map_or("", |claim| &claim.uid)];
     let mut plan =
         Plan::write(record(&subject.with_volume(volume), &evidence, now..now, &occasion));
-    if volume.claim().is_some() {
-        let reason = volume.metadata.annotation(ABANDONED).unwrap_or(&message);
-        plan.writes.extend(marks::abandon_disk(located, reason));
+    match (volume.metadata.annotation(ABANDONED), located.disk.as_deref()) {
+        _ if volume.claim().is_none() => {}
+        (Some(reason), Some(disk)) if !loss.is_node() => {
+            let since = located.lost_since().unwrap_or(now);
+            let end = duration::after(since, flags.keep_abandoned(volume));
+            let marks = json!({ ABANDONED: reason, KEPT_UNTIL: end });
+            plan.writes.push(Write::patch(disk, json!({ "metadata": { "annotations": marks } })));
+        }
+        (reason, _) => plan.writes.extend(marks::abandon_disk(located, reason.unwrap_or(&message))),
     }
     plan.writes.push(match volume.metadata.is_terminating() {
         true => Write::remove_finalizer(volume, ERASE_FINALIZER),

@@ -8,6 +8,7 @@ use holystone_api::{Event, Object, Operation, Plan};
 use holystone_runtime::{Context, Error, Next};
 
 use super::caches::Caches;
+use super::disk_plan::plan_disk;
 use super::flags::Flags;
 use super::metrics::{Deletions, count_marked_volumes};
 use super::source::{Freshness, Source};
@@ -28,6 +29,7 @@ pub async fn run(context: &Context, flags: &Flags) -> anyhow::Result<()> {
     tokio::join!(
         queues.sets.run(flags.worker_threads, |key| worker.reconcile_set(key)),
         queues.volumes.run(flags.worker_threads, |name| worker.reconcile_volume(name)),
+        queues.disks.run(flags.worker_threads, |name| worker.reconcile_disk(name)),
     );
     Ok(())
 }
@@ -66,6 +68,14 @@ impl Worker<'_> {
                     Some(view.located.volume.status.phase),
                 )
             }))
+        })
+        .await
+    }
+
+    async fn reconcile_disk(&self, name: String) -> Result<Next, Error> {
+        self.confirm_and_carry_out(async |source| {
+            let view = source.disk_view(&name).await?;
+            Ok(view.map(|view| (plan_disk(&view, self.flags, self.context.now()), None)))
         })
         .await
     }

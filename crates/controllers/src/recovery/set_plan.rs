@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holystone_api::names::{RECOVERY_HALTED, REPLACE_LOST_AFTER};
+use holystone_api::names::{RECOVERY_HALTED, REPLACE_LOST_AFTER, REPLACING};
 use holystone_api::reason::Reason;
 use holystone_api::{Object, Plan, Wait, duration};
 use jiff::Timestamp;
@@ -70,9 +70,17 @@ impl Planner<'_> {
         let replica =
             replicas.find(|replica| replica.ordinal == replacement.ordinal).unwrap_or(&absent);
         let judged = replica.loss().map(|loss| (self.judge(replica, &loss), loss));
+        let is_justified = matches!(
+            &judged,
+            Some((Decision::Replace, loss)) if follows_from(replacement, replica, loss)
+        );
+        let is_wanted = !set.metadata.is_terminating() && set.wanted().contains(&replica.ordinal);
         if replacement.loss.is_some() && !replacement.is_past_return(replica) {
             match judged {
-                Some((Decision::Replace, _)) => {}
+                Some((Decision::Replace, _)) if is_justified => {}
+                Some((Decision::Replace, _)) => {
+                    return replacement.cancel(set, "it does not match what is lost");
+                }
                 Some((Decision::NotNow(plan), _)) => {
                     let why = plan.waiting.map(|wait| wait.message).unwrap_or_default();
                     return replacement.cancel(set, &why);
@@ -85,8 +93,22 @@ impl Planner<'_> {
         {
             // Its fresh volumes were lost too, before it was Ready.
             return self.begin(replica, &loss);
+        } else if is_wanted && !is_justified && !replacement.is_approved(replica, self.now) {
+            let message = format!(
+                "{REPLACING} on the set is not approved on the volumes of pod {}, so nothing is deleted. To cancel \
+                 it, remove that annotation; {}",
+                set.pod_name(replica.ordinal),
+                self.by_hand(replica),
+            );
+            return ask_for_admin(set, Reason::NotApproved.wait(message));
         }
         replacement.plan(set, replica, self.view.pause.as_ref())
+    }
+
+    fn by_hand(&self, replica: &Replica) -> String {
+        let set = &*self.view.set;
+        let (namespace, pod) = (&set.metadata.namespace, set.pod_name(replica.ordinal));
+        format!("to give the replica's data up, run: holystone replace -n {namespace} {pod}")
     }
 
     fn begin(&self, replica: &Replica, loss: &Loss) -> Plan {
@@ -98,23 +120,24 @@ impl Planner<'_> {
     fn judge(&self, replica: &Replica, loss: &Loss) -> Decision {
         let set = &*self.view.set;
         let pod = set.pod_name(replica.ordinal);
-        let by_hand = format!("holystone replace -n {} {pod}", set.metadata.namespace);
+        let by_hand = self.by_hand(replica);
         let wait = |reason: Reason, why: String| {
             reason.wait(format!("pod {pod} has lost its data ({loss}); {why}"))
         };
         let delay = match self.delay(replica) {
             Ok(Some(delay)) => delay,
             Ok(None) => {
-                let advice =
-                    format!("annotate the set with {REPLACE_LOST_AFTER}, or run: {by_hand}");
+                let advice = format!(
+                    "with {REPLACE_LOST_AFTER} on the set it gets empty volumes; or {by_hand}"
+                );
                 return Decision::NotNow(Plan::wait(wait(Reason::NotOptedIn, advice)));
             }
             Err(invalid) => return Decision::NotNow(ask_for_admin(set, invalid)),
         };
         if let Some((volume, reason)) = self.halted() {
             let why = format!(
-                "recovery has stopped because {reason}. Bring back what was lost, or run: {by_hand}, \
-                 or remove {RECOVERY_HALTED} from PV {volume} to have the guards checked again"
+                "recovery has stopped because {reason}. Bring back what was lost; or remove \
+                 {RECOVERY_HALTED} from PV {volume}, and its data is given up if the guards then allow; or {by_hand}"
             );
             return Decision::NotNow(ask_for_admin(set, wait(Reason::RecoveryHalted, why)));
         }
@@ -127,7 +150,7 @@ impl Planner<'_> {
             self.half_or_more(|replica| self.is_down(replica) || is_silent(replica))
         {
             let why = format!(
-                "{down} of {all} replicas are lost or on nodes that are not Ready. Bring those back, or run: {by_hand}"
+                "{down} of {all} replicas are lost or on nodes that are not Ready. Bring those back; or {by_hand}"
             );
             ask_for_admin(set, wait(Reason::TooFewReplicasLeft, why))
         } else if let Some(pause) = &self.view.pause {
@@ -228,6 +251,13 @@ impl Planner<'_> {
             replacement.ordinal == replica.ordinal && !replacement.is_complete(replica)
         })
     }
+}
+
+/// Whether it does no more than recovery would decide for this loss.
+fn follows_from(replacement: &Replacement, replica: &Replica, loss: &Loss) -> bool {
+    let is_local = |name: &str| replica.local_volumes().any(|(claim, _)| claim.name() == name);
+    replacement.loss == Some(loss.to_string())
+        && replacement.old_claims(replica).iter().all(|old| is_local(old.claim.name()))
 }
 
 fn is_silent(replica: &Replica) -> bool {

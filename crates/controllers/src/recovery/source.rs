@@ -77,6 +77,19 @@ impl<'a> Source<'a> {
         Ok(disks.into_iter().find(|disk| backs(disk, volume)))
     }
 
+    /// At least the PVs that lead to the disk.
+    pub(super) async fn volumes_near(self, disk: &LocalDisk) -> Result<Vec<Arc<Volume>>, Error> {
+        let node = names::label_value(&disk.spec.node);
+        let mut volumes = match self.cached() {
+            Some(caches) => caches.volumes_by_pin.find(&node)?,
+            None => self.reader.list(&Query::default().with_label(names::NODE, &node)).await?,
+        };
+        // Its label may have been taken off.
+        let named = disk.status.persistent_volume.as_deref().unwrap_or_default();
+        volumes.extend(self.reader.get("", named).await?);
+        Ok(volumes)
+    }
+
     /// At least the set's claims.
     pub(super) async fn claims_near(self, set: &StatefulSet) -> Result<Vec<Arc<Claim>>, Error> {
         let Some(caches) = self.cached() else {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use holystone_api::Wait;
-use holystone_api::kubernetes::{Claim, Node, Pod};
+use holystone_api::disk::LocalDisk;
+use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
 
 use super::census::Census;
-use super::presence::{Located, Loss};
+use super::presence::{Located, Loss, missing_disk};
 use crate::statefulset::{Ordinal, StatefulSet};
 
 #[derive(Clone, Debug, Default)]
@@ -53,6 +54,32 @@ pub struct VolumeView {
     /// Needed only if the volume is lost.
     pub census: Arc<Census>,
     pub pause: Option<Wait>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct DiskView {
+    pub disk: Arc<LocalDisk>,
+    /// The nodes that have the name of its node, or that as their hostname label.
+    pub nodes: Vec<Arc<Node>>,
+    /// This and the rest are needed only if the disk is lost.
+    pub class: Option<Arc<Class>>,
+    /// At least the PVs that lead to it.
+    pub volumes: Vec<Arc<Volume>>,
+    pub census: Arc<Census>,
+    pub pause: Option<Wait>,
+}
+
+impl DiskView {
+    pub fn new(disk: Arc<LocalDisk>, nodes: Vec<Arc<Node>>) -> Self {
+        Self { disk, nodes, class: None, volumes: Vec::new(), census: Arc::default(), pause: None }
+    }
+
+    pub fn loss(&self) -> Option<Loss> {
+        if self.nodes.is_empty() {
+            return Some(Loss::Node { node: self.disk.spec.node.clone() });
+        }
+        missing_disk(&self.disk, self.nodes.iter().map(Arc::as_ref))
+    }
 }
 
 impl PlacedPod {

@@ -17,7 +17,7 @@ use crate::statefulset::POD_NAME_LABEL;
 
 pub fn plan_volume(view: &VolumeView, flags: &Flags, now: Timestamp) -> Plan {
     let (located, volume) = (&view.located, &*view.located.volume);
-    let loss = located.loss();
+    let loss = if view.claim.is_some() { located.loss() } else { located.absence() };
     if let Some(claim) = view.claim.as_deref()
         && was_spared(view, loss.as_ref())
     {
@@ -33,8 +33,10 @@ pub fn plan_volume(view: &VolumeView, flags: &Flags, now: Timestamp) -> Plan {
             plan_lone_claim(view, claim, &loss, flags, now)
         }
         (Some(loss), Some(claim)) => leave_to_owner(view, claim, &loss),
-        (Some(loss), None) if loss.is_node() => retirement::plan(view, &loss, flags, now),
-        // The agent is there to look after it.
+        (Some(loss), None) if loss.is_node() || volume.release().is_some() => {
+            retirement::plan(view, &loss, flags, now)
+        }
+        // The agent withdraws the free PV of a missing disk.
         (Some(_), None) => Plan::default(),
     }
 }
@@ -66,7 +68,7 @@ fn explain_if_kept(view: &VolumeView) -> Plan {
         None => format!("remove its {ABANDONED} annotation"),
     };
     let message = format!(
-        "its node is there and its data is kept, although {reason}; to let the data go, {advice}"
+        "its node is there and its data is kept, although {reason}; to have the data destroyed, {advice}"
     );
     ask_for_admin(volume, Reason::AbandonedDataKept.wait(message))
 }
@@ -95,8 +97,9 @@ fn plan_lone_claim(
     let delay = match flags.delay(located) {
         Ok(Some(delay)) => delay,
         Ok(None) => {
-            let advice =
-                format!("delete the claim, or annotate its class with {REPLACE_LOST_AFTER}");
+            let advice = format!(
+                "to give its data up, delete the claim or annotate its class with {REPLACE_LOST_AFTER}"
+            );
             return Plan::wait(wait(Reason::NotOptedIn, advice));
         }
         Err(invalid) => return ask_for_admin(claim, invalid),
@@ -116,8 +119,8 @@ fn plan_lone_claim(
     }
     if let Some(reason) = marks::halted(volume) {
         let why = format!(
-            "recovery has stopped because {reason}. Bring the node back, or delete the claim, \
-             or remove {RECOVERY_HALTED} from the PV to have the guards checked again"
+            "recovery has stopped because {reason}. Bring the node back; or, to give its data up, delete the \
+             claim, or remove {RECOVERY_HALTED} from the PV to have the guards checked again"
         );
         return ask_for_admin(claim, wait(Reason::RecoveryHalted, why));
     }
@@ -126,7 +129,7 @@ fn plan_lone_claim(
         view.users.iter().find(|user| user.pod.metadata.label(POD_NAME_LABEL).is_some())
     {
         let why = format!(
-            "pod {} of a StatefulSet uses it, and what the set can spare is not known; delete the claim to give it up",
+            "pod {} of a StatefulSet uses it, and what the set can spare is not known; to give its data up, delete the claim",
             user.pod.name()
         );
         let recheck = duration::after(now, flags.recheck_interval());

@@ -1,10 +1,12 @@
-//! Which sets and volumes each change wakes.
+//! Which sets, volumes and disks each change wakes.
 
-use holystone_api::disk::State;
+use std::sync::Arc;
+
+use holystone_api::disk::{LocalDisk, State};
 use holystone_api::kubernetes::{Node, Volume};
 use holystone_api::names::REPLACING;
-use holystone_api::{Object, key};
-use holystone_runtime::{Context, Queue};
+use holystone_api::{Object, key, names};
+use holystone_runtime::{Context, Error, Queue};
 
 use super::caches::{Caches, claim_stems, stem_of};
 use super::presence::{Pin, is_ready};
@@ -14,13 +16,15 @@ use super::presence::{Pin, is_ready};
 pub(super) struct Queues {
     pub sets: Queue,
     pub volumes: Queue,
+    pub disks: Queue,
     caches: Caches,
 }
 
 impl Queues {
     pub fn listen(context: &Context, caches: &Caches) -> Self {
         let (sets, volumes) = (context.queue("recovery-sets"), context.queue("recovery-volumes"));
-        let queues = Self { sets, volumes, caches: caches.clone() };
+        let disks = context.queue("recovery-disks");
+        let queues = Self { sets, volumes, disks, caches: caches.clone() };
 
         let this = queues.clone();
         caches.sets.on_change(move |old, new| {
@@ -60,11 +64,16 @@ impl Queues {
             if let Some(volume) = new.or(old) {
                 this.add_volume(volume);
             }
+            if let (Some(gone), None) = (old, new) {
+                this.add_disks(this.caches.disks_by_volume.find(gone.name()));
+                this.add_disks_of(gone.metadata.label(names::NODE).unwrap_or_default());
+            }
         });
         let this = queues.clone();
         caches.nodes.on_change(move |old, new| this.node_changed(old, new));
         let this = queues.clone();
         caches.disks.on_change(move |old, new| {
+            new.inspect(|disk| this.disks.add(disk.name()));
             let [before, after] =
                 [old, new].map(|disk| disk.map(|disk| disk.status.state == State::Missing));
             if before != after {
@@ -83,9 +92,11 @@ impl Queues {
                 .iter()
                 .filter(|volume| Some(volume.spec.storage_class_name.as_str()) == class);
             of_class.for_each(|volume| this.add_volume(volume));
+            this.add_disks(this.caches.disks.all());
         });
         let this = queues.clone();
         context.pause().on_change(move || {
+            this.add_disks(this.caches.disks.all());
             this.caches
                 .sets
                 .all()
@@ -111,7 +122,19 @@ impl Queues {
                 let volumes = self.caches.volumes_by_pin.find(&pin.to_string()).unwrap_or_default();
                 volumes.iter().for_each(|volume| self.add_volume(volume));
             }
+            for node in old.into_iter().chain(new) {
+                self.add_disks_of(node.name());
+                self.add_disks_of(node.metadata.label(names::HOSTNAME).unwrap_or_default());
+            }
         }
+    }
+
+    fn add_disks_of(&self, node: &str) {
+        self.add_disks(self.caches.disks_by_node.find(&names::label_value(node)));
+    }
+
+    fn add_disks(&self, found: Result<Vec<Arc<LocalDisk>>, Error>) {
+        found.iter().flatten().for_each(|disk| self.disks.add(disk.name()));
     }
 
     fn add_volume(&self, volume: &Volume) {

@@ -1,5 +1,7 @@
 //! The plans as plain functions. The builders serve the tests of `growth` and `unstick` too.
 
+mod approval;
+mod disks;
 mod guards;
 mod presence;
 mod steps;
@@ -171,15 +173,31 @@ fn body(plan: &Plan, write: usize) -> Value {
     serde_json::from_str(&plan.writes[write].body()).unwrap()
 }
 
+fn apply_annotations(metadata: &mut Meta, write: &holystone_api::Write) {
+    let body: Value = serde_json::from_str(&write.body()).unwrap();
+    for (name, value) in body["metadata"]["annotations"].as_object().unwrap() {
+        match value.as_str() {
+            Some(value) => annotate(metadata, name, value),
+            None => drop(metadata.annotations.remove(name)),
+        }
+    }
+}
+
+/// Applies the writes that are to the annotations of the set's PVs.
+fn mark_volumes(view: &mut SetView, writes: &[holystone_api::Write]) {
+    let claims = view.replicas.iter_mut().flat_map(|replica| &mut replica.claims);
+    for located in claims.filter_map(|held| held.bound.as_mut()) {
+        let own = located.volume.reference();
+        for write in writes.iter().filter(|write| write.target == own) {
+            apply_annotations(&mut edit(&mut located.volume).metadata, write);
+        }
+    }
+}
+
 /// Applies the plan's one write, which must be to the set's annotations, and returns what is then under way.
 fn store(view: &mut SetView, plan: &Plan) -> Option<Replacement> {
     assert_eq!(writes(plan), ["patch StatefulSet ns/db"]);
-    for (name, value) in body(plan, 0)["metadata"]["annotations"].as_object().unwrap() {
-        match value.as_str() {
-            Some(value) => annotate(&mut edit(&mut view.set).metadata, name, value),
-            None => drop(edit(&mut view.set).metadata.annotations.remove(name)),
-        }
-    }
+    apply_annotations(&mut edit(&mut view.set).metadata, &plan.writes[0]);
     Replacement::stored(&view.set).unwrap()
 }
 

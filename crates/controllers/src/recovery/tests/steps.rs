@@ -42,7 +42,9 @@ fn a_return_or_a_pause_calls_it_off_until_the_first_claim_is_deleted() {
         None
     );
 
+    let marks = decide(&begun, 60).writes;
     let mut too_late = SetView { replicas: healthy(3).replicas, ..begun };
+    mark_volumes(&mut too_late, &marks);
     terminate(&mut too_late.replicas[1].claims[0]);
     assert_eq!(writes(&decide(&too_late, 60)).last().unwrap(), "evict Pod ns/db-1");
     too_late.pause = Some(Wait::new("Paused", ""));
@@ -68,7 +70,9 @@ fn a_persons_replacement_abandons_nothing_and_asks_the_budget_even_for_an_unread
     let replica = &mut view.replicas[0];
     edit(&mut replica.pod.as_mut().unwrap().pod).status.conditions.clear();
     let claims = replica.local_volumes().map(|(claim, _)| claim);
-    let begin = Replacement::new(&view.set, replica, claims, None, minute(0)).begin(&view.set);
+    let replacement = Replacement::new(&view.set, replica, claims, None, minute(0));
+    let (approval, begin) = (replacement.approve(replica), replacement.begin(&view.set));
+    mark_volumes(&mut view, &approval);
     store(&mut view, &begin);
     assert_eq!(
         writes(&decide(&view, 0)),

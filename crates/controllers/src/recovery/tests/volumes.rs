@@ -165,3 +165,64 @@ fn retirement_honours_an_undo_period_that_was_removed() {
     let held = marked(released(), names::PROMISE, &promise);
     assert!(!deletes_volume(&decide(&held, 119)) && deletes_volume(&decide(&held, 120)));
 }
+
+/// Released, on a Ready node whose agent misses its disk.
+fn on_missing_disk(weak: bool) -> VolumeView {
+    let mut view = released();
+    view.located.nodes = vec![node("n1", true)];
+    give_disk(&mut view.located, "Missing", weak);
+    view
+}
+
+#[test]
+fn the_released_volume_of_a_missing_disk_is_retired_only_by_its_classs_opt_in() {
+    for weak in [false, true] {
+        let mut view = on_missing_disk(weak);
+        assert_eq!(waits(&decide(&view, 9)), "DiskMissing");
+        let plan = decide(&view, 10);
+        assert_eq!(body(&plan, 0)["spec"]["outcome"], "NotErased");
+        assert_eq!(
+            writes(&plan)[1..],
+            ["patch LocalDisk disk", "delete PersistentVolume pv-cache"]
+        );
+
+        let held = marked(view.clone(), names::UNDO_PERIOD, "2h");
+        assert!(!deletes_volume(&decide(&held, 119)) && deletes_volume(&decide(&held, 120)));
+        let mut silent = view.clone();
+        silent.located.nodes = vec![node("n1", false)];
+        assert!(!deletes_volume(&decide(&silent, 60)));
+        view.located.class = None;
+        assert_eq!(decide(&marked(view, names::ABANDONED, "x"), 6000), Plan::default());
+    }
+}
+
+#[test]
+fn a_missing_disk_with_a_weak_identity_costs_no_claim() {
+    let view = VolumeView { claim: Some(claim("cache")), ..on_missing_disk(true) };
+    let plan = decide(&view, 6000);
+    assert_eq!(writes(&plan), ["patch PersistentVolume pv-cache"]);
+    assert_eq!(body(&plan, 0)["metadata"]["annotations"], json!({ LOST_SINCE: null }));
+}
+
+#[test]
+fn an_abandoned_volume_frees_its_path_and_leaves_the_rest_of_its_day_to_its_disk() {
+    let plan = decide(&marked(on_missing_disk(false), names::ABANDONED, "x"), 10);
+    assert!(deletes_volume(&plan));
+    let marks = json!({ names::ABANDONED: "x", names::KEPT_UNTIL: minute(24 * 60) });
+    assert_eq!(body(&plan, 1)["metadata"]["annotations"], marks);
+}
+
+#[test]
+fn advice_to_delete_says_that_it_gives_data_up() {
+    let unasked = |mut view: VolumeView| {
+        view.located.class = None;
+        view
+    };
+    let retained = marked(released(), names::RECLAIM, "Retain");
+    let halted = marked(lone_claim(), RECOVERY_HALTED, "outage");
+    for view in [unasked(lone_claim()), unasked(released()), retained, halted] {
+        let message = decide(&view, 60).waiting.unwrap().message;
+        let (warning, _) = message.split_once("delete ").unwrap();
+        assert!(warning.contains("to give") && warning.contains("data"), "{message}");
+    }
+}
