@@ -1,7 +1,7 @@
 //! `growth`
 
 use anyhow::{Result, ensure};
-use holystone_api::names::CLAIM_SIZE;
+use holystone_api::names::{CLAIM_SIZE, MADE_AHEAD_FOR};
 use holystone_lab::{Cluster, Match, eventually};
 use serde_json::{Value, json};
 
@@ -39,6 +39,7 @@ pub async fn refusals_are_given_on_the_set(cluster: Cluster) -> Result<()> {
         ("data=1Ki", "CannotShrink", "less than the template's 1Mi"),
         ("logs=1Gi", "UnknownClaimTemplate", "no claim template \"logs\""),
         ("data=lots", "InvalidClaimSize", "\"lots\" is not a size"),
+        ("data=8Ei", "InvalidClaimSize", "not less than 8Ei"),
         ("data=2Gi", "DiskTooSmall", "has 1Gi"),
     ] {
         set.annotate(CLAIM_SIZE, Some(sizes)).await?;
@@ -50,6 +51,31 @@ pub async fn refusals_are_given_on_the_set(cluster: Cluster) -> Result<()> {
     set.delete().await?;
     scene.claim(3).until_gone().await?;
     claims.check().await
+}
+
+pub async fn claims_keep_pace_with_pods_and_a_copied_mark_deletes_none(
+    cluster: Cluster,
+) -> Result<()> {
+    let scene = Scene::new(&cluster, "pace").await?;
+    let mut large = manifests::stateful_set(&scene.name, "db", &scene.name, 600, "");
+    large["metadata"]["annotations"][CLAIM_SIZE] = "data=2Mi".into();
+    cluster.create(large).await?;
+    scene.pod(0).until_phase("Pending").await?;
+    // Each names a set that does not exist.
+    let mut dressed_up = Vec::new();
+    for (name, set) in [("cache", "gone"), ("data-my-web-0", "web")] {
+        let mut claim = manifests::claim(&scene.name, name, &scene.name);
+        claim["metadata"]["annotations"][MADE_AHEAD_FOR] = set.into();
+        dressed_up.push(cluster.create(claim).await?);
+    }
+    cluster.create(manifests::stateful_set(&scene.name, "my-web", &scene.name, 1, "")).await?;
+    let dressed_up = Witness::of(dressed_up).await?;
+
+    let _controller = controller_command(&cluster, "growth").spawn("controller")?;
+    scene.claim(2).until("to have the new size", |claim| request(claim) == "2Mi").await?;
+    dressed_up.check_for_a_while().await?;
+    ensure!(scene.claim(3).find().await?.is_none());
+    Ok(())
 }
 
 pub async fn claims_grow_in_place_and_later_ones_get_disks_that_fit(stage: Stage) -> Result<()> {

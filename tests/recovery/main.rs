@@ -10,6 +10,7 @@ mod guards;
 mod lost;
 mod node_cleanup;
 mod replace;
+mod retirement;
 mod scene;
 mod stage;
 mod unstick;
@@ -38,7 +39,11 @@ fn main() -> ExitCode {
         node_cleanup::only_what_is_on_a_deleted_node_is_cleaned_up,
         node_cleanup::nothing_goes_while_nodes_cannot_be_listed,
         node_cleanup::the_volumes_of_many_deleted_nodes_are_retired_with_records,
+        retirement::gone_nodes_and_disks_leave_nothing_once_their_class_opts_in,
         growth::refusals_are_given_on_the_set,
+        growth::claims_keep_pace_with_pods_and_a_copied_mark_deletes_none,
+        replace::a_note_written_by_hand_deletes_nothing,
+        replace::the_controller_finishes_what_an_admin_began,
         replace::bad_requests_are_refused_and_change_nothing,
     );
     let suite = Suite::new().overlapping().group(control_plane);

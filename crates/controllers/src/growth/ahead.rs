@@ -3,19 +3,23 @@
 //! A claim's size is fixed until it is bound, and it is bound to a disk that fits that size. So the only way for a
 //! later replica to get a disk of the new size is for its claim to be there before the set's controller makes one.
 
+use std::ops::RangeInclusive;
+
 use holystone_api::kubernetes::{Claim, Class};
-use holystone_api::names::MADE_AHEAD_FOR;
+use holystone_api::names::{MADE_AHEAD_FOR, MADE_AHEAD_SIZE};
 use holystone_api::{Object, Write};
 use serde_json::json;
 
 use super::plan::TemplateView;
 use super::sizes::{Size, original};
-use crate::statefulset::{ClaimTemplate, Ordinal, StatefulSet};
+use crate::statefulset::{ClaimTemplate, Ordinal, StatefulSet, numbered_stem};
 
 /// A Parallel set makes its pods all at once, so it gets more claims ahead: as many as it has replicas, up to this.
 const MOST_AHEAD: i64 = 8;
-/// Keeps a huge replica count from making one huge plan.
-const MOST_AT_ONCE: usize = 64;
+/// How many claims a set may have that no pod uses yet. Under OrderedReady: for the next pod and the one after it.
+const ORDERED_LEAD: usize = 2;
+/// For a Parallel set: as many as it has pods, within these bounds.
+const PARALLEL_LEAD: RangeInclusive<usize> = 8..=64;
 
 pub(super) fn create_missing(
     set: &StatefulSet,
@@ -33,12 +37,21 @@ pub(super) fn create_missing(
         (true, true) => set.replicas().clamp(1, MOST_AHEAD),
     };
     let wanted = set.wanted();
-    let missing = (wanted.start..wanted.end + ahead).filter(|ordinal| {
+    let lead = match set.is_parallel() {
+        true => {
+            let pods = view.claims.values().filter(|held| held.pod.is_some()).count();
+            pods.clamp(*PARALLEL_LEAD.start(), *PARALLEL_LEAD.end())
+        }
+        false => ORDERED_LEAD,
+    };
+    let without_pod = (wanted.start..wanted.end + ahead)
+        .filter(|ordinal| view.claims.get(ordinal).is_none_or(|held| held.pod.is_none()));
+    let missing = without_pod.take(lead).filter(|ordinal| {
         // A claim of that name would block `holystone restore`.
         let restorable = !wanted.contains(ordinal) && view.released.contains(ordinal);
         !view.claims.contains_key(ordinal) && !restorable
     });
-    missing.take(MOST_AT_ONCE).map(|ordinal| create(set, template, ordinal, size)).collect()
+    missing.map(|ordinal| create(set, template, ordinal, size)).collect()
 }
 
 fn needs_claims_ahead(class: &Class) -> bool {
@@ -59,6 +72,7 @@ fn create(set: &StatefulSet, template: &ClaimTemplate, ordinal: Ordinal, size: S
     );
     if !set.wanted().contains(&ordinal) {
         annotations.insert(MADE_AHEAD_FOR.into(), set.name().into());
+        annotations.insert(MADE_AHEAD_SIZE.into(), size.bytes.to_string().into());
     }
     let mut spec = template.spec.clone();
     if let Some(request) = spec.pointer_mut("/resources/requests/storage") {
@@ -76,6 +90,25 @@ fn create(set: &StatefulSet, template: &ClaimTemplate, ordinal: Ordinal, size: S
 
 pub(super) fn is_marked(claim: &Claim) -> bool {
     claim.metadata.annotation(MADE_AHEAD_FOR).is_some()
+}
+
+pub(super) fn unmark(claim: &Claim) -> Write {
+    let marks = json!({ MADE_AHEAD_FOR: null, MADE_AHEAD_SIZE: null });
+    Write::patch(claim, json!({ "metadata": { "annotations": marks } }))
+}
+
+/// Whether the set made this spare claim for a size that it no longer wants. The request alone does not tell: admission
+/// may change it, and two sets can share a claim's name. The claim would then be made and deleted without end.
+pub(super) fn is_outdated(spare: &Claim, set: &StatefulSet, size: Option<Size>) -> bool {
+    let noted = spare.metadata.annotation(MADE_AHEAD_SIZE).and_then(|text| text.parse().ok());
+    spare.metadata.annotation(MADE_AHEAD_FOR) == Some(set.name())
+        && noted.or(spare.spec.resources.requests.bytes()) != size.map(|size| size.bytes)
+}
+
+/// Whether its name is one that a set of this name could have given it.
+pub(super) fn is_named_for(claim: &Claim, set: &str) -> bool {
+    let template = numbered_stem(claim.name()).and_then(|stem| stem.strip_suffix(set));
+    template.is_some_and(|template| template.ends_with('-'))
 }
 
 /// Made ahead and never bound: the only kind of claim that growth deletes.

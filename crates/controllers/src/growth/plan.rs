@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holystone_api::kubernetes::{Claim, Class, Pod, Volume};
-use holystone_api::names::{GROWN_TO, MADE_AHEAD_FOR};
+use holystone_api::names::GROWN_TO;
 use holystone_api::{Event, Object, Plan, Wait, Write, duration};
 use jiff::Timestamp;
 use serde_json::json;
@@ -61,11 +61,11 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
         {
             let claim = &*held.claim;
             if ahead::is_spare(claim) && !set.wanted().contains(ordinal) {
-                if claim.spec.resources.requests.bytes() != size.map(|size| size.bytes) {
+                if ahead::is_outdated(claim, set, size) {
                     draft.withdraw(claim, view.pause.as_ref());
                 }
             } else if ahead::is_marked(claim) {
-                draft.writes.push(Write::annotate(claim, MADE_AHEAD_FOR, None));
+                draft.writes.push(ahead::unmark(claim));
             } else if let Some(size) = size {
                 draft.grow(held, size);
             }
@@ -147,7 +147,7 @@ impl<'a> Draft<'a> {
         let too_small = volume.path().is_some() && volume.spec.capacity.bytes() < Some(size.bytes);
         if too_small {
             let cause = format!(
-                "claim {} cannot grow to {}: its local volume {} has {}. Grow the disk, or move the replica to a larger one",
+                "claim {} cannot grow to {}: its local volume {} has {}. Grow the disk, or give the replica a larger one with holystone replace, which gives its data up",
                 claim.name(),
                 size.text,
                 volume.name(),

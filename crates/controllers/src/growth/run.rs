@@ -15,9 +15,11 @@ const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 
 pub async fn run(context: &Context) -> anyhow::Result<()> {
     let (claims, volumes) = (context.cache::<Claim>(), context.cache::<Volume>());
+    let sets = context.cache::<StatefulSet>();
     let worker = Worker {
         context,
-        sets: context.cache(),
+        sets_by_claim_stem: sets.index(claim_stems),
+        sets,
         classes: context.cache(),
         pods: context.cache(),
         claims_by_stem: claims.index(|claim| stem_of(&claim.key()).into_iter().collect()),
@@ -51,6 +53,7 @@ struct Worker<'a> {
     pods: Cache<Pod>,
     claims: Cache<Claim>,
     volumes: Cache<Volume>,
+    sets_by_claim_stem: Index<StatefulSet>,
     claims_by_stem: Index<Claim>,
     /// By the key of their set.
     made_ahead: Index<Claim>,
@@ -59,7 +62,7 @@ struct Worker<'a> {
 
 impl Worker<'_> {
     fn listen(&self, queue: &Queue) {
-        let (wake, sets) = (queue.clone(), self.sets.index(claim_stems));
+        let (wake, sets) = (queue.clone(), self.sets_by_claim_stem.clone());
         let wake_set_of = move |claim_key: String| {
             let sets = stem_of(&claim_key).and_then(|stem| sets.find(&stem).ok());
             sets.into_iter().flatten().for_each(|set| wake.add(set.key()));
@@ -88,6 +91,16 @@ impl Worker<'_> {
                 .chain(new)
                 .filter_map(Volume::claim)
                 .for_each(|claim| wake_set_of(claim.key()));
+        });
+        // Claims are made only a little ahead of the pods.
+        let wake = queue.clone();
+        self.pods.on_change(move |old, new| {
+            if let Some(pod) = new
+                && old.is_none_or(|old| old.metadata.controller() != pod.metadata.controller())
+                && let Some(set) = stem_of(&pod.key())
+            {
+                wake.add(set);
+            }
         });
         let wake = wake_all.clone();
         self.classes.on_change(move |_, _| wake());
@@ -135,12 +148,19 @@ impl Worker<'_> {
         set_key: &str,
         made_ahead: &[Arc<Claim>],
     ) -> Result<Next, Error> {
-        let spare = made_ahead.iter().filter(|claim| ahead::is_spare(claim));
-        let writes: Vec<_> = spare.map(|claim| Write::delete(&**claim)).collect();
+        let Some((namespace, name)) = set_key.split_once('/') else { return Ok(Next::OnChange) };
+        let mut writes = Vec::new();
+        for claim in made_ahead {
+            // Anyone can write the mark, also into the template of a set that would make the claim again.
+            let stem = stem_of(&claim.key()).unwrap_or_default();
+            let is_orphan = self.sets_by_claim_stem.find(&stem)?.is_empty();
+            if is_orphan && ahead::is_spare(claim) && ahead::is_named_for(claim, name) {
+                writes.push(Write::delete(&**claim));
+            }
+        }
         if writes.is_empty() {
             return Ok(Next::OnChange);
         }
-        let Some((namespace, name)) = set_key.split_once('/') else { return Ok(Next::OnChange) };
         if self.context.pause().live().await?.is_some() {
             return Ok(Next::After(std::time::Duration::from_secs(60)));
         }

@@ -7,6 +7,9 @@ use holystone_api::{Wait, quantity};
 
 use crate::statefulset::{ClaimTemplate, StatefulSet};
 
+/// The API server stores any larger quantity as this one.
+const LARGEST: u64 = i64::MAX.unsigned_abs();
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Size<'a> {
     pub bytes: u64,
@@ -39,6 +42,9 @@ pub(super) fn wanted(set: &StatefulSet) -> Result<BTreeMap<&str, Size<'_>>, Wait
         };
         let bytes =
             quantity::parse(text).map_err(|error| refuse("InvalidClaimSize", error.to_string()))?;
+        if bytes > LARGEST {
+            return Err(refuse("InvalidClaimSize", format!("{name}={text} is not less than 8Ei")));
+        }
         let original = original(template);
         if bytes < original.bytes {
             let cause = format!(

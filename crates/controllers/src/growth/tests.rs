@@ -1,4 +1,4 @@
-use holystone_api::names::{CLAIM_SIZE, GROWN_TO, MADE_AHEAD_FOR};
+use holystone_api::names::{CLAIM_SIZE, GROWN_TO, MADE_AHEAD_FOR, MADE_AHEAD_SIZE};
 use holystone_api::{Plan, Wait};
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -66,6 +66,7 @@ fn each_refusal_names_its_cause_on_the_set() {
         (lowered, "CannotShrink", "already asks for 20Gi"),
         (view("data=20Gi,logs=5Gi"), "UnknownClaimTemplate", "\"logs\" (it has: data)"),
         (view("data=20GB"), "InvalidClaimSize", "\"20GB\" is not a size"),
+        (view("data=8Ei"), "InvalidClaimSize", "not less than 8Ei"),
         (view("20Gi"), "InvalidClaimSize", "TEMPLATE=SIZE"),
         (view("data=20Gi,data=30Gi"), "InvalidClaimSize", "twice"),
         (rigid, "ClassCannotExpand", "class fast does not have allowVolumeExpansion"),
@@ -137,10 +138,33 @@ fn only_a_claim_that_was_made_ahead_and_never_needed_is_withdrawn() {
     }
     assert!(with_next(|_| {}));
     assert!(!with_next(|view| next(view).spec.resources.requests.storage = Some("20Gi".into())));
+    // Admission changed its size, or it is another set's.
+    assert!(!with_next(|view| annotate(&mut next(view).metadata, MADE_AHEAD_SIZE, "21474836480")));
+    assert!(!with_next(|view| annotate(&mut next(view).metadata, MADE_AHEAD_FOR, "other")));
     assert!(!with_next(|view| next(view).spec.volume_name = "pv".into()));
     assert!(!with_next(|view| next(view).metadata.annotations.clear()));
     assert!(!with_next(|view| edit(&mut view.set).spec.replicas = Some(2)));
     assert!(!with_next(|view| view.pause = Some(Wait::new("Paused", ""))));
+}
+
+#[test]
+fn a_large_set_gets_its_claims_only_a_little_ahead_of_its_pods() {
+    let claims_at_rest = |policy, pods| {
+        let mut view = grown();
+        let model = view.templates[0].claims.remove(&0).unwrap();
+        let spec = &mut edit(&mut view.set).spec;
+        (spec.replicas, spec.pod_management_policy) = (Some(600), policy);
+        while let Some(write) = decide(&view).writes.first() {
+            let (_, ordinal) = crate::statefulset::split_ordinal(&write.target.name).unwrap();
+            let held = ClaimView { pod: (ordinal < pods).then(|| pod(ordinal)), ..model.clone() };
+            view.templates[0].claims.insert(ordinal, held);
+        }
+        view.templates[0].claims.len()
+    };
+    let ordered = [0, 5, 600].map(|pods| claims_at_rest(PodManagement::OrderedReady, pods));
+    assert_eq!(ordered, [2, 7, 601]);
+    let parallel = [0, 20, 100].map(|pods| claims_at_rest(PodManagement::Parallel, pods));
+    assert_eq!(parallel, [8, 40, 164]);
 }
 
 proptest! {
