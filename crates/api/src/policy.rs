@@ -91,7 +91,7 @@ pub struct InvalidPolicy {
 impl InvalidPolicy {
     /// For an annotation of Holystone's own that sets policy.
     pub(crate) fn damaged(volume: &Volume, annotation: &'static str, value: &str) -> Self {
-        let expected = "as Holystone wrote it; remove it to go by the other annotations";
+        let expected = "as Holystone wrote it; remove it to go by the other annotations, which may have the data destroyed sooner";
         Self { on: Box::new(volume.reference()), annotation, value: value.to_owned(), expected }
     }
 }

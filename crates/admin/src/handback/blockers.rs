@@ -78,8 +78,8 @@ pub fn running_pods(view: &View) -> Vec<String> {
         .filter(|pod| view.only_node.is_none() && !has_stopped(pod))
         .map(|pod| {
             format!(
-                "recycler pod {} has not stopped; wait for it or delete it, and if its node is gone for \
-                 good, remove its finalizers",
+                "recycler pod {} has not stopped; wait for it, or delete it and leave its volume partly erased. \
+                 Remove its finalizers only if its machine is off for good, as it may go on erasing",
                 pod.key()
             )
         });

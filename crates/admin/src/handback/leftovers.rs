@@ -27,7 +27,10 @@ pub fn cleanup_jobs(view: &View, published: &[Published], plan: &mut Plan) {
     });
     for job in jobs.filter(|job| !job.metadata.is_terminating()) {
         if job.is_active() {
-            plan.blockers.push(format!("Job {} is erasing; wait for it, or delete it", job.key()));
+            plan.blockers.push(format!(
+                "Job {} is erasing; wait for it, or delete it and leave its disk partly erased",
+                job.key()
+            ));
         } else {
             let with_pods = Operation::Delete(json!({ "propagationPolicy": "Background" }));
             plan.preparations.push(Step::new(Write::guarded(job, with_pods), "deleted"));

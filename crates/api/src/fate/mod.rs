@@ -143,7 +143,7 @@ pub fn fate(facts: &Facts, now: Timestamp) -> Fate {
     if facts.is_agents() && facts.class.is_none() && !facts.has_promise() {
         let (class, name) = (&volume.spec.storage_class_name, volume.name());
         return Fate::Unclear(Reason::NoStorageClass.wait(format!(
-            "StorageClass {class} is gone, and with it any undo period; create it, or run: holystone reclaim {name}"
+            "StorageClass {class} is gone, and with it any undo period; create it or, to have the data destroyed now, run: holystone reclaim {name}"
         )));
     }
     // A release that is not noted yet counts from now, so an outage makes a hold longer, never shorter.

@@ -125,12 +125,12 @@ impl Promise {
         let message = match self.undo_period.as_deref().filter(|_| !self.retain) {
             Some(period) => format!(
                 "its undo period ({period}) was removed, or its StorageClass deleted, but stands for this claim's \
-                 data; to shorten it, run: kubectl annotate --overwrite pv {name} {}=0s",
+                 data; to have it destroyed with no undo period, run: kubectl annotate --overwrite pv {name} {}=0s",
                 names::UNDO_PERIOD
             ),
             None => format!(
                 "its {0}=Retain was removed, or its StorageClass deleted, so this claim's data is held with no \
-                 end; to change that, run: kubectl annotate pv {name} {0}=Delete",
+                 end; to have it destroyed instead, run: kubectl annotate pv {name} {0}=Delete",
                 names::RECLAIM
             ),
         };

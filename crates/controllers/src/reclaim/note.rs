@@ -28,8 +28,13 @@ pub(super) struct Note {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) enum Check {
-    Wanted(Timestamp),
-    Found { identity: String, device: bool, at: Timestamp },
+    Wanted(#[serde(deserialize_with = "holystone_api::time::required")] Timestamp),
+    Found {
+        identity: String,
+        device: bool,
+        #[serde(deserialize_with = "holystone_api::time::required")]
+        at: Timestamp,
+    },
     Failed(String),
 }
 
@@ -39,7 +44,7 @@ impl Note {
         let empty = Self { volume_uid: volume.metadata.uid.clone(), ..Self::default() };
         let Some(text) = volume.metadata.annotation(names::STORAGE) else { return Ok(empty) };
         let note: Self = serde_json::from_str(text).map_err(|error| {
-            format!("{} cannot be read ({error}); remove it to start afresh", names::STORAGE)
+            format!("{} cannot be read ({error}); remove it to start afresh, after which whatever the path leads to may be erased", names::STORAGE)
         })?;
         Ok(if note.volume_uid == empty.volume_uid { note } else { empty })
     }
@@ -73,8 +78,8 @@ impl Note {
     pub fn dispute(&self, volume: &Volume) -> Option<String> {
         let (earlier, found) = (self.earlier.as_ref()?, &self.found.as_ref()?.identity);
         Some(format!(
-            "its path led to {earlier} and then to {found}; find out which holds this volume's data, make the path \
-             lead there, and run: kubectl annotate pv {} {}-",
+            "its path led to {earlier} and then to {found}; find out which holds this volume's data and make the path \
+             lead there; then, to have what it leads to erased, run: kubectl annotate pv {} {}-",
             volume.name(),
             names::STORAGE
         ))
@@ -110,7 +115,8 @@ impl Neighbour {
 /// What to do when a volume's path no longer leads to its disk.
 pub(super) fn remedy(volume: &Volume) -> String {
     format!(
-        "make the path lead to the volume's own disk or, if that was replaced on purpose, run: \
+        "make the path lead to the volume's own disk or, if that was replaced on purpose and the new one may be \
+         erased, run: \
          kubectl annotate pv {} {}-",
         volume.name(),
         names::STORAGE

@@ -99,7 +99,7 @@ pub(super) fn remove_claim(claim: &Claim) -> Plan {
 
 fn stopping(pod: &Pod) -> Wait {
     let message = format!(
-        "pod {} must stop and go first; if its node is gone for good, remove the pod's finalizers",
+        "pod {} must stop and go first; remove its finalizers only if its machine is off for good, as a pod that still runs could erase the next claim's data",
         pod.key()
     );
     Reason::RecyclerStopping.wait(message)

@@ -94,13 +94,14 @@ pub(super) fn obstacle(volume: &Volume, site: &Site, settings: &Settings) -> Opt
     let other = site.overlapping.iter().min()?;
     let or_forget = match volume.metadata.annotation(names::STORAGE) {
         Some(_) => format!(
-            ", or if a path led to the wrong disk, fix it and remove {} from its PV",
+            ". If a path led to the wrong disk, fix it and remove {} from its PV; whatever it then leads to may be erased",
             names::STORAGE
         ),
         None => String::new(),
     };
     Some(format!(
-        "it shares storage with PersistentVolume {other}; remove one of the two{or_forget}"
+        "it shares storage with PersistentVolume {other}, whose data an erasure would destroy too. Remove one of the \
+         two only if no claim has it and its data is not needed{or_forget}"
     ))
 }
 

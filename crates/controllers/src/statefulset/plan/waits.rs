@@ -72,10 +72,11 @@ pub fn for_pod(roster: &Roster, ordinal: Ordinal, pod: &Pod, revisions: &Revisio
 }
 
 pub fn name_taken(pod: &Pod) -> Wait {
+    const LOSES: &str = "which loses what it keeps outside persistent claims";
     let remedy = match pod.metadata.controller() {
         _ if pod.metadata.is_terminating() => format!("it is terminating{}", held_by(pod)),
-        Some(owner) => format!("{} {} controls it; delete it", owner.kind, owner.name),
-        None => "give it the selector's labels to have it adopted, or delete it".into(),
+        Some(owner) => format!("{} {} controls it; delete it, {LOSES}", owner.kind, owner.name),
+        None => format!("give it the selector's labels to have it adopted, or delete it, {LOSES}"),
     };
     let message = format!("pod {} exists and is not this set's: {remedy}", pod.name());
     Wait::new(Reason::POD_NAME_TAKEN, message)
