@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use holystone_api::fate::{After, Executor, Facts, Fate, fate};
-use holystone_api::kubernetes::{Claim, Class, Phase, Volume};
+use holystone_api::fate::Facts;
+use holystone_api::kubernetes::{Claim, Class, Volume};
 use holystone_api::reason::Reason;
 use holystone_api::recycling::Recycling;
 use holystone_api::saved::SavedClaim;
 use holystone_api::{Event, Object, Plan, VolumeEdit, Write, names};
 use jiff::Timestamp;
+
+use super::stock::Stock;
 
 #[derive(Clone, Debug, Default)]
 pub struct View {
@@ -38,7 +40,11 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
         (None, true, _) if bound.is_some() || claim.metadata.is_terminating() => {
             Plan::write(release())
         }
-        (None, false, _) => explain_pending(view, now).unwrap_or_default(),
+        (None, false, _) => {
+            let class = view.class.as_deref();
+            explain_pending(claim, class, &Stock::take(&view.unbound, class, now))
+                .unwrap_or_default()
+        }
         (Some(_), false, _) if !claim.metadata.is_terminating() => {
             Plan::write(Write::add_finalizer(claim, names::UNDO_FINALIZER))
         }
@@ -73,48 +79,23 @@ pub(super) fn is_looking_for_volume(claim: &Claim) -> bool {
     claim.spec.volume_name.is_empty() && !claim.metadata.is_terminating()
 }
 
-fn explain_pending(view: &View, now: Timestamp) -> Option<Plan> {
-    let (claim, class) = (&*view.claim, view.class.as_deref());
+pub(super) fn explain_pending(claim: &Claim, class: Option<&Class>, stock: &Stock) -> Option<Plan> {
     if !is_looking_for_volume(claim)
         || class.is_some_and(|class| class.provisioner != names::NO_PROVISIONER)
+        || stock.has_free(claim)
     {
         return None;
     }
-    let fitting = || view.unbound.iter().filter(|volume| fits(volume, claim));
-    let is_open = |volume: &Arc<Volume>| {
-        volume.status.phase == Phase::Available
-            && volume.spec.claim_ref.as_ref().is_none_or(|reserved| reserved.key() == claim.key())
-    };
-    if fitting().any(is_open) {
-        return None;
-    }
-    let released = fitting().filter(|volume| volume.release().is_some());
-    let ends = released.filter_map(|volume| match fate(&Facts::new(volume, class), now) {
-        // An agent offers its disk again under a new PV.
-        Fate::Hold { until, then }
-            if then.by == Executor::Agent || then.after == After::OfferAgain =>
-        {
-            Some((until.unwrap_or(Timestamp::MAX), volume.name()))
-        }
-        _ => None,
-    });
-    let (end, first) = ends.min()?;
+    let (end, first) = stock.first_hold(claim)?;
     let how_long =
         if end == Timestamp::MAX { "with no end".into() } else { format!("until {end:.0}") };
     let message = format!(
         "every free volume that fits is held for its undo period, {first} {how_long}; \
-         an admin can end that hold with: holystone reclaim {first}"
+         an admin can end that hold, which destroys the held data, with: holystone reclaim {first}"
     );
     Some(Plan::wait(Reason::VolumesHeld.wait(&message)).with_event(Event::warning(
         claim,
         "VolumesHeld",
         message,
     )))
-}
-
-fn fits(volume: &Volume, claim: &Claim) -> bool {
-    !volume.metadata.is_terminating()
-        && volume.spec.volume_mode == claim.spec.volume_mode
-        && volume.spec.capacity.bytes() >= claim.spec.resources.requests.bytes()
-        && claim.spec.access_modes.iter().all(|mode| volume.spec.access_modes.contains(mode))
 }

@@ -8,11 +8,13 @@ pub mod claims;
 mod fixtures;
 mod inspection;
 mod note;
+mod nudge;
 mod plan;
 mod pod;
 mod recycler;
 mod run;
 mod settings;
+mod stock;
 mod template;
 mod view;
 

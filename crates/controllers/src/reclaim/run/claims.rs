@@ -1,12 +1,12 @@
-//! Gathers a claim's view and carries its plan out.
+//! Gathers a claim's view and carries its plan out. Why a claim finds no volume is left to `pending.rs`.
 
 use holystone_api::Object;
 use holystone_api::kubernetes::Volume;
 use holystone_api::saved::{Namespace, SavedClaim, WholeClaim};
 use holystone_runtime::{Error, Next};
 
-use super::{Reclaimer, wake};
-use crate::reclaim::claims::{View, is_looking_for_volume, is_ready_to_go, plan};
+use super::Reclaimer;
+use crate::reclaim::claims::{View, is_ready_to_go, plan};
 
 impl Reclaimer {
     pub(super) async fn reconcile_claim(&self, key: String) -> Result<Next, Error> {
@@ -17,9 +17,6 @@ impl Reclaimer {
         view.class = self.classes.get(
             view.volume.as_ref().map_or(asked_for, |volume| &volume.spec.storage_class_name),
         )?;
-        if is_looking_for_volume(&view.claim) {
-            view.unbound = self.volumes_by.find(&wake::unbound_in(asked_for))?;
-        }
         let mut next = plan(&view, self.context.now());
         let drops_guard = !next.writes.is_empty()
             && view.claim.metadata.has_finalizer(holystone_api::names::UNDO_FINALIZER);

@@ -4,12 +4,13 @@ mod claims;
 mod gather;
 mod inspections;
 mod metrics;
+mod pending;
 mod records;
 mod relay;
 mod shares;
 mod wake;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ use parking_lot::Mutex;
 use self::metrics::Metrics;
 use self::relay::PodEvent;
 use super::note::Note;
+use super::nudge::Nudges;
 use super::plan::{INSPECTING, STARTING, after_error, plan_among};
 use super::{Flags, Settings, View};
 
@@ -41,6 +43,7 @@ pub async fn run(context: &Context, namespace: &str, flags: &Flags) -> anyhow::R
     tokio::join!(
         reclaimer.volume_queue.run(WORKERS, |name| reclaimer.reconcile(name)),
         reclaimer.claim_queue.run(WORKERS, |key| reclaimer.reconcile_claim(key)),
+        reclaimer.pending_queue.run(WORKERS, |class| reclaimer.reconcile_pending(class)),
         reclaimer.inspection_queue.run(1, |_| reclaimer.inspect()),
         reclaimer.record_queue.run(1, |_| records::prune(&context.client, flags)),
     );
@@ -65,6 +68,10 @@ struct Reclaimer {
     events_by_pod: Index<PodEvent>,
     volume_queue: Queue,
     claim_queue: Queue,
+    /// Of classes.
+    pending_queue: Queue,
+    /// By class, while it has Pending claims.
+    nudges: Mutex<HashMap<String, Nudges>>,
     record_queue: Queue,
     inspection_queue: Queue,
     uninspected: Mutex<inspections::Waiting>,
@@ -92,6 +99,8 @@ impl Reclaimer {
             events_by_pod: pod_events.index(|event| vec![event.involved_object.uid.clone()]),
             volume_queue: context.queue("reclaim"),
             claim_queue: context.queue("reclaim-claims"),
+            pending_queue: context.queue("reclaim-pending"),
+            nudges: Mutex::default(),
             record_queue: context.queue("reclaim-records"),
             inspection_queue: context.queue("reclaim-inspections"),
             uninspected: Mutex::default(),

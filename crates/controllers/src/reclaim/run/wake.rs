@@ -9,6 +9,7 @@ use holystone_api::{Meta, Object, key, names};
 use super::{Reclaimer, is_running};
 use crate::reclaim::claims::is_looking_for_volume;
 use crate::reclaim::inspection::Inspection;
+use crate::reclaim::nudge::{is_free, is_refused};
 use crate::reclaim::plan::provisioner::copy_name;
 use crate::reclaim::recycler::NAME_PREFIX;
 use crate::reclaim::recycler_name;
@@ -76,7 +77,8 @@ pub(super) fn listen(reclaimer: &Arc<Reclaimer>) {
     reclaimer.claims.on_change(to(reclaimer, Reclaimer::claim_changed));
     reclaimer.pods.on_change(to(reclaimer, Reclaimer::pod_changed));
     reclaimer.classes.on_change(to(reclaimer, Reclaimer::class_changed));
-    reclaimer.nodes.on_change(to(reclaimer, Reclaimer::node_changed));
+    // Every volume is queued already, and each node would queue all released ones again.
+    reclaimer.nodes.on_later_change(to(reclaimer, Reclaimer::node_changed));
     let listener = reclaimer.clone();
     reclaimer.pause.on_change(move || {
         [RELEASED, RUNNING].iter().for_each(|state| listener.wake_volumes(state))
@@ -89,9 +91,16 @@ impl Reclaimer {
     fn volume_changed(&self, old: Option<&Volume>, new: Option<&Volume>) {
         let Some(volume) = new.or(old) else { return };
         self.wake_with_claim(volume);
+        let class = &volume.spec.storage_class_name;
         if old.into_iter().chain(new).any(is_unbound) {
-            let pending = self.pending_claims_by_class.find(&volume.spec.storage_class_name);
-            pending.iter().flatten().for_each(|claim| self.claim_queue.add(claim.key()));
+            self.wake_pending(class);
+        }
+        let offer = |it: &Volume| is_free(it).then(|| (it.metadata.uid.clone(), it.spec.clone()));
+        if let Some(offered) = new.and_then(offer)
+            && old.and_then(offer) != Some(offered)
+            && let Some(nudges) = self.nudges.lock().get_mut(class)
+        {
+            nudges.start_afresh(self.context.now());
         }
         if old.is_some_and(is_running) && !new.is_some_and(is_running) {
             self.queued.lock().front().inspect(|next| self.volume_queue.add(*next));
@@ -122,12 +131,21 @@ impl Reclaimer {
             if !claim.spec.volume_name.is_empty() {
                 self.volume_queue.add(&claim.spec.volume_name);
             }
+            pending_class(claim).iter().for_each(|class| self.wake_pending(class));
             self.wake_volumes(&left_by(&claim.key()));
             self.wake_recycled(&claim.metadata);
         }
     }
 
     fn pod_changed(&self, old: Option<&Pod>, new: Option<&Pod>) {
+        if let Some(pod) = new.filter(|new| is_refused(new)) {
+            let ephemeral = pod.spec.volumes.iter().filter(|volume| volume.ephemeral.is_some());
+            let made = ephemeral.map(|volume| format!("{}-{}", pod.key(), volume.name));
+            let claims = claim_keys(pod).into_iter().chain(made);
+            for claim in claims.filter_map(|claim| self.claims.get(&claim).ok()?) {
+                pending_class(&claim).iter().for_each(|class| self.wake_pending(class));
+            }
+        }
         for pod in old.into_iter().chain(new) {
             self.wake_recycled(&pod.metadata);
             if inspection_keys(pod).contains(&self.settings.namespace) {
@@ -151,6 +169,7 @@ impl Reclaimer {
         let members =
             volumes.iter().filter(|volume| volume.spec.storage_class_name == class.name());
         members.for_each(|volume| self.wake_with_claim(volume));
+        self.wake_pending(class.name());
         self.wake_inspections();
     }
 

@@ -92,3 +92,23 @@ fn a_pending_claim_is_told_of_holds_only_if_they_are_the_cause() {
     };
     assert_eq!(["1Gi", "2Gi", "3Gi"].map(is_told), [false, true, false]);
 }
+
+#[test]
+fn a_pending_claim_is_told_of_the_first_hold_that_fits_and_what_ending_it_costs() {
+    let held = [("small", "1Gi", "1h"), ("large", "3Gi", "2h"), ("middle", "2Gi", "3h")];
+    let unbound = held.map(|(name, size, period)| {
+        let mut world = World::released(annotated(json!({ UNDO_PERIOD: period })));
+        world.settle();
+        world.volume["metadata"]["name"] = name.into();
+        world.volume["spec"]["capacity"]["storage"] = size.into();
+        typed(&world.volume).unwrap()
+    });
+    for (size, first) in [("1Mi", "small"), ("1Gi", "small"), ("2Gi", "large"), ("3Gi", "large")] {
+        let claim = json!({ "spec": { "resources": { "requests": { "storage": size } } } });
+        let view =
+            View { claim: typed(&claim).unwrap(), unbound: unbound.to_vec(), ..View::default() };
+        let message = plan(&view, World::released(json!({})).now).waiting.unwrap().message;
+        let advice = format!("destroys the held data, with: holystone reclaim {first}");
+        assert!(message.ends_with(&advice), "{size}: {message}");
+    }
+}
