@@ -95,12 +95,9 @@ impl Filter {
 
     /// Sets without claims are left out.
     fn admits_set(&self, world: &World, set: &StatefulSet) -> bool {
-        let mut claims = world.claims.within(&set.metadata.namespace);
         let is_open = self.class.is_none() && self.nodes.is_none();
         (is_open && !set.spec.volume_claim_templates.is_empty())
-            || claims.any(|claim| {
-                set.claim_origin(&claim.metadata.name).is_some() && self.admits_claim(world, claim)
-            })
+            || world.claims_of_set(set).any(|claim| self.admits_claim(world, claim))
     }
 
     fn unsettled_sets<'a>(&'a self, world: &'a World) -> impl Iterator<Item = &'a StatefulSet> {

@@ -64,3 +64,23 @@ fn filters_narrow_problems_and_capacity_alike() {
     assert_eq!(shown(Filter { class: Some("slow".into()), ..Filter::default() }), (0, 0));
     assert_eq!(shown(Filter { namespace: "web".into(), ..Filter::default() }), (0, 2));
 }
+
+#[test]
+fn pending_claims_that_the_same_volumes_fit_share_one_look_at_them() {
+    let asking = |name: &str, size: &str| {
+        with(pending(name), json!({ "spec": { "resources": { "requests": { "storage": size } } } }))
+    };
+    let held = (0..30).flat_map(|n| {
+        managed(released(&format!("h{n}"), "n1", &format!("c{n}")), waiting("Held", "Held", ""))
+    });
+    let claims = (0..20).map(|n| asking(&format!("c{n}"), &format!("{}Mi", n + 1)));
+    let kept = json!({ "spec": { "claimRef": { "namespace": "db", "name": "lucky" } } });
+    let others = [asking("large", "2Gi"), asking("lucky", "1Mi"), with(free("kept", "n1"), kept)];
+    let world = world(held.chain(claims).chain(others));
+    let report = compile(&world, &Filter::default());
+    assert_eq!(world.surveys.count(), 3);
+    let said = |name: &str| &report.needs_person.iter().find(|it| it.name == name).unwrap().message;
+    assert!(said("c19").ends_with("fits 20Mi Filesystem (31 not on offer)"), "{}", said("c19"));
+    assert!(said("large").contains("31 too small"), "{}", said("large"));
+    assert!(said("lucky").starts_with("kept fits it"), "{}", said("lucky"));
+}

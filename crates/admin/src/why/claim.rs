@@ -3,7 +3,7 @@
 use holystone_api::fate::{Fate, Keeping, forecast};
 use holystone_api::kubernetes::{Claim, ClaimRef, Volume, true_condition};
 use holystone_api::policy::Reclaim;
-use holystone_api::{Object, names};
+use holystone_api::{Object, key, names};
 
 use super::finding::{Finding, Named, Verdict, kubectl};
 use super::released::restore_command;
@@ -44,10 +44,8 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
 
 /// The volumes that earlier claims of this name have left: a replica that came back empty has its data there.
 pub fn left_behind(world: &World, namespace: &str, name: &str) -> Vec<Finding> {
-    let is_named = |claim: &ClaimRef| claim.namespace == namespace && claim.name == name;
-    let left =
-        |volume: &&Volume| volume.claim().is_some_and(is_named) && volume.release().is_some();
-    world.volumes.all().filter(left).map(|left| volume::explain(world, left)).collect()
+    let named = world.volumes.referring_to(&key(namespace, name));
+    named.filter(|it| it.release().is_some()).map(|left| volume::explain(world, left)).collect()
 }
 
 fn bound(world: &World, claim: &Claim) -> Finding {

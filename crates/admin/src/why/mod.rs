@@ -14,6 +14,7 @@ mod pod;
 mod released;
 mod repairs;
 pub(crate) mod set;
+mod supply;
 mod target;
 #[cfg(test)]
 pub(crate) mod tests;

@@ -1,21 +1,14 @@
 //! A claim that has no volume yet.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use holystone_api::disk::{LocalDisk, State};
 use holystone_api::kubernetes::{Claim, Class, Volume};
-use holystone_api::reason::Reason;
 use holystone_api::{Object, names};
-use holystone_controllers::statefulset::Selector;
 
-use super::code::Code;
 use super::finding::{Finding, Named, Verdict, kubectl};
+use super::supply::{Need, Survey, is_coming};
 use super::world::World;
-use super::{disk, pod, volume};
-use crate::text::{quoted, size, some_of};
+use super::{pod, volume};
+use crate::text::{quoted, size};
 
-/// How many volumes that could be freed are shown.
-const SHOWN: usize = 3;
 const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
 pub fn class_name(claim: &Claim) -> &str {
@@ -30,7 +23,8 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
             format!("it has no volume, and volumes or classes could not be read{warning}");
         return Finding::new(claim, Verdict::Unknown, "Pending", message);
     }
-    let search = Search { world, claim, class: world.classes.get("", class_name(claim)) };
+    let class = world.classes.get("", class_name(claim));
+    let search = Search { world, claim, class, need: Need::of(world, claim) };
     if !claim.spec.volume_name.is_empty() {
         return search.named_volume();
     }
@@ -53,13 +47,12 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
         }
         _ => {}
     }
-    let usable = |volume: &&Volume| search.is_open(volume) && world.node_barrier(volume).is_none();
-    let free: Vec<_> = search.fitting().filter(usable).collect();
+    let survey = search.need.survey();
     let refused = consumer.filter(|pod| is_late && pod::refusal(pod).is_some());
     let provisioner = search.class.map(|class| &class.provisioner);
     let verdict = world.patience(claim.metadata.creation_timestamp);
-    match (free.first(), provisioner.filter(|name| *name != names::NO_PROVISIONER), refused) {
-        (None, None, _) => search.shortage(),
+    match (&survey.first_free, provisioner.filter(|name| *name != names::NO_PROVISIONER), refused) {
+        (None, None, _) => search.shortage(&survey),
         (None, Some(provisioner), _) => {
             let message = format!("it waits for {provisioner} to make a volume{warning}");
             let verdict = if warning.is_empty() { verdict } else { Verdict::NeedsPerson };
@@ -67,19 +60,18 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
                 .remedy("To see its events", kubectl("describe", claim))
         }
         (Some(_), _, Some(pod)) => {
-            let nodes: BTreeSet<_> = free.iter().filter_map(|free| world.node_name(free)).collect();
             let message = format!(
                 "free volumes fit it on {}, but the scheduler puts pod {} on none of them",
-                if nodes.is_empty() { "any node".into() } else { some_of(nodes) },
+                if survey.free_nodes.is_empty() { "any node" } else { &survey.free_nodes },
                 pod.name()
             );
             Finding::new(claim, Verdict::NeedsPerson, "NoVolumeForPod", message)
                 .remedy("To see what rules those nodes out", kubectl("describe", pod))
-                .beside(search.unavailable().into_iter().take(SHOWN))
+                .beside(survey.unavailable.iter().cloned())
         }
         (Some(volume), _, None) => {
             let binder = if is_late { "the scheduler" } else { "kube-controller-manager" };
-            let message = format!("{} fits it, and {binder} has yet to bind it", volume.name());
+            let message = format!("{volume} fits it, and {binder} has yet to bind it");
             Finding::new(claim, verdict, "Binding", message + &warning)
         }
     }
@@ -89,6 +81,7 @@ struct Search<'a> {
     world: &'a World,
     claim: &'a Claim,
     class: Option<&'a Class>,
+    need: Need<'a>,
 }
 
 impl Search<'_> {
@@ -108,8 +101,8 @@ impl Search<'_> {
             )]);
         };
         let is_own = wanted.claim().is_some_and(|bound| bound.uid == claim.metadata.uid);
-        match self.misfit(wanted) {
-            _ if !is_own && !self.is_open(wanted) => {
+        match self.need.misfit(wanted) {
+            _ if !is_own && !self.need.is_open(wanted) => {
                 stuck("VolumeTaken", "which is not free").beside([volume::explain(world, wanted)])
             }
             Some(misfit) if !is_own => stuck("VolumeMismatch", &format!("which is {misfit}")),
@@ -120,85 +113,10 @@ impl Search<'_> {
         }
     }
 
-    fn is_open(&self, volume: &Volume) -> bool {
-        let is_for_it = |kept: &holystone_api::kubernetes::ClaimRef| {
-            kept.key() == self.claim.key() && ["", &self.claim.metadata.uid].contains(&&*kept.uid)
-        };
-        !volume.metadata.is_terminating() && volume.spec.claim_ref.as_ref().is_none_or(is_for_it)
-    }
-
-    fn misfit(&self, volume: &Volume) -> Option<&'static str> {
-        let (claim, wanted, offered) = (self.claim, &self.claim.spec, &volume.spec);
-        let selector = self.world.selectors.get(&claim.metadata.namespace, claim.name());
-        let selector = selector.map(|claim| &claim.spec.selector);
-        let is_unselected = |selector: &Selector| {
-            selector.is_understood() && !selector.matches(&volume.metadata.labels)
-        };
-        // A volume that is kept for the claim by name need not match its class or selector.
-        let is_promised = offered.claim_ref.is_some() && self.is_open(volume);
-        if !is_promised && offered.storage_class_name != class_name(claim) {
-            Some(OTHER_CLASS)
-        } else if offered.volume_mode != wanted.volume_mode {
-            Some("of the other volumeMode")
-        } else if offered.capacity.bytes() < wanted.resources.requests.bytes() {
-            Some("too small")
-        } else if !wanted.access_modes.iter().all(|mode| offered.access_modes.contains(mode)) {
-            Some("without its access modes")
-        } else if !is_promised && selector.is_some_and(is_unselected) {
-            Some("outside its selector")
-        } else {
-            None
-        }
-    }
-
-    fn fitting(&self) -> impl Iterator<Item = &Volume> {
-        self.world.volumes.all().filter(|volume| self.misfit(volume).is_none())
-    }
-
-    /// Disks that have no PV now, and might fit if they had.
-    fn unpublished(&self) -> impl Iterator<Item = &LocalDisk> {
-        self.world.disks.all().filter(|disk| {
-            disk.spec.storage_class == class_name(self.claim)
-                && self.world.volume_of(disk).is_none()
-                && disk.status.size_bytes >= self.claim.spec.resources.requests.bytes()
-        })
-    }
-
-    /// What would fit and serves no claim, but cannot be had now. What comes by itself is first.
-    fn unavailable(&self) -> Vec<Finding> {
-        let world = self.world;
-        let volumes = self.fitting().filter_map(|volume| match self.is_open(volume) {
-            true => {
-                let barrier = world.node_barrier(volume)?;
-                let free = Finding::new(volume, Verdict::Waiting, "OutOfReach", "it is free");
-                Some(free.because([barrier]))
-            }
-            false => (!is_taken(volume)).then(|| volume::explain(world, volume)),
-        });
-        let disks = self.unpublished().map(|disk| disk::explain(world, disk));
-        let mut findings: Vec<_> = volumes.chain(disks).collect();
-        findings.sort_by_key(|finding| (!is_coming(finding), finding.verdict != Verdict::Waiting));
-        findings
-    }
-
-    fn shortage(&self) -> Finding {
+    fn shortage(&self, survey: &Survey) -> Finding {
         let (claim, class) = (self.claim, class_name(self.claim));
-        let mut tally = BTreeMap::<&str, usize>::new();
-        let mut largest_free = None;
-        for volume in self.world.volumes.all() {
-            let why_not = match self.misfit(volume) {
-                Some(OTHER_CLASS) => continue,
-                _ if is_taken(volume) => "bound",
-                Some(misfit) => misfit,
-                None => continue,
-            };
-            *tally.entry(why_not).or_default() += 1;
-            if why_not == "too small" && self.is_open(volume) {
-                largest_free = largest_free.max(volume.spec.capacity.bytes());
-            }
-        }
-        let unavailable = self.unavailable();
-        if tally.is_empty() && unavailable.is_empty() && self.class.is_none() {
+        let Survey { tally, unavailable, largest_free, .. } = survey;
+        if tally.is_empty() && self.class.is_none() {
             let message = match class {
                 "" => "it has no StorageClass, and there is no volume without one".to_owned(),
                 _ => format!("there is no StorageClass {class}, and no volume of that class"),
@@ -206,7 +124,6 @@ impl Search<'_> {
             return Finding::new(claim, Verdict::NeedsPerson, "NoStorageClass", message)
                 .remedy("To see the classes", "kubectl get storageclasses".into());
         }
-        tally.extend((!unavailable.is_empty()).then_some(("not on offer", unavailable.len())));
         let tally: Vec<_> = tally.iter().map(|(why, number)| format!("{number} {why}")).collect();
         let mut message = format!(
             "no free volume of class {class:?} fits {} {} ({})",
@@ -232,22 +149,6 @@ impl Search<'_> {
             finding =
                 finding.remedy("Add a disk, free one, or ask for less; to see what there is", look);
         }
-        finding.beside(unavailable.into_iter().take(SHOWN))
+        finding.beside(unavailable.iter().cloned())
     }
-}
-
-const OTHER_CLASS: &str = "of another class";
-
-fn is_taken(volume: &Volume) -> bool {
-    let is_recycled = matches!(holystone_api::recycling::Recycling::stored(volume), Ok(Some(_)));
-    volume.claim().is_some() && volume.release().is_none() && !is_recycled
-}
-
-/// A hold ends by itself too, but a claim that waits a day for it needs an admin.
-fn is_coming(finding: &Finding) -> bool {
-    finding.verdict == Verdict::Waiting
-        && finding
-            .chain()
-            .iter()
-            .all(|link| !matches!(link.reason, Code::Wait(Reason::Held) | Code::Disk(State::Held)))
 }

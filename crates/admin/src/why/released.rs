@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holystone_api::fate::{Fate, Keeping, held};
+use holystone_api::fate::{Fate, Keeping, fate, held};
 use holystone_api::kubernetes::{ClaimRef, Phase, Volume};
 use holystone_api::policy::Reclaim;
 use holystone_api::reason::Reason;
@@ -171,16 +171,18 @@ impl Case<'_> {
     fn plan(&self) -> Plan {
         let (world, volume, claim) = (self.world, self.volume, &self.claim);
         let settings = Settings::new("", &reclaim::Flags::default());
-        let users = world.pods.within(&claim.namespace);
+        let users = world.pods.referring_to(&claim.key());
         let users = users.filter(|pod| pod.claim_names().any(|name| name == claim.name));
+        let noted = self.with_notes();
         let site = match volume.path() {
-            Some(_) => {
+            // This reads every volume, and matters only for an erasure that is due.
+            Some(_) if fate(&world.facts(&noted), world.now).is_due() => {
                 Site::on_node(volume, &world.nodes.all_shared(), &world.volumes.all_shared())
             }
-            None => Site::default(),
+            _ => Site::default(),
         };
         let view = View {
-            volume: Some(Arc::new(self.with_notes())),
+            volume: Some(Arc::new(noted)),
             class: world.classes.shared("", &volume.spec.storage_class_name),
             claim: world.claims.shared(&claim.namespace, &claim.name),
             users: users.cloned().map(Arc::new).collect(),

@@ -25,7 +25,8 @@ pub fn may_concern(set: &StatefulSet) -> bool {
 pub fn superseded_pod<'a>(world: &'a World, set: &StatefulSet) -> Option<&'a Pod> {
     let mut opted_in = set.clone();
     opted_in.metadata.annotations.insert(UNSTICK.into(), "true".into());
-    let own = world.pods.within(&set.metadata.namespace).filter(|pod| set.controls(*pod));
+    let own = world.pods.starting_with(&set.metadata.namespace, set.name());
+    let own = own.filter(|pod| set.controls(*pod));
     let pods = own.cloned().map(Arc::new).collect();
     let plan = unstick::plan(&unstick::View { set: Arc::new(opted_in), pods, pause: None });
     let target = &plan.writes.first()?.target;
@@ -69,7 +70,7 @@ impl Case<'_> {
 
     /// With the name of their template, and their ordinal.
     fn claims(&self) -> impl Iterator<Item = (&str, Ordinal, &Claim)> {
-        self.world.claims.within(&self.set.metadata.namespace).filter_map(|claim| {
+        self.world.claims_of_set(&self.set).filter_map(|claim| {
             let (template, ordinal) = self.set.claim_origin(claim.name())?;
             Some((template.name(), ordinal, claim))
         })

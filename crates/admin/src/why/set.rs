@@ -26,7 +26,7 @@ pub fn is_settled(set: &StatefulSet) -> bool {
 
 pub fn explain(world: &World, set: &StatefulSet) -> Finding {
     let namespace = &set.metadata.namespace;
-    let members = world.pods.within(namespace).filter(|pod| set.selects(pod));
+    let members = world.pods.starting_with(namespace, set.name()).filter(|pod| set.selects(pod));
     let mut members: Vec<_> =
         members.filter_map(|pod| Some((set.ordinal_of(pod.name())?, pod))).collect();
     members.sort_by_key(|(ordinal, _)| *ordinal);

@@ -1,7 +1,7 @@
 //! What was read from the cluster. Whatever could not be read is unknown, not absent.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use holystone_api::disk::{Identity, LocalDisk};
@@ -16,6 +16,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::finding::Verdict;
+use super::supply::Surveys;
 
 /// How long a controller may take to react before it is thought not to run.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -37,6 +38,8 @@ pub struct World {
     pub paused: Option<String>,
     /// Why some objects are unknown.
     pub gaps: BTreeSet<String>,
+    /// Filled as claims are explained, so all objects must have been read by then.
+    pub surveys: Surveys,
 }
 
 impl World {
@@ -99,17 +102,25 @@ impl World {
         claim.filter(|claim| claim.metadata.uid == bound.uid)
     }
 
+    pub fn claims_of_set<'a>(&'a self, set: &'a StatefulSet) -> impl Iterator<Item = &'a Claim> {
+        set.spec.volume_claim_templates.iter().flat_map(move |template| {
+            let near =
+                self.claims.starting_with(&set.metadata.namespace, &set.claim_stem(template));
+            let origin =
+                |claim: &Claim| set.claim_origin(claim.name()).map(|(origin, _)| origin.name());
+            near.filter(move |claim| origin(claim) == Some(template.name()))
+        })
+    }
+
     pub fn users<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = &'a Pod> {
-        let pods = self.pods.within(&claim.metadata.namespace);
-        pods.filter(|pod| claims_of(pod).any(|name| name == claim.name()))
+        self.pods.referring_to(&claim.key())
     }
 
     /// Its latest warning event, as a clause to add to a message.
     pub fn last_warning(&self, object: &impl Object) -> Option<String> {
         let meta = object.meta();
         let namespace = if meta.namespace.is_empty() { "default" } else { &meta.namespace };
-        let events = self.warnings.within(namespace);
-        let own = events.filter(|event| event.involved_object.uid == meta.uid);
+        let own = self.warnings.referring_to(&key(namespace, &meta.uid));
         let latest = own.max_by_key(|event| event.last_seen())?;
         Some(format!("; last warning: {}: {}", latest.reason, latest.message.trim()))
     }
@@ -126,17 +137,20 @@ pub struct Objects<T> {
     by_key: BTreeMap<String, Arc<T>>,
     /// The namespaces that were read whole. The empty one stands for all.
     complete: BTreeSet<String>,
+    /// Built when it is first used.
+    by_referent: OnceLock<HashMap<String, Vec<Arc<T>>>>,
 }
 
 impl<T> Default for Objects<T> {
     fn default() -> Self {
-        Self { by_key: BTreeMap::new(), complete: BTreeSet::new() }
+        Self { by_key: BTreeMap::new(), complete: BTreeSet::new(), by_referent: OnceLock::new() }
     }
 }
 
 impl<T: Object> Objects<T> {
     pub fn add(&mut self, objects: impl IntoIterator<Item = Arc<T>>) {
         self.by_key.extend(objects.into_iter().map(|object| (object.key(), object)));
+        self.by_referent.take();
     }
 
     pub fn mark_complete(&mut self, namespace: &str) {
@@ -165,9 +179,58 @@ impl<T: Object> Objects<T> {
     }
 
     pub fn within(&self, namespace: &str) -> impl Iterator<Item = &T> + use<'_, T> {
-        let prefix = key(namespace, "");
+        self.starting_with(namespace, "")
+    }
+
+    pub fn starting_with(
+        &self,
+        namespace: &str,
+        stem: &str,
+    ) -> impl Iterator<Item = &T> + use<'_, T> {
+        let prefix = key(namespace, stem);
         let from_first = self.by_key.range(prefix.clone()..);
         from_first.take_while(move |(key, _)| key.starts_with(&prefix)).map(|(_, object)| &**object)
+    }
+}
+
+/// An object that is looked up by the objects that it refers to.
+pub trait Refers {
+    fn referents(&self) -> Vec<String>;
+}
+
+impl<T: Refers> Objects<T> {
+    pub fn referring_to(&self, referent: &str) -> impl Iterator<Item = &T> + use<'_, T> {
+        let index = self.by_referent.get_or_init(|| {
+            let mut index = HashMap::<_, Vec<_>>::new();
+            for object in self.by_key.values() {
+                for referent in BTreeSet::from_iter(object.referents()) {
+                    index.entry(referent).or_default().push(object.clone());
+                }
+            }
+            index
+        });
+        index.get(referent).into_iter().flatten().map(Arc::as_ref)
+    }
+}
+
+/// By the key in its `claimRef`.
+impl Refers for Volume {
+    fn referents(&self) -> Vec<String> {
+        self.spec.claim_ref.iter().map(|claim| claim.key()).collect()
+    }
+}
+
+/// By the keys of its claims.
+impl Refers for Pod {
+    fn referents(&self) -> Vec<String> {
+        claims_of(self).map(|claim| key(&self.metadata.namespace, &claim)).collect()
+    }
+}
+
+/// By its own namespace and the UID of its subject.
+impl Refers for Warning {
+    fn referents(&self) -> Vec<String> {
+        vec![key(&self.metadata.namespace, &self.involved_object.uid)]
     }
 }
 
@@ -193,6 +256,7 @@ pub struct Warning {
     involved_object: Meta,
     reason: String,
     message: String,
+    #[serde(deserialize_with = "holystone_api::time::optional")]
     last_timestamp: Option<Timestamp>,
 }
 object!(Warning, "v1", "Event", "events");
