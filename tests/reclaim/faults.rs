@@ -7,6 +7,8 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use holystone_api::names;
 use holystone_lab::{Match, Moment, consistently, eventually, free_port, http_get};
+use holystone_runtime::lease::Election;
+use holystone_runtime::{Client, ClientOptions};
 use serde_json::json;
 
 use crate::common::{Objects, has_finalizer, manifests, text};
@@ -94,6 +96,56 @@ pub async fn a_second_replica_finishes_what_a_killed_leader_began(lab: Lab) -> R
     tenancy.until_recycled().await?;
     ensure!(follower.log().contains("leading as") && tenancy.outcomes().await? == ["Erased"]);
     Ok(())
+}
+
+pub async fn the_controller_outlasts_outages_at_its_start_and_as_leader(lab: Lab) -> Result<()> {
+    let tenancy = lab.rent(lab.volume("outage", "Retain", recycle())).await?;
+    let (port, outage) = (free_port()?, lab.proxy.reject(Match::any(), 503));
+    let listen = format!("--listen-address=127.0.0.1:{port}");
+    let lease = ["--leader-elect-resource-name=outage", "--leader-elect-lease-duration=6s"];
+    let controller = lab.start(&["--leader-elect=true", lease[0], lease[1], &listen])?;
+    outage.reached().await?;
+    drop(outage);
+    tenancy.volume.until("to be guarded", |it| has_finalizer(it, names::RECLAIM_FINALIZER)).await?;
+
+    // Only the lease is out of reach, so a controller that went on would get its writes through.
+    let outage = lab.proxy.reject(Match::any().resource("leases"), 503);
+    controller.wait_for_log("lost the lease").await?;
+    tenancy.claim.delete().await?;
+    consistently(Duration::from_secs(1), "nothing is done without the lease", async || {
+        ensure!(tenancy.claim.find().await?.is_some());
+        ensure!(http_get(port, "/healthz").await?.status == 200);
+        Ok(())
+    })
+    .await?;
+
+    drop(outage);
+    tenancy.end_pod(ERASED).await?;
+    tenancy.until_recycled().await?;
+    let metrics = http_get(port, "/metrics").await?.body;
+    ensure!(metrics.matches("# TYPE holystone_reclaim_steps ").count() == 1, "{metrics}");
+    Ok(())
+}
+
+pub async fn work_that_blocks_its_thread_keeps_the_lease(lab: Lab) -> Result<()> {
+    let lease = lab.cluster.object("Lease", &lab.namespace, "blocked");
+    let (kubeconfig, namespace) = (Some(lab.proxy.kubeconfig().to_owned()), lab.namespace.clone());
+    let (unblock, blocked) = std::sync::mpsc::channel::<()>();
+    let lead = async move {
+        let client = Client::connect(ClientOptions { kubeconfig, ..Default::default() }).await?;
+        let mut election = Election::new(&client, &namespace, "blocked", Duration::from_secs(6));
+        anyhow::Ok(election.lead(async move { blocked.recv() }).await??)
+    };
+    let leader = tokio::task::spawn_blocking(move || {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(lead)
+    });
+    let mut last = json!(null);
+    for _ in 0..3 {
+        let renewed = lease.until("to be renewed", |it| it["spec"]["renewTime"] != last).await?;
+        last = renewed["spec"]["renewTime"].clone();
+    }
+    unblock.send(())?;
+    leader.await?
 }
 
 pub async fn a_pause_stops_a_running_erasure_until_resume(lab: Lab) -> Result<()> {

@@ -7,6 +7,7 @@ mod fences;
 mod hand_back;
 mod identities;
 mod leftovers;
+mod pending;
 mod promises;
 mod protection;
 mod provisioner;
@@ -75,6 +76,7 @@ fn main() -> std::process::ExitCode {
         retries::the_volume_is_not_offered_while_cleanup_fails,
         identities::inspections_take_turns_and_a_failed_one_is_reported,
         retries::a_dropped_watch_resumes,
+        pending::a_free_volume_is_nudged_only_for_a_pod_that_waits_for_it,
         retries::network_volumes_get_a_pod_after_the_grace_period,
         protection::missing_finalizers_are_added,
         protection::a_bound_volume_and_a_used_claim_stay_until_they_are_free,
@@ -85,6 +87,8 @@ fn main() -> std::process::ExitCode {
         faults::a_dry_run_writes_nothing,
         faults::a_crash_after_every_write_loses_nothing,
         faults::a_second_replica_finishes_what_a_killed_leader_began,
+        faults::the_controller_outlasts_outages_at_its_start_and_as_leader,
+        faults::work_that_blocks_its_thread_keeps_the_lease,
         faults::a_pause_stops_a_running_erasure_until_resume,
         faults::a_hold_outlasts_its_namespace_and_the_controller,
         faults::deadlines_and_counts_survive_a_restart,
