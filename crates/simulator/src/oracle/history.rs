@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{Claim, Class, Pod, Volume};
 use holystone_api::policy::Reclaim;
 use holystone_api::release::ReleaseState;
@@ -25,7 +26,11 @@ impl World {
             self.trace.change(&change);
             self.tally.count_change(&change);
             self.drop_outdated_predictions(&change);
-            if change.by.is_command() {
+            // With its class opted in, recovery forgets a disk as `holystone disk forget` does.
+            let forgets_disk = matches!(change.by, Actor::Controller(_))
+                && change.removed
+                && change.new.view::<LocalDisk>().is_some();
+            if change.by.is_command() || forgets_disk {
                 self.command_wrote(&change);
             }
             if let Some(volume) = change.new.view() {
