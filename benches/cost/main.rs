@@ -13,9 +13,11 @@ mod scale;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/recovery/scene.rs"]
 mod scene;
+mod shortage;
 #[path = "../../tests/agent/site.rs"]
 mod site;
 mod statefulset;
+mod turnover;
 
 use anyhow::{Result, ensure};
 use futures::FutureExt;
@@ -31,11 +33,13 @@ async fn main() -> Result<()> {
     let (needs_root, any_user) = (holystone_lab::missing_privileges(), None);
     let parts = [
         ("agent", needs_root, agent::report().boxed_local()),
+        ("turnover", needs_root, turnover::report().boxed_local()),
         ("protection", any_user, protection::report().boxed_local()),
         ("recycling", needs_root, recycling::report().boxed_local()),
         ("statefulset", any_user, statefulset::report().boxed_local()),
         ("recovery", needs_root, recovery::report().boxed_local()),
         ("scale", any_user, scale::report().boxed_local()),
+        ("shortage", any_user, shortage::report().boxed_local()),
     ];
     let names: Vec<&str> = parts.iter().map(|part| part.0).collect();
     for name in &chosen {

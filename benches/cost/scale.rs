@@ -53,7 +53,7 @@ pub async fn report() -> Result<()> {
     cluster.shutdown().await
 }
 
-async fn settle(process: &Process) -> Result<String> {
+pub async fn settle(process: &Process) -> Result<String> {
     let started = Instant::now();
     at_rest(QUIET, async || Ok(process.usage()?.cpu.as_millis() / 50)).await?;
     let (time, cpu) = (started.elapsed() - QUIET, process.usage()?.cpu);
