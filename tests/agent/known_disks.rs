@@ -28,6 +28,25 @@ pub async fn a_node_that_rejoins_under_a_new_name_keeps_its_data(cluster: Cluste
     tokio::try_join!(rejoin(&cluster, "erase"), rejoin(&cluster, "trust")).map(drop)
 }
 
+pub async fn a_forgotten_disk_that_returns_is_not_trusted(cluster: Cluster) -> Result<()> {
+    let mut site = Site::new(&cluster, &format!("{PLAIN}, newDisks: trust")).await?;
+    site.add_folder("a")?;
+    let agent = site.start()?;
+    let tenant = site.claim_and_write("a").await?;
+    agent.terminate().await?;
+    tenant.leave().await?;
+    tenant.volume.until_phase("Released").await?;
+    site.node().delete().await?;
+    site.decide("forget --yes", "a").await?;
+
+    site.node_name = cluster.unique_name("renamed");
+    cluster.create(manifests::node(&site.node_name)).await?;
+    let _agent = site.start()?;
+    site.until_state("a", "Quarantined").await?;
+    assert!(site.has_marker("a") && site.volumes().await?.is_empty());
+    Ok(())
+}
+
 /// Helm does not upgrade CRDs.
 pub async fn a_rejoined_node_is_also_recognised_under_an_earlier_crd(
     cluster: Cluster,

@@ -85,6 +85,7 @@ fn main() -> ExitCode {
         publishing::the_static_provisioners_volumes_are_adopted_in_place,
         publishing::a_recreated_node_keeps_its_disks,
         known_disks::a_node_that_rejoins_under_a_new_name_keeps_its_data,
+        known_disks::a_forgotten_disk_that_returns_is_not_trusted,
         publishing::unexplained_data_is_quarantined_until_a_person_decides,
         publishing::a_cordoned_disk_is_offered_to_nobody,
         publishing::a_refused_volume_is_reported_and_tried_again,

@@ -76,9 +76,13 @@ async fn decide(
         // After a restore of etcd its agent asks for this.
         (State::Bound, DecidedAction::Adopt)
             if disk.status.contents == Contents::Unexplained && reserve_for.is_none() => {}
-        (State::Bound, _) => bail!("{name} is bound to a claim; delete that first"),
+        (State::Bound, _) => {
+            bail!("{name} is bound to a claim; if its data is no longer needed, delete that first")
+        }
         (State::Missing, _) => {
-            bail!("{name} is missing; bring it back, or run: holystone disk forget {name}")
+            bail!(
+                "{name} is missing; bring it back, or give up its data with: holystone disk forget {name}"
+            )
         }
         (State::Erasing, DecidedAction::Erase) => bail!("{name} is being erased already"),
         (State::Available, DecidedAction::Adopt) if disk.status.reserved_for.is_none() => {
@@ -167,7 +171,9 @@ pub async fn forget(client: &Client, name: &str, person: &dyn Person) -> Result<
     remove_volume(client, &disk).await?;
     or_done_already(client.write(&record).await)?;
     client.write(&Write::delete(&disk).at_any_version()).await?;
-    person.tell(&format!("{name} forgotten. If it comes back, it is found like a new disk."))
+    person.tell(&format!(
+        "{name} forgotten. If it comes back, it is checked for data before it is offered."
+    ))
 }
 
 async fn remove_volume(client: &Client, disk: &LocalDisk) -> Result<()> {
@@ -196,7 +202,10 @@ async fn own_volume(client: &Client, disk: &LocalDisk) -> Result<Option<Volume>>
     if let Some(claim) =
         volume.as_ref().filter(|volume| volume.status.phase == Phase::Bound).and_then(Volume::claim)
     {
-        bail!("{name} is bound to the claim {}; delete that first", claim.key());
+        bail!(
+            "{name} is bound to the claim {}; if its data is no longer needed, delete that first",
+            claim.key()
+        );
     }
     Ok(volume)
 }

@@ -64,7 +64,10 @@ pub fn definitions() -> [Value; 2] {
     let mut disks = definition(LocalDisk::KIND, disk, &disk_columns);
     // By this an agent finds the LocalDisks that other nodes have for a disk.
     disks["spec"]["versions"][0]["selectableFields"] = json!([{ "jsonPath": ".spec.identity.id" }]);
-    [disks, definition(ErasureRecord::KIND, record, &record_columns)]
+    let mut records = definition(ErasureRecord::KIND, record, &record_columns);
+    // And by this whether a disk was once given up.
+    records["spec"]["versions"][0]["selectableFields"] = json!([{ "jsonPath": ".spec.identity" }]);
+    [disks, records]
 }
 
 fn definition(kind: &Kind, properties: Value, columns: &[Value]) -> Value {

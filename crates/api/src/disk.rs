@@ -80,6 +80,7 @@ pub struct DiskStatus {
     pub state: State,
     pub contents: Contents,
     /// When it entered this state.
+    #[serde(default, deserialize_with = "crate::time::optional")]
     pub since: Option<Timestamp>,
     /// The size that its PV offers.
     pub capacity: Option<String>,
@@ -87,6 +88,7 @@ pub struct DiskStatus {
     /// Its PV, or the last one that it had.
     pub persistent_volume: Option<String>,
     /// When its PV became Available. A later time on the PV shows that it was claimed unseen.
+    #[serde(default, deserialize_with = "crate::time::optional")]
     pub available_since: Option<Timestamp>,
     /// The last claim to have it, until it is erased.
     pub claim: Option<ClaimRef>,
@@ -161,8 +163,10 @@ pub struct Erasure {
     #[serde(default)]
     pub ordered: bool,
     pub method: String,
+    #[serde(deserialize_with = "crate::time::required")]
     pub started_at: Timestamp,
     /// Set once it has passed its check.
+    #[serde(default, deserialize_with = "crate::time::optional")]
     pub finished_at: Option<Timestamp>,
     /// Some data is, or may be, gone already.
     #[serde(default)]
@@ -177,6 +181,7 @@ pub struct Erasure {
 pub struct Failure {
     pub message: String,
     pub count: u32,
+    #[serde(deserialize_with = "crate::time::required")]
     pub retry_at: Timestamp,
     /// The release's count of `holystone reclaim` requests at the time. A higher one retries at once.
     #[serde(default)]

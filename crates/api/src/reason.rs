@@ -84,6 +84,7 @@ pub enum Reason {
     ClaimLost,
     ForeignPod,
     NodeGone,
+    NotApproved,
     NotOptedIn,
     RecoveryHalted,
     ReplicaLost,

@@ -45,8 +45,14 @@ impl RootAttributes {
         let folder = open_folder(path)?;
         let xattrs = xattrs::read_systems(folder.as_fd())
             .trying_to("read the folder's extended attributes")?;
-        let found = Self::without_xattrs(folder.as_fd())?;
-        Ok(Self { xattrs, flags: found.flags & !LOCKING_FLAGS.bits(), ..found })
+        Ok(Self { xattrs, ..Self::without_xattrs(folder.as_fd())? }.into_plain())
+    }
+
+    /// Without what [`Self::capture_plain`] leaves out.
+    #[must_use]
+    pub fn into_plain(mut self) -> Self {
+        self.xattrs.retain(|name, _| xattrs::is_systems(name.as_bytes()));
+        Self { flags: self.flags & !LOCKING_FLAGS.bits(), ..self }
     }
 
     pub(crate) fn without_xattrs(folder: BorrowedFd) -> Result<Self> {

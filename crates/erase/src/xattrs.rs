@@ -32,10 +32,14 @@ pub fn read_systems(folder: BorrowedFd) -> rustix::io::Result<Xattrs> {
         Err(Errno::TOOBIG) => Vec::new(),
         result => result?,
     };
-    let prefixes = [SELINUX_LABEL, b"security.SMACK", b"system."];
-    names.retain(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)));
-    names.retain(|name| !name.starts_with(b"system.posix_acl_"));
+    names.retain(|name| is_systems(name));
     read_named(folder, names)
+}
+
+pub fn is_systems(name: &[u8]) -> bool {
+    let prefixes = [SELINUX_LABEL, b"security.SMACK", b"system."];
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
+        && !name.starts_with(b"system.posix_acl_")
 }
 
 fn read_named(folder: BorrowedFd, names: Vec<Vec<u8>>) -> rustix::io::Result<Xattrs> {

@@ -6,6 +6,7 @@ use holystone_api::contents::DiskEvent;
 use holystone_api::disk::{Contents, DecidedAction};
 use holystone_api::kubernetes::{Phase, Volume};
 use holystone_api::{Object, names, quantity};
+use holystone_erase::RootAttributes;
 use jiff::Timestamp;
 
 use crate::step::{StepBuilder, View, is_for};
@@ -15,12 +16,22 @@ pub fn probe(view: &View, next: &mut StepBuilder) {
     if view.size.is_err() {
         return;
     }
+    if view.was_given_up || view.known_elsewhere.is_some() {
+        next.note(DiskEvent::KnownBefore);
+    }
     let status = &mut next.status;
     if let Some(overlaps) = &view.overlapping_entries {
         status.overlaps.clone_from(overlaps);
     }
     if view.root_attributes.is_none() || view.root_attributes == status.root_attributes {
         return;
+    }
+    if status.root_attributes.is_none()
+        && status.contents == Contents::Doubted
+        && let Some(plain) = view.root_attributes.as_deref().and_then(without_a_tenants)
+    {
+        status.root_attributes = Some(plain);
+        return next.note(DiskEvent::Unaccounted);
     }
     // While no claim has had the disk, a change is an admin's. The PV is read after the attributes to be sure of that.
     let is_free = match view.volume() {
@@ -34,6 +45,13 @@ pub fn probe(view: &View, next: &mut StepBuilder) {
         next.step.needs_live_view |= status.root_attributes.is_some() && view.live.is_none();
         status.root_attributes.clone_from(&view.root_attributes);
     }
+}
+
+/// What is left of a root's attributes without those that an earlier tenant may have set, if it has any such.
+fn without_a_tenants(json: &str) -> Option<String> {
+    let found: RootAttributes = serde_json::from_str(json).ok()?;
+    let plain = found.clone().into_plain();
+    serde_json::to_string(&plain).ok().filter(|_| plain != found)
 }
 
 /// Notes the disk's size, to which its `contents` refers. Breaks while a check of a smaller device is stopped.

@@ -21,7 +21,6 @@ pub fn plan(view: &View, next: &mut StepBuilder) {
         return waits::unseen(view, next, cause);
     }
     if let Some(other) = &view.known_elsewhere {
-        next.note(DiskEvent::KnownBefore);
         let message = format!(
             "LocalDisk {} of node {} has the same identity, so newDisks does not apply",
             other.name(),

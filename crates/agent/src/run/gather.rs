@@ -10,8 +10,8 @@ use holystone_api::{Object, names};
 use holystone_runtime::Error;
 use serde_json::Value;
 
-use super::{Agent, other_nodes, other_volumes};
-use crate::config::Config;
+use super::{Agent, given_up, other_nodes, other_volumes};
+use crate::config::{Config, NewDisks};
 use crate::host::look::Look;
 use crate::host::scan::Scan;
 use crate::host::tasks::Tasks;
@@ -81,6 +81,7 @@ pub(super) async fn view<'a>(
         overlapping_entries,
         used_disk_is_absent,
         known_elsewhere: None,
+        was_given_up: false,
         rival: None,
         root_attributes,
         path_taken_by: at_its_paths
@@ -235,6 +236,11 @@ async fn look_for_rivals(agent: &Agent, view: &mut View<'_>) -> Result<(), Error
     let stays_idle = view.is_quarantined() && view.disk.spec.decision.is_none() && !is_released;
     if stays_idle {
         return Ok(());
+    }
+    let (status, spec) = (&view.disk.status, &view.disk.spec);
+    let is_first_look = status.size_bytes.is_none() || view.new_disks() != NewDisks::Check;
+    if status.contents == Contents::Unknown && status.erasure.is_none() && is_first_look {
+        view.was_given_up = given_up::was_given_up(&agent.context.client, spec).await?;
     }
     view.rival = other_volumes::find(agent, view).await?;
     other_nodes::look_up(&agent.context.client, &agent.unshared, view).await

@@ -6,6 +6,7 @@ mod backups;
 mod caches;
 mod discovery;
 mod gather;
+mod given_up;
 mod health_metrics;
 mod metrics;
 mod other_nodes;

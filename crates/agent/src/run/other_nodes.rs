@@ -73,11 +73,14 @@ pub async fn look_up(
     Ok(())
 }
 
+pub fn selecting(field: &str, value: &str) -> Query {
+    let escaped = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+    Query { fields: format!("{field}={escaped}"), ..Query::default() }
+}
+
 async fn with_id(client: &Client, id: &str) -> Result<Vec<LocalDisk>, Error> {
-    let escaped = id.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-    let by_identity = Query { fields: format!("spec.identity.id={escaped}"), ..Query::default() };
     let has_it = |disk: &LocalDisk| disk.spec.identity.id == id;
-    match client.list_matching(&by_identity, has_it).await {
+    match client.list_matching(&selecting("spec.identity.id", id), has_it).await {
         // Kubernetes before 1.31, and the CRD of an earlier release, cannot select by it.
         Err(error) if error.code() == Some(400) => {
             client.list_matching(&Query::default(), has_it).await

@@ -43,6 +43,8 @@ pub struct View<'a> {
     pub used_disk_is_absent: bool,
     /// Another node's `LocalDisk` for this disk. Set only while the disk is new here.
     pub known_elsewhere: Option<LocalDisk>,
+    /// Its last record says that it was not erased. Set only while the disk is new here.
+    pub was_given_up: bool,
     /// Another node's `LocalDisk`, or a PV that no agent looks after, leads to it. Looked for only before an offer or an erasure.
     pub rival: Option<Wait>,
     /// Its root's attributes as they are now, read only while it is free or none are stored.

@@ -91,6 +91,7 @@ fn step_with(
         disk: &disk,
         found: None,
         found_has_owner: false,
+        was_given_up: false,
         rival: None,
         later_state: None,
         size: Ok(1 << 30),

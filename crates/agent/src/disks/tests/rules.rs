@@ -91,3 +91,19 @@ fn only_a_change_to_a_free_disks_root_is_kept_and_only_after_a_live_read() {
     assert_eq!((stored(free.clone(), false), stored(free, true)), (None, Some("new".into())));
     assert_eq!(stored(volume("Bound", json!({ "uid": "c1" })), true), Some("old".into()));
 }
+
+#[test]
+fn a_disk_that_was_given_up_is_not_new_and_a_tenants_attributes_on_it_are_data() {
+    let returned = |xattrs: Value| {
+        step_with(json!({ "storageClass": "fresh" }), json!({}), None, |view| {
+            let attributes = json!({ "uid": 0, "gid": 0, "mode": 0o755, "xattrs": xattrs });
+            (view.was_given_up, view.root_attributes) = (true, Some(attributes.to_string()));
+        })
+    };
+    let labelled = returned(json!({ "security.selinux": "label" }));
+    assert!(matches!(labelled.task, TaskOrder::Start(Work::Check { .. })));
+    let status = returned(json!({ "user.secret": "x" })).status();
+    assert!(
+        status.state == State::Quarantined && !status.root_attributes.unwrap().contains("secret")
+    );
+}
