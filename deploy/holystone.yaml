@@ -741,6 +741,7 @@ spec:
           args:
             - "--kubelet-dir=/var/lib/kubelet"
             - --node-proc=/node/proc
+            - "--installation=holystone:holystone-agent/holystone"
             - --log-format=text
           env:
             - name: MY_NODE_NAME
@@ -900,6 +901,11 @@ spec:
           'system:serviceaccount:holystone:holystone-controller',
           'system:serviceaccount:kube-system:persistent-volume-binder',
           'system:kube-controller-manager'])
+    # The chart names an installation after its agent's account.
+    - name: not-by-another-installation
+      expression: >-
+        !('system:serviceaccount:' + oldObject.metadata.?annotations[?'holystone.dev/installation'].orValue(''))
+          .startsWith(request.userInfo.username + '/')
   validations:
     # What is left is a reservation by name on a volume that shows no trace of a claim.
     - expression: >-

@@ -490,5 +490,7 @@ spec:
         required:
         - spec
         type: object
+    selectableFields:
+    - jsonPath: .spec.identity
     served: true
     storage: true

@@ -26,7 +26,7 @@ pub fn bound(view: &View, next: &mut StepBuilder, volume: &Volume) {
         );
         next.stuck(State::Bound, Reason::UnexplainedData.wait(message));
     } else if let Some(fault) = view.fault() {
-        next.stuck(State::Bound, fault);
+        waits::fault(next, State::Bound, fault);
     } else if size < promised {
         let (size, promised) = (quantity::format(size), quantity::format(promised));
         let message =

@@ -7,7 +7,7 @@ use holystone_api::{Object, Wait, Write, names};
 use serde_json::{Value, json};
 
 use super::{identity, refresh};
-use crate::step::{StepBuilder, View};
+use crate::step::{StepBuilder, View, waits};
 use crate::volume;
 
 /// Whether something keeps even a clean disk from being offered. If so, the step says what.
@@ -42,7 +42,7 @@ pub fn offer(view: &View, next: &mut StepBuilder, event: DiskEvent) {
     }
     let contents = next.status.contents.after(event);
     if let Some(fault) = view.fault().filter(|_| contents != Contents::Adopted) {
-        return next.stuck(State::Found, fault);
+        return waits::fault(next, State::Found, fault);
     }
     if view.volume().is_some_and(|volume| refresh::plan(view, next, volume).is_break()) {
         return;

@@ -63,6 +63,12 @@ fn idle_state(view: &View, next: &StepBuilder) -> State {
     }
 }
 
+pub fn fault(next: &mut StepBuilder, state: State, fault: Wait) {
+    next.stuck(state, fault);
+    // One that comes and goes between two scans wakes nothing.
+    next.poll();
+}
+
 pub fn conflict(next: &mut StepBuilder, state: State, conflict: Wait) {
     next.note(DiskEvent::Unwatched);
     next.stuck(state, conflict);

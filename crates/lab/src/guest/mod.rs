@@ -176,8 +176,11 @@ impl Guest {
     /// Shuts it down in good order, and [starts it again](Self::power_on).
     pub async fn reboot(&self) -> Result<()> {
         let running = self.stop_using()?;
+        // In another job mode, a service that starts meanwhile cancels the shutdown, as dmeventd does.
+        let power_off =
+            "systemctl start --no-block --job-mode=replace-irreversibly poweroff.target";
         // The connection may close before the answer, so only QEMU's end shows success.
-        let asked = self.sh("systemctl start --no-block poweroff.target").await;
+        let asked = self.sh(power_off).await;
         let ended = tokio::time::timeout(GUEST_DEADLINE, running.qemu.ended()).await;
         ended.with_context(|| format!("{} did not shut down: {asked:?}", self.name()))??;
         running.connection.kill().await?;
