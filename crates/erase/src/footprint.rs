@@ -1,5 +1,6 @@
 //! The storage that a disk occupies, to tell when two paths lead to the same bytes.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
@@ -16,7 +17,7 @@ use crate::identity::reported_ids;
 use crate::mountinfo::Mount;
 use crate::place::{Location, Place};
 use crate::sys::{self, LoopBacking};
-use crate::sysfs::BlockDevice;
+use crate::sysfs::{BlockDevice, if_there};
 use crate::target::Folder;
 use crate::twins::Twins;
 
@@ -88,21 +89,25 @@ impl Footprint {
                 Store::File { .. } => {}
             }
         }
-        let is_own = |backing: LoopBacking| {
-            let file = Store::File { filesystem: backing.filesystem, inode: backing.inode };
-            own.iter().any(|device| Some(device.number) == backing.device)
-                || self.owns.iter().any(|extent| extent.store == file)
-        };
-        BlockDevice::listed_if("/sys/block", |name| {
-            let may_be_on_own =
-                || match File::open(Path::new("/dev").join(name)).map(sys::loop_backing) {
-                    Ok(Ok(backing)) => is_own(backing),
-                    Ok(Err(Errno::NXIO)) => false,
-                    _ => true,
-                };
-            own.iter().any(|device| *device.name() == *name)
-                || (name.as_bytes().starts_with(b"loop") && may_be_on_own())
-        })
+        let mut numbers: HashSet<Dev> = own.iter().map(|device| device.number).collect();
+        let mut names: HashSet<OsString> = own.iter().map(|device| device.name().into()).collect();
+        let mut loops = attached_loops()?;
+        // A loop device can be built on another, so each find is a reason to look through the rest again.
+        while let Some(position) = loops.iter().position(|(_, backing)| {
+            backing.as_ref().is_none_or(|backing| {
+                let file = Store::File { filesystem: backing.filesystem, inode: backing.inode };
+                backing.device.is_some_and(|device| numbers.contains(&device))
+                    || self.owns.iter().any(|extent| extent.store == file)
+            })
+        }) {
+            let (name, _) = loops.swap_remove(position);
+            for device in BlockDevice::listed_if("/sys/block", |other| other == name)? {
+                let parts = if_there(device.with_partitions())?.unwrap_or_default();
+                numbers.extend(parts.iter().map(|part| part.number));
+            }
+            names.insert(name);
+        }
+        BlockDevice::listed_if("/sys/block", |name| names.contains(name))
     }
 
     pub(crate) fn covers_part_of(&self, other: &Self) -> bool {
@@ -183,6 +188,23 @@ impl Footprint {
         self.backing_files.extend(lower.backing_files);
         Ok(())
     }
+}
+
+/// Each with what it is built on, where that can be read.
+fn attached_loops() -> io::Result<Vec<(OsString, Option<LoopBacking>)>> {
+    let mut loops = Vec::new();
+    for entry in std::fs::read_dir("/sys/block")? {
+        let name = entry?.file_name();
+        if !name.as_bytes().starts_with(b"loop") {
+            continue;
+        }
+        match File::open(Path::new("/dev").join(&name)).map(sys::loop_backing) {
+            Ok(Ok(backing)) => loops.push((name, Some(backing))),
+            Ok(Err(Errno::NXIO)) => {}
+            _ => loops.push((name, None)),
+        }
+    }
+    Ok(loops)
 }
 
 /// Where `bytes` of a window at `start` lie in the layer below.

@@ -42,7 +42,9 @@ fn each_guard_is_missed() {
 
 #[test]
 fn a_failure_shows_its_seed_the_last_steps_and_how_to_replay_it() {
-    let failure = Sweep::run(0..SEEDS, Some(Guard::RetainPolicy), |_| true).failures.remove(0);
+    let is_wanted = |invariant| invariant == Invariant::KeepsWhatIsRetained;
+    let sweep = Sweep::run(0..SEEDS, Some(Guard::RetainPolicy), |it| is_wanted(it.invariant));
+    let failure = sweep.failures.into_iter().find(|it| is_wanted(it.violation.invariant)).unwrap();
     let (text, seed) = (failure.to_string(), failure.seed);
     assert!(text.starts_with(&format!("seed {seed} breaks KeepsWhatIsRetained")), "{text}");
     assert!(text.ends_with(&format!("--replay {seed} --without retain-policy")), "{text}");

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{Claim, Class, Pod, Volume};
 use holystone_api::policy::Reclaim;
 use holystone_api::release::ReleaseState;
@@ -11,7 +12,7 @@ use holystone_api::{Object, names};
 use super::terms::{Terms, opts_in};
 use super::{Checked, Invariant};
 use crate::actor::Actor;
-use crate::machines::{RANGE, disk_of};
+use crate::machines::{RANGE, disk_of, disk_with};
 use crate::scenario::{PROVISIONED_CLASS, TENANT_NAMESPACE};
 use crate::server::Change;
 use crate::world::World;
@@ -41,6 +42,9 @@ impl World {
                 self.class_changed(&change, class);
             } else if let Some(definition) = change.new.view() {
                 self.definition_changed(&change, definition);
+            } else if let Some(disk) = change.new.view::<LocalDisk>() {
+                self.oracle.disk(disk_with(&disk.spec.identity.id)).is_retired =
+                    change.removed && change.by.is_controller();
             } else if let Some(pod) =
                 change.new.view::<Pod>().filter(|_| change.removed && change.by.is_person())
             {

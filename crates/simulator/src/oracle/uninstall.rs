@@ -51,10 +51,11 @@ impl World {
             volume.metadata.label(names::HOSTNAME) == Some(&disk.node)
                 || disk_of(volume).starts_with(id)
         };
-        let is_forgotten = self.oracle.disks.get(id).is_some_and(|it| it.is_forgotten);
+        let is_given_up =
+            self.oracle.disks.get(id).is_some_and(|it| it.is_forgotten || it.is_retired);
         disk.source == Source::Agent
             && disk.attached
-            && !is_forgotten
+            && !is_given_up
             && !self.server.all().any(|it: &Volume| it.path() == Some(&disk.path) && is_on_node(it))
     }
 }
