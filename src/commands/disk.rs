@@ -29,7 +29,7 @@ enum Action {
     },
     /// Say that the disk now at this one's path is this one, although its identifiers have changed
     Identify(Asked),
-    /// Give up a disk that is gone for good, with a record that it was not erased
+    /// Give up a disk that is gone for good, with a record unless it was left erased
     Forget(Asked),
     /// Offer a disk to no new claim
     Cordon(Named),

@@ -8,9 +8,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use holystone_erase::{
-    Action, Bandwidth, Check, Control, Disk, Kind, Method, Outcome, Report, Request, RootAttributes,
+    Action, Bandwidth, Check, Control, Disk, Kind, Method, Outcome, Report, RootAttributes,
 };
-use holystone_node::Invocation;
+use holystone_node::{Account, Approved, Invocation, Stated};
 use indicatif::{HumanBytes, HumanCount};
 
 use crate::terminal::{confirm, note, say};
@@ -46,12 +46,15 @@ pub fn run(args: Args) -> Result<()> {
 
     let planned =
         args.invocation.approve(&note).and_then(|mut approved| Ok((approved.plan()?, approved)));
-    let outcome = match planned {
+    if let Some(caution) = planned.as_ref().ok().and_then(|(_, approved)| approved.caution()) {
+        note(&format!("Warning: {caution}."));
+    }
+    let account = match planned {
         Ok((disk, approved)) if args.dry_run => {
-            return print_plan(&disk, &approved.request, args.output);
+            return print_plan(&disk, &approved, args.output);
         }
         Ok((disk, approved)) => {
-            let plan = describe_plan(&disk, &approved.request);
+            let plan = describe_plan(&disk, &approved);
             if args.yes {
                 note(&format!("About to {plan}."));
             } else if !confirm(&format!("About to {plan}. This cannot be undone. Go ahead?"))? {
@@ -64,10 +67,10 @@ pub fn run(args: Args) -> Result<()> {
     };
 
     let saved =
-        report_file.map(|mut file| file.write_all(outcome.to_termination_message().as_bytes()));
-    let printed = print_outcome(&outcome, args.output);
+        report_file.map(|mut file| file.write_all(account.to_termination_message().as_bytes()));
+    let printed = print_account(&account, args.output);
     // The erasure's own error comes first: a closed pipe would be taken for success.
-    if let Outcome::Failed(failure) = outcome {
+    if let Outcome::Failed(failure) = account.outcome {
         let damage = if failure.destroyed { "; the disk is partly erased" } else { "" };
         bail!("{}{damage}", failure.message);
     }
@@ -76,23 +79,30 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// Words that follow "about to" or "would".
-fn describe_plan(disk: &Disk, request: &Request) -> String {
+fn describe_plan(disk: &Disk, approved: &Approved) -> String {
     let (path, identity, size) = (&disk.resolved_path, &disk.identity, HumanBytes(disk.size));
     let weak = if identity.strong { "" } else { "weak " };
     let identity = format!("{weak}identity {identity}");
-    match (disk.kind, &request.method) {
+    let free_space = approved.options.free_space.map(|how| format!(", and {how} its free space"));
+    let remove =
+        format!("remove everything in {path:?} ({identity}){}", free_space.unwrap_or_default());
+    match (disk.kind, &approved.request.method) {
         (Kind::Device, Method::Command(argv)) => {
             format!("run {argv:?} on {path:?} ({size}, {identity})")
         }
-        (Kind::Device, method) => format!("erase {path:?} ({size}, {identity}) by {method}"),
-        (_, Method::Zero) => format!("remove everything in {path:?} ({identity})"),
-        _ => format!("remove everything in {path:?} ({identity}); methods apply only to devices"),
+        (Kind::Device, _) => format!("erase {path:?} ({size}, {identity}) by {}", method(approved)),
+        (_, Method::Zero) => remove,
+        _ => format!("{remove}; methods apply only to devices"),
     }
 }
 
-fn print_plan(disk: &Disk, request: &Request, format: Format) -> Result<()> {
+fn method(approved: &Approved) -> String {
+    approved.options.drive_erase.map_or(approved.request.method.to_string(), |it| it.to_string())
+}
+
+fn print_plan(disk: &Disk, approved: &Approved, format: Format) -> Result<()> {
     if format == Format::Text {
-        return Ok(say(&format!("Would {}.", describe_plan(disk, request)))?);
+        return Ok(say(&format!("Would {}.", describe_plan(disk, approved)))?);
     }
     let is_device = disk.kind == Kind::Device;
     print_json(&serde_json::json!({
@@ -101,7 +111,7 @@ fn print_plan(disk: &Disk, request: &Request, format: Format) -> Result<()> {
         "kind": disk.kind,
         "size": disk.size,
         "identity": disk.identity,
-        "method": if is_device { request.method.to_string() } else { Action::Remove.to_string() },
+        "method": if is_device { method(approved) } else { Action::Remove.to_string() },
         "rootAttributes": (!is_device).then(|| RootAttributes::capture(&disk.resolved_path)).transpose()?,
     }))
 }
@@ -111,24 +121,26 @@ fn print_json(value: &impl serde::Serialize) -> Result<()> {
     Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string(value)?)?)
 }
 
-fn print_outcome(outcome: &Outcome, format: Format) -> Result<()> {
+fn print_account(account: &Account, format: Format) -> Result<()> {
+    let outcome = &account.outcome;
     let (Outcome::Erased(Report { output, .. })
     | Outcome::Failed(holystone_erase::Failure { output, .. })) = outcome;
     match (format, outcome) {
-        (Format::Json, _) => print_json(outcome),
+        (Format::Json, _) => print_json(account),
         (Format::Text, _) => {
             output.lines().for_each(note);
             let Outcome::Erased(report) = outcome else { return Ok(()) };
-            Ok(say(&describe_report(report))?)
+            Ok(say(&describe_report(report, &account.stated))?)
         }
     }
 }
 
-fn describe_report(report: &Report) -> String {
+fn describe_report(report: &Report, stated: &Stated) -> String {
+    let method = stated.method.clone().unwrap_or(report.action.to_string());
     let done = match report.action {
         Action::Remove => format!("Removed {} files and folders", HumanCount(report.files)),
         Action::Command => "The cleaner command succeeded".to_owned(),
-        action => format!("Erased {} by {action}", HumanBytes(report.bytes)),
+        _ => format!("Erased {} by {method}", HumanBytes(report.bytes)),
     };
     let fallback = report.fallback.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
     let check = match report.check {
@@ -139,5 +151,6 @@ fn describe_report(report: &Report) -> String {
         Check::None => "nothing was read back",
     };
     let warning = if report.data_may_remain { " Data may remain on the device." } else { "" };
-    format!("{done}{fallback}; {check}.{warning}")
+    let level = stated.level.map(|level| format!(" Level: {level:?}.")).unwrap_or_default();
+    format!("{done}{fallback}; {check}.{warning}{level}")
 }

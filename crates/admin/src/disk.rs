@@ -4,12 +4,13 @@ use anyhow::{Result, bail, ensure};
 use holystone_api::disk::{Contents, DecidedAction, Decision, Identity, LocalDisk, State};
 use holystone_api::kubernetes::{ClaimRef, Node, Phase, Volume};
 use holystone_api::reason::Reason;
+use holystone_api::record::{ErasureRecord, Outcome, request_note};
 use holystone_api::{Object, Write, names};
-use holystone_node::{Evidence, Subject, record};
-use holystone_runtime::{Client, Error};
+use holystone_node::{Cause, Evidence, Subject, record};
+use holystone_runtime::{Client, Error, Query};
 use serde_json::{Value, json};
 
-use crate::Person;
+use crate::{Person, user};
 
 /// The agent and the stock controllers write to the same objects meanwhile.
 const ATTEMPTS: usize = 10;
@@ -103,7 +104,11 @@ async fn decide(
     confirm(person, &disk, &what)?;
     // The decision names the claim that the admin was shown, so it needs no guard against other changes.
     let claim_uid = disk.status.claim.as_ref().map(|claim| claim.uid.clone()).unwrap_or_default();
-    let decision = json!({ "spec": { "decision": Decision { action, claim_uid, reserve_for } } });
+    let user = if action == DecidedAction::Erase { user::name(client).await } else { None };
+    let decision = json!({
+        "metadata": { "annotations": { names::REQUESTED_BY: user.map(|user| request_note(&claim_uid, &user)) } },
+        "spec": { "decision": Decision { action, claim_uid, reserve_for } },
+    });
     client.write(&Write::patch(&disk, decision).at_any_version()).await?;
     person.tell(&format!(
         "The agent on {} will carry it out; follow it with: kubectl get localdisk {name} --watch",
@@ -164,16 +169,38 @@ pub async fn forget(client: &Client, name: &str, person: &dyn Person) -> Result<
     own_volume(client, &disk).await?;
     confirm(person, &disk, "Forget it, and whatever data it holds")?;
 
+    // Its PV may know of a claim that its agent never saw, so the record is written while that is there.
+    let volume = own_volume(client, &disk).await?;
+    let claim = volume.as_ref().and_then(Volume::claim).cloned().or(disk.status.claim.clone());
+    let is_clean = claim.is_none() && was_left_clean(client, &disk).await?;
     let now = client.clock.now();
     let evidence = Evidence::NotErased("forgotten by an admin's decision".into());
-    let occasion = [&disk.metadata.uid, "forgotten"];
-    let record = record(&Subject::of_disk(&disk), &evidence, now..now, &occasion);
+    let (subject, cause) =
+        (Subject { claim, ..Subject::of_disk(&disk) }, Cause::DiskForget(user::name(client).await));
+    let record = record(&subject, &evidence, cause, now..now, &[&disk.metadata.uid, "forgotten"]);
+    if !is_clean {
+        or_done_already(client.write(&record).await)?;
+    }
     remove_volume(client, &disk).await?;
-    or_done_already(client.write(&record).await)?;
     client.write(&Write::delete(&disk).at_any_version()).await?;
-    person.tell(&format!(
-        "{name} forgotten. If it comes back, it is checked for data before it is offered."
-    ))
+    person.tell(&match is_clean {
+        true => format!("{name} forgotten. It held no data, so there is nothing to record."),
+        false => format!(
+            "{name} forgotten. If it comes back, it is checked for data before it is offered."
+        ),
+    })
+}
+
+/// For a disk that no claim is known to have. One that has gone missing is Doubted, whatever it was before.
+async fn was_left_clean(client: &Client, disk: &LocalDisk) -> Result<bool> {
+    if disk.status.contents != Contents::Doubted {
+        return Ok(matches!(disk.status.contents, Contents::Clean | Contents::Offered));
+    }
+    let own_node = Query::default().with_label(names::NODE, &names::label_value(&disk.spec.node));
+    let is_its = |record: &ErasureRecord| record.spec.disk.as_deref() == Some(disk.name());
+    let records = client.list_matching(&own_node, is_its).await?;
+    let last = records.iter().map(|record| &record.spec).max_by_key(|spec| spec.finished_at);
+    Ok(last.is_some_and(|it| it.outcome == Outcome::Erased && it.data_may_remain == Some(false)))
 }
 
 async fn remove_volume(client: &Client, disk: &LocalDisk) -> Result<()> {

@@ -12,6 +12,7 @@ pub mod reclaim;
 pub mod replace;
 pub mod status;
 pub mod text;
+mod user;
 pub mod why;
 
 pub use holystone_controllers::restore::Person;

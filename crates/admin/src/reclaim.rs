@@ -4,21 +4,23 @@ use anyhow::{Context, Result, bail, ensure};
 use holystone_api::fate::{Facts, Fate, Keeping, forecast};
 use holystone_api::kubernetes::{Claim, ClaimRef, Class, Volume};
 use holystone_api::reason::Reason;
+use holystone_api::record::request_note;
 use holystone_api::recycling::Recycling;
 use holystone_api::release::ReleaseState;
-use holystone_api::{Object, names};
+use holystone_api::{Object, Write, names};
 use holystone_controllers::reclaim::claims;
 use holystone_controllers::recovery::read_disk;
 use holystone_runtime::{Client, Reader};
+use serde_json::json;
 
-use crate::Person;
 use crate::errors::{is_forbidden, lacks_crds};
 use crate::text::describe_fate;
+use crate::{Person, user};
 
 const CONFLICT_RETRIES: usize = 10;
 
 pub async fn run(client: &Client, name: &str, person: &dyn Person) -> Result<()> {
-    let mut agreed_to = None;
+    let (mut agreed_to, user) = (None, user::name(client).await);
     for _ in 0..CONFLICT_RETRIES {
         let volume: Volume = (client.get("", name).await?)
             .with_context(|| format!("there is no PersistentVolume {name}"))?;
@@ -44,7 +46,13 @@ pub async fn run(client: &Client, name: &str, person: &dyn Person) -> Result<()>
             agreed_to = Some(state.release.clone());
         }
         state.reclaim_requests = state.reclaim_requests.saturating_add(1);
-        match client.write(&state.store(&volume)).await {
+        let requester = user.as_deref().map(|user| request_note(&left.uid, user));
+        let notes =
+            json!({ names::RELEASE: state.to_annotation(), names::REQUESTED_BY: requester });
+        match client
+            .write(&Write::patch(&volume, json!({ "metadata": { "annotations": notes } })))
+            .await
+        {
             Err(error) if error.is_stale() => continue,
             result => result?,
         };

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use holystone_api::disk::{DiskKind, LocalDisk};
 use holystone_api::kubernetes::{Condition, Pod, Volume, true_condition};
+use holystone_api::policy::Treatment;
 use holystone_api::release::{Release, ReleaseState};
 use holystone_api::{Meta, Object, Operation, Reference, Write, names, object};
 use holystone_erase::Request;
@@ -187,6 +188,7 @@ pub struct NewJob<'a> {
     pub volume: &'a Volume,
     pub release: &'a ReleaseState,
     pub request: &'a Request,
+    pub treatment: Treatment,
 }
 
 impl NewJob<'_> {
@@ -281,7 +283,7 @@ impl NewJob<'_> {
             // Jobs cannot share one budget, so each gets its part.
             bandwidth: erase_bandwidth.div_ceil(max_concurrent_erasures as u64),
             guards,
-            ..Invocation::new(None, self.request.clone())
+            ..Invocation::new(None, self.request.clone()).with(self.treatment)
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::disk::{DiskSpec, DiskStatus, LocalDisk};
-use crate::record::{ErasureRecord, RecordSpec};
+use crate::record::{ErasureRecord, FullSpec};
 use crate::{Kind, Meta, Object, object};
 
 const GROUP: &str = "holystone.dev";
@@ -55,12 +55,13 @@ pub fn definitions() -> [Value; 2] {
         column("Method", ".spec.method", "string", ALWAYS),
         column("Check", ".spec.check", "string", ALWAYS),
         column("Outcome", ".spec.outcome", "string", ALWAYS),
+        column("Level", ".spec.level", "string", ALWAYS),
         column("Finished", ".spec.finishedAt", "date", ALWAYS),
         column("Path", ".spec.path", "string", WIDE),
         column("Message", ".spec.message", "string", WIDE),
     ];
     let disk = json!({ "spec": schema::<DiskSpec>(), "status": schema::<DiskStatus>() });
-    let record = json!({ "spec": schema::<RecordSpec>() });
+    let record = json!({ "spec": schema::<FullSpec>() });
     let mut disks = definition(LocalDisk::KIND, disk, &disk_columns);
     // By this an agent finds the LocalDisks that other nodes have for a disk.
     disks["spec"]["versions"][0]["selectableFields"] = json!([{ "jsonPath": ".spec.identity.id" }]);

@@ -10,6 +10,8 @@ pub const RECLAIM: &str = "holystone.dev/reclaim";
 pub const UNDO_PERIOD: &str = "holystone.dev/undo-period";
 /// On a PV or StorageClass: how a device is erased.
 pub const ERASE_METHOD: &str = "holystone.dev/erase-method";
+/// On a PV or StorageClass: `zero` or `discard`, for the free blocks of a filesystem that has been emptied.
+pub const FREE_SPACE: &str = "holystone.dev/free-space";
 /// On a PV or StorageClass: `true` says that the path is no disk's mount point, so an empty folder is a clean one.
 pub const PLAIN_FOLDER: &str = "holystone.dev/plain-folder";
 /// On a StorageClass: `true` says that disks on different nodes can have one serial number and still be different disks.
@@ -64,6 +66,10 @@ pub const RESERVED_NAMESPACE: &str = "holystone.dev";
 pub const RESERVED_NAME: &str = "reserved";
 /// Annotation on a PV: the attempts to empty it, as a JSON [`crate::recycling::Recycling`].
 pub const RECYCLING: &str = "holystone.dev/recycling";
+/// Annotation on a PV: what its last recycler pod stated beyond its report, as JSON, until that is recorded.
+pub const RECYCLER_STATED: &str = "holystone.dev/recycler-stated";
+/// Annotation on a PV or LocalDisk: who asked for the erasure. See [`crate::record::requester`].
+pub const REQUESTED_BY: &str = "holystone.dev/requested-by";
 /// Annotation on a PV: the claim that left it, as a JSON [`crate::saved::SavedClaim`].
 pub const SAVED_CLAIM: &str = "holystone.dev/saved-claim";
 /// Annotation on a PV: the policy that Retain stands in for, as a JSON [`crate::saved::SuspendedPolicy`].

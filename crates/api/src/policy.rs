@@ -1,11 +1,14 @@
 //! The annotations that set a volume's policy. [`crate::fate`] decides what follows from them.
 
+mod treatment;
+
 use std::fmt;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+pub use self::treatment::{DriveErase, FreeSpace, Treatment};
 use crate::kubernetes::{Class, Volume};
 use crate::{Object, Reference, VolumeEdit, Write, duration, names};
 
@@ -62,6 +65,10 @@ pub enum EraseMethod {
 
 impl EraseMethod {
     pub(crate) fn parse(text: &str) -> Option<Self> {
+        // What the drive does is in the `Treatment`. It too ends in zeros.
+        if DriveErase::parse(text).is_some() {
+            return Some(Self::Zero);
+        }
         let methods = [Self::Zero, Self::Discard, Self::Shred, Self::Signatures];
         methods.into_iter().find(|method| method.to_string().eq_ignore_ascii_case(text))
     }
@@ -182,7 +189,7 @@ const UNDO_PERIOD: Setting<UndoPeriod> = Setting {
 
 const ERASE_METHOD: Setting<EraseMethod> = Setting {
     annotation: names::ERASE_METHOD,
-    expected: "zero, discard, shred or signatures",
+    expected: "zero, discard, shred, signatures, nvme-format or nvme-sanitize",
     parse: EraseMethod::parse,
 };
 

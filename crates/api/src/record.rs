@@ -1,5 +1,7 @@
 //! `ErasureRecord`: what was done to one volume's data. It outlives the PV.
 
+mod details;
+
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -7,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+pub use self::details::{Details, FullRecord, FullSpec, Level, request_note, requester};
 use crate::kubernetes::ClaimRef;
 use crate::write::without_nulls;
 use crate::{Meta, Object, Write, crd, duration, names, object};
@@ -84,10 +87,17 @@ impl RecordSpec {
     /// `occasion` tells this record from the volume's others. It must come out the same after a crash, so that a
     /// repeated write meets AlreadyExists instead of leaving two records.
     pub fn create(&self, occasion: &[&str]) -> Write {
-        let subject =
-            self.persistent_volume.as_deref().or(self.disk.as_deref()).unwrap_or("volume");
+        FullSpec::new(self.clone(), Details::default()).create(occasion)
+    }
+}
+
+impl FullSpec {
+    /// See [`RecordSpec::create`].
+    pub fn create(&self, occasion: &[&str]) -> Write {
+        let RecordSpec { persistent_volume, disk, node, .. } = &self.base;
+        let subject = persistent_volume.as_deref().or(disk.as_deref()).unwrap_or("volume");
         let name = format!("{}-{}", names::shortened(subject, 100), names::digest(occasion));
-        let agent = self.node.as_deref().filter(|_| self.disk.is_some());
+        let agent = node.as_deref().filter(|_| disk.is_some());
         let metadata =
             json!({ "name": name, "labels": { names::NODE: agent.map(names::label_value) } });
         Write::create(

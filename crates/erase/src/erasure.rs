@@ -5,8 +5,8 @@ use std::path::Path;
 use crate::error::Context;
 use crate::target::Target;
 use crate::{
-    Checkpoint, Control, Disk, Error, Examined, Identity, Method, Report, Result, RootAttributes,
-    Verification, device, sys, tree,
+    Checkpoint, Control, Disk, Error, Examined, Finished, Identity, Method, Options, Report,
+    Result, RootAttributes, Verification, device, sys, tree,
 };
 
 /// What to erase and how. The default zeroes or empties whatever is at the path.
@@ -33,6 +33,16 @@ pub struct Request {
 ///
 /// After an error, `control.progress().destroyed` says whether data had been lost by then.
 pub fn erase(path: &Path, request: &Request, control: &Control) -> Result<Report> {
+    erase_with(path, request, Options::default(), control).map(|finished| finished.report)
+}
+
+/// Like [`erase`], with more ways to do it and more to tell.
+pub fn erase_with(
+    path: &Path,
+    request: &Request,
+    options: Options,
+    control: &Control,
+) -> Result<Finished> {
     let target = Target::open(path)?;
     let identity = Identity::confirmed(&target, request.identity.as_deref())?;
     let work = || {
@@ -41,8 +51,8 @@ pub fn erase(path: &Path, request: &Request, control: &Control) -> Result<Report
             let _ = sys::use_idle_io_priority();
         }
         match &target {
-            Target::Device(device) => device::erase(device, identity, request, control),
-            Target::Folder(folder) => tree::erase(folder, identity, request, control),
+            Target::Device(device) => device::erase(device, identity, request, options, control),
+            Target::Folder(folder) => tree::erase(folder, identity, request, options, control),
         }
     };
     // I/O priority belongs to a thread, and the caller's may be part of a pool.
@@ -58,16 +68,31 @@ pub fn erase(path: &Path, request: &Request, control: &Control) -> Result<Report
 ///
 /// Like [`in_use`](crate::in_use), it claims the disk for an instant.
 pub fn plan(path: &Path, request: &Request) -> Result<Disk> {
+    plan_with(path, request, Options::default())
+}
+
+/// Like [`plan`], for [`erase_with`].
+pub fn plan_with(path: &Path, request: &Request, options: Options) -> Result<Disk> {
     let examined = Examined::new(path, Target::open(path)?)?;
     let disk = examined.describe()?;
     Identity::confirmed(&examined.target, request.identity.as_deref())?;
     match &examined.target {
         Target::Device(device) => {
-            device::claim(device, &disk.identity, &Control::default()).map(drop)?
+            let _claim = device::claim(device, &disk.identity, &Control::default())?;
+            options.drive_erase.map(|how| device::nvme::prepare(device, how)).transpose()?;
         }
-        Target::Folder(folder) => tree::claim(folder).map(drop)?,
+        Target::Folder(folder) => tree::claim(folder, options).map(drop)?,
     }
     Ok(disk)
+}
+
+/// A warning, if the erasure may take space from a pool or filesystem below the disk.
+pub fn caution(path: &Path, request: &Request, options: Options) -> Option<String> {
+    match Target::open(path).ok()? {
+        Target::Device(_) if options.drive_erase.is_some() => None,
+        Target::Device(device) => device::Backing::of(&device.sysfs).caution(request),
+        Target::Folder(folder) => tree::free_space::caution(&folder, options.free_space?),
+    }
 }
 
 /// Whether `path` is an empty folder, or a device that reads as zeros from end to end.

@@ -99,7 +99,7 @@ impl Identifier {
 }
 
 /// Some kernels give the serial number only with the header of SCSI's page 0x80.
-fn serial_in(bytes: &[u8]) -> &[u8] {
+pub(crate) fn serial_in(bytes: &[u8]) -> &[u8] {
     let mut serial = match bytes {
         [0, 0x80, ..] => bytes.get(4..).unwrap_or_default(),
         _ => bytes,

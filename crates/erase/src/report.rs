@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Control, Error, ErrorKind, Identity, Result};
+use crate::{Control, Error, ErrorKind, Identity, Result, Verification};
 
 /// Kubernetes cuts a container's termination message off at this length.
 const TERMINATION_MESSAGE_LIMIT: usize = 4096;
@@ -34,6 +34,47 @@ pub struct Report {
     /// The end of what an external command printed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub output: String,
+}
+
+/// A [`Report`], and what that has no field for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Finished {
+    /// Its `action` is the nearest that there is to `method`.
+    pub report: Report,
+    /// What was really done, such as `zero`, `nvme-format` or `remove+discard`.
+    pub method: String,
+    /// How far below the volume that is known to have gone.
+    pub reach: Reach,
+}
+
+/// What an erasure is known to have done to the blocks that held the data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reach {
+    /// Nothing is known of most of them.
+    Unknown,
+    /// They belong to no file any more.
+    Unlinked,
+    /// They read as zeros.
+    Unmapped,
+    /// Every block of the device was written.
+    Overwritten,
+    /// The drive erased itself.
+    Sanitized,
+}
+
+impl Finished {
+    pub(crate) fn new(report: Report, reach: Reach) -> Self {
+        Self { method: report.action.to_string(), report, reach }
+    }
+
+    /// Adds to what the report tells people.
+    pub(crate) fn noting(mut self, note: Option<String>) -> Self {
+        let notes: Vec<_> = self.report.fallback.take().into_iter().chain(note).collect();
+        self.report.fallback = (!notes.is_empty()).then(|| notes.join("; "));
+        self
+    }
 }
 
 /// What was done to a disk. It displays as `remove`, or as the name of a method.
@@ -101,6 +142,15 @@ impl fmt::Display for Action {
     }
 }
 
+impl From<Verification> for Check {
+    fn from(verification: Verification) -> Self {
+        match verification {
+            Verification::Sampled => Self::Sampled,
+            Verification::Full => Self::Full,
+        }
+    }
+}
+
 impl fmt::Display for Check {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&format!("{self:?}").to_lowercase())
@@ -151,9 +201,22 @@ impl Outcome {
 
     /// JSON of under 4096 bytes, for `/dev/termination-log`. Long texts are shortened to fit.
     pub fn to_termination_message(&self) -> String {
+        self.to_termination_message_with(&serde_json::Map::new())
+    }
+
+    /// The same, with the fields of a small struct or map added.
+    pub fn to_termination_message_with(&self, more: &impl Serialize) -> String {
+        #[derive(Serialize)]
+        struct Message<'a, T> {
+            #[serde(flatten)]
+            outcome: &'a Outcome,
+            #[serde(flatten)]
+            more: T,
+        }
         let mut outcome = self.clone();
         loop {
-            let json = serde_json::to_string(&outcome).unwrap_or_default();
+            let json =
+                serde_json::to_string(&Message { outcome: &outcome, more }).unwrap_or_default();
             if json.len() < TERMINATION_MESSAGE_LIMIT || !outcome.shorten() {
                 return json;
             }

@@ -104,13 +104,43 @@ pub fn remove_mapping(control: impl AsFd, uuid: &str) -> Result<()> {
     unsafe { query::<DM_DEV_REMOVE, SIZE>(control, request) }.map(drop)
 }
 
+/// An NVMe admin command.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NvmeCommand {
+    pub opcode: u8,
+    pub namespace: u32,
+    pub word_10: u32,
+    /// Zero is the kernel's default, a minute.
+    pub timeout_ms: u32,
+}
+
+impl NvmeCommand {
+    pub const GET_LOG_PAGE: u8 = 0x02;
+    pub const LOG_SIZE: usize = 512;
+
+    /// Reads [`Self::LOG_SIZE`] bytes of one of the whole drive's logs.
+    pub fn log(page: u32) -> Self {
+        /// Leaves the drive's pending event for whoever else watches it.
+        const RETAIN_EVENT: u32 = 1 << 15;
+        let last_word = Self::LOG_SIZE as u32 / 4 - 1;
+        let word_10 = last_word << 16 | RETAIN_EVENT | page;
+        Self { opcode: Self::GET_LOG_PAGE, namespace: u32::MAX, word_10, timeout_ms: 0 }
+    }
+}
+
 /// The health log of the drive that an NVMe namespace is on.
 pub fn nvme_health_log(namespace: impl AsFd) -> std::io::Result<[u8; 512]> {
+    let mut log = [0; NvmeCommand::LOG_SIZE];
+    nvme_admin(namespace, NvmeCommand::log(0x02), &mut log).map(|()| log)
+}
+
+/// `reply` must have room for all that the command returns.
+pub fn nvme_admin(
+    namespace: impl AsFd,
+    sent: NvmeCommand,
+    reply: &mut [u8],
+) -> std::io::Result<()> {
     const NVME_IOCTL_ADMIN_CMD: Opcode = opcode::read_write::<AdminCommand>(b'N', 0x41);
-    const GET_LOG_PAGE: u32 = 0x02;
-    const HEALTH_LOG: u32 = 0x02;
-    /// Leaves the drive's pending event for whoever else watches it.
-    const RETAIN_EVENT: u32 = 1 << 15;
     #[derive(Default)]
     #[repr(C)]
     struct AdminCommand {
@@ -124,24 +154,43 @@ pub fn nvme_health_log(namespace: impl AsFd) -> std::io::Result<[u8; 512]> {
         timeout_ms: u32,
         result: u32,
     }
-    let mut log = [0; 512];
-    let last_word = log.len() as u32 / 4 - 1;
     let mut command = AdminCommand {
-        opcode_and_flags: GET_LOG_PAGE.to_le_bytes(),
-        namespace: u32::MAX,
-        data: log.as_mut_ptr() as u64,
-        data_length: log.len() as u32,
-        words: [last_word << 16 | RETAIN_EVENT | HEALTH_LOG, 0, 0, 0, 0, 0],
+        opcode_and_flags: [sent.opcode, 0, 0, 0],
+        namespace: sent.namespace,
+        data: if reply.is_empty() { 0 } else { reply.as_mut_ptr() as u64 },
+        data_length: reply.len() as u32,
+        words: [sent.word_10, 0, 0, 0, 0, 0],
+        timeout_ms: sent.timeout_ms,
         ..AdminCommand::default()
     };
     let fd = namespace.as_fd().as_raw_fd();
     // SAFETY: the struct mirrors nvme_passthru_cmd, and `data` has `data_length` bytes. rustix would drop
     // the positive result with which the drive reports an error.
     match unsafe { libc::ioctl(fd, NVME_IOCTL_ADMIN_CMD as _, &raw mut command) } {
-        0 => Ok(log),
+        0 => Ok(()),
         -1 => Err(std::io::Error::last_os_error()),
         status => Err(std::io::Error::other(format!("NVMe status {status:#x}"))),
     }
+}
+
+/// Discards the free blocks in this range of a filesystem.
+pub fn trim(folder: impl AsFd, range: Range<u64>) -> Result<()> {
+    const FITRIM: Opcode = opcode::read_write::<[u64; 3]>(b'X', 121);
+    let mut start_length_least = [range.start, range.end - range.start, 0];
+    // SAFETY: the opcode encodes the size of fstrim_range.
+    unsafe { ioctl(folder, Updater::<FITRIM, _>::new(&mut start_length_least)) }
+}
+
+/// Where the filesystem says that a file's first byte is.
+pub fn first_extent(file: impl AsFd) -> Result<Option<u64>> {
+    const FS_IOC_FIEMAP: Opcode = opcode::read_write::<[u8; 32]>(b'f', 11);
+    let mut request = [0; 32 + 56];
+    request[8..16].copy_from_slice(&1_u64.to_ne_bytes());
+    request[24..28].copy_from_slice(&1_u32.to_ne_bytes());
+    // SAFETY: writes a fiemap, and after it the one fiemap_extent that it announces.
+    let reply = unsafe { query::<FS_IOC_FIEMAP, _>(file, request) }?;
+    let is_mapped = u32::from_ne_bytes(field(&reply, 20)) == 1;
+    Ok(is_mapped.then(|| u64::from_ne_bytes(field(&reply, 40))))
 }
 
 /// What a loop device is attached to.

@@ -3,7 +3,10 @@
 use holystone_api::kubernetes::{Pod, StateDetail};
 use holystone_api::recycling::Erasure;
 use holystone_erase::{ErrorKind, Outcome};
+use serde::Deserialize;
 use serde_json::Value;
+
+use crate::{Account, Stated};
 
 /// The exit code of a `holystone erase` that did not get past its command line.
 const BAD_OPTIONS: i32 = 2;
@@ -11,9 +14,9 @@ const BAD_OPTIONS: i32 = 2;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Evidence {
     /// The eraser reported a finished erasure.
-    Erased { erasure: Erasure, notes: String },
+    Erased { erasure: Erasure, notes: String, stated: Stated },
     /// `kind` is `None` where there is no report.
-    Failed { kind: Option<ErrorKind>, message: String, destroyed: bool },
+    Failed { kind: Option<ErrorKind>, message: String, destroyed: bool, stated: Stated },
     /// It was stopped because it was no longer wanted.
     Cancelled(String),
     /// The disk was given up with its data on it.
@@ -23,7 +26,12 @@ pub enum Evidence {
 impl Evidence {
     /// A failure that no eraser has reported.
     pub fn failed(message: impl Into<String>) -> Self {
-        Self::Failed { kind: None, message: message.into(), destroyed: true }
+        Self::Failed {
+            kind: None,
+            message: message.into(),
+            destroyed: true,
+            stated: Stated::default(),
+        }
     }
 
     /// For a pod that has ended. Success takes both the pod's phase and the eraser's own report.
@@ -31,8 +39,10 @@ impl Evidence {
         let ended = termination(pod, container);
         let succeeded = pod.status.phase == "Succeeded";
         match (ended.and_then(|ended| read_report(&ended.message)), ended) {
-            (Some(erased @ Outcome::Erased(_)), _) if succeeded => erased.into(),
-            (Some(failed @ Outcome::Failed(_)), _) => failed.into(),
+            (Some(erased @ Account { outcome: Outcome::Erased(_), .. }), _) if succeeded => {
+                erased.into()
+            }
+            (Some(failed @ Account { outcome: Outcome::Failed(_), .. }), _) => failed.into(),
             _ if succeeded => Self::failed("it reported no erasure; does its image run Holystone?"),
             (_, Some(ended)) if ended.exit_code == BAD_OPTIONS => Self::Failed {
                 kind: None,
@@ -41,6 +51,7 @@ impl Evidence {
                     ended.message.trim()
                 ),
                 destroyed: false,
+                stated: Stated::default(),
             },
             (_, Some(StateDetail { exit_code, reason, message, .. }))
                 if pod.status.message.is_empty() =>
@@ -48,6 +59,13 @@ impl Evidence {
                 Self::failed(format!("exit code {exit_code} ({reason}): {}", message.trim()))
             }
             _ => Self::failed(format!("{}: {}", pod.status.reason, pod.status.message)),
+        }
+    }
+
+    pub fn stated(&self) -> Option<&Stated> {
+        match self {
+            Self::Erased { stated, .. } | Self::Failed { stated, .. } => Some(stated),
+            Self::Cancelled(_) | Self::NotErased(_) => None,
         }
     }
 
@@ -61,8 +79,8 @@ impl Evidence {
     }
 }
 
-impl From<Outcome> for Evidence {
-    fn from(outcome: Outcome) -> Self {
+impl From<Account> for Evidence {
+    fn from(Account { outcome, stated }: Account) -> Self {
         match outcome {
             Outcome::Erased(report) => {
                 let notes = [
@@ -75,17 +93,19 @@ impl From<Outcome> for Evidence {
                     notes: notes.join("; "),
                     erasure: Erasure {
                         identity: report.identity.id,
-                        method: report.action.to_string(),
+                        method: stated.method.clone().unwrap_or(report.action.to_string()),
                         check: report.check.to_string(),
                         data_may_remain: report.data_may_remain,
                         bytes: report.bytes,
                         files: report.files,
                     },
+                    stated,
                 }
             }
             Outcome::Failed(failure) => Self::Failed {
                 kind: Some(failure.kind),
                 destroyed: failure.destroyed,
+                stated,
                 message: match failure.output.trim() {
                     "" => failure.message,
                     output => format!("{}: {output}", failure.message),
@@ -101,13 +121,15 @@ pub fn termination<'a>(pod: &'a Pod, container: &str) -> Option<&'a StateDetail>
     status.state.terminated.as_deref()
 }
 
-fn read_report(message: &str) -> Option<Outcome> {
+fn read_report(message: &str) -> Option<Account> {
     let mut report: Value = serde_json::from_str(message).ok()?;
     // Released controllers accept a report that does not say this.
     if let Some(Value::Object(identity)) = report.get_mut("identity") {
         identity.entry("strong").or_insert(false.into());
     }
-    serde_json::from_value(report).ok()
+    // A later release may state a level that this one does not know.
+    let stated = Stated::deserialize(&report).unwrap_or_default();
+    Some(Account { outcome: serde_json::from_value(report).ok()?, stated })
 }
 
 #[cfg(test)]
@@ -123,6 +145,23 @@ mod tests {
             json!({ "name": container, "state": { "terminated": { "message": message } } });
         let pod = json!({ "status": { "phase": phase, "containerStatuses": [container] } });
         Evidence::of_pod(&serde_json::from_value(pod).unwrap(), "erase")
+    }
+
+    #[test]
+    fn what_the_eraser_states_survives_a_report_that_has_to_be_shortened() {
+        let level = Some(holystone_api::record::Level::Sanitized);
+        let stated = Stated { method: Some("nvme-format".into()), level, ..Stated::default() };
+        let mut account = Account { stated, ..read_report(ERASED).unwrap() };
+        if let Outcome::Erased(report) = &mut account.outcome {
+            report.output = "x".repeat(5000);
+        }
+        let message = account.to_termination_message();
+        let Evidence::Erased { erasure, stated, .. } = of("Succeeded", "erase", &message) else {
+            panic!("{message}")
+        };
+        assert!(
+            message.len() < 4096 && erasure.method == "nvme-format" && stated == account.stated
+        );
     }
 
     #[test]

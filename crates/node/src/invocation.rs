@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use holystone_api::policy::EraseMethod;
+use holystone_api::policy::{FreeSpace, Treatment};
 use holystone_erase::{
-    Checkpoint, Cleaner, Control, Disk, Error, ErrorKind, Kind, Method, Outcome, Request,
+    Checkpoint, Cleaner, Control, Disk, Drive, Error, ErrorKind, Kind, Method, Options, Request,
     RootAttributes, Verification,
 };
 
 use crate::permit::Held;
-use crate::{Guards, Refusal};
+use crate::{Account, Guards, How, Refusal};
 
 pub const DEVICE_VARIABLE: &str = "LOCAL_PV_BLKDEVICE";
 pub const FOLDER_VARIABLE: &str = "LOCAL_PV_FILESYSTEM";
@@ -18,9 +18,12 @@ pub const FOLDER_VARIABLE: &str = "LOCAL_PV_FILESYSTEM";
 pub struct Invocation {
     /// The folder or block device [default: $LOCAL_PV_BLKDEVICE or $LOCAL_PV_FILESYSTEM]
     pub path: Option<PathBuf>,
-    /// How to erase a device: zero, discard, shred, shred:PASSES or signatures
+    /// How to erase a device: zero, discard, shred, shred:PASSES, signatures, nvme-format or nvme-sanitize
     #[arg(long, default_value_t, conflicts_with = "command")]
-    pub method: Method,
+    pub method: How,
+    /// After emptying a mounted filesystem, treat its free blocks too: zero or discard
+    #[arg(long, value_name = "HOW")]
+    pub free_space: Option<FreeSpace>,
     /// How much of a device to read back: sampled or full
     #[arg(long, default_value_t)]
     pub verify: Verification,
@@ -59,6 +62,7 @@ pub struct Invocation {
 pub struct Approved {
     path: PathBuf,
     pub request: Request,
+    pub options: Options,
     permit: Option<Held>,
 }
 
@@ -71,7 +75,7 @@ impl Invocation {
         };
         Self {
             path: path.map(Path::to_owned),
-            method,
+            method: How::Method(method),
             command,
             verify: request.verification,
             identity: request.identity,
@@ -83,12 +87,20 @@ impl Invocation {
         }
     }
 
+    /// Adds what annotations ask for beyond a method.
+    #[must_use]
+    pub fn with(self, treatment: Treatment) -> Self {
+        let method = treatment.drive_erase.map_or(self.method, How::Drive);
+        Self { method, free_space: treatment.free_space, ..self }
+    }
+
     /// What follows `holystone erase` in a container.
     pub fn args(&self) -> Vec<String> {
         // Every field is named, so that a new one cannot be left out.
         let Self {
             path,
             method,
+            free_space,
             verify,
             identity,
             not_identity,
@@ -105,6 +117,7 @@ impl Invocation {
         words.switch("yes", true);
         words.option("report-file", ["/dev/termination-log"]);
         words.option("method", command.is_empty().then_some(method));
+        words.option("free-space", free_space);
         words.option("verify", [verify]);
         words.option("identity", identity);
         words.option("not-identity", not_identity);
@@ -138,14 +151,17 @@ impl Invocation {
     }
 
     /// Passes the guards and erases. `control` brings its own bandwidth limit.
-    pub fn run(&self, control: &Control) -> Outcome {
-        self.approve(&|_| ()).map_or_else(Outcome::from, |approved| approved.erase(control))
+    pub fn run(&self, control: &Control) -> Account {
+        self.approve(&|_| ()).map_or_else(Account::from, |approved| {
+            approved.caution().inspect(|caution| tracing::warn!("{:?}: {caution}", approved.path));
+            approved.erase(control)
+        })
     }
 
     /// Passes the guards, waiting where they say so, and erases nothing.
     pub fn approve(&self, tell: &dyn Fn(&str)) -> Result<Approved, Refusal> {
         let (path, variable) = self.target()?;
-        let mut request = self.request()?;
+        let (mut request, options) = self.request()?;
         if self.guards.has_rebooted()? {
             request.identity = None;
         }
@@ -158,7 +174,7 @@ impl Invocation {
             }
             request.identity = Some(disk.identity.id);
         }
-        Ok(Approved { path, request, permit })
+        Ok(Approved { path, request, options, permit })
     }
 
     /// The path, and the variable that it came from.
@@ -177,13 +193,14 @@ impl Invocation {
         }
     }
 
-    fn request(&self) -> Result<Request, Refusal> {
+    fn request(&self) -> Result<(Request, Options), Refusal> {
+        let (method, options) = self.method.for_eraser(self.free_space);
         let cleaner = match &self.command[..] {
-            [] => Cleaner { method: self.method.clone(), idle_priority: false },
+            [] => Cleaner { method, idle_priority: false },
             command => Cleaner::from_command(command)
                 .map_err(|invalid| Refusal::new(ErrorKind::Unsuitable, invalid.to_string()))?,
         };
-        Ok(Request {
+        let request = Request {
             identity: self.identity.clone(),
             method: cleaner.method,
             verification: self.verify,
@@ -191,7 +208,8 @@ impl Invocation {
             resume_from: self.resume_from.clone(),
             idle_priority: self.idle_priority || cleaner.idle_priority,
             no_offload: self.no_offload,
-        })
+        };
+        Ok((request, options))
     }
 
     fn accept(&self, disk: &Disk, variable: Option<&str>) -> Result<(), Refusal> {
@@ -211,28 +229,25 @@ impl Invocation {
 impl Approved {
     /// Makes the eraser's own checks, and says which disk it would erase. After this it erases no other.
     pub fn plan(&mut self) -> Result<Disk, Refusal> {
-        let disk = holystone_erase::plan(&self.path, &self.request)?;
+        let disk = holystone_erase::plan_with(&self.path, &self.request, self.options)?;
         self.request.identity = Some(disk.identity.id.clone());
         Ok(disk)
     }
 
-    pub fn erase(&self, control: &Control) -> Outcome {
-        let erase = || holystone_erase::erase(&self.path, &self.request, control);
+    /// What to tell an admin first, if erasing may fill storage below the disk.
+    pub fn caution(&self) -> Option<String> {
+        holystone_erase::caution(&self.path, &self.request, self.options)
+    }
+
+    pub fn erase(&self, control: &Control) -> Account {
+        let drive = Drive::below(&self.path);
+        let erase =
+            || holystone_erase::erase_with(&self.path, &self.request, self.options, control);
         let result = match &self.permit {
             Some(permit) => permit.while_valid(control, erase),
             None => erase(),
         };
-        Outcome::new(&result, control)
-    }
-}
-
-/// The method that an `erase-method` annotation names.
-pub fn method_of(annotated: EraseMethod) -> Method {
-    match annotated {
-        EraseMethod::Zero => Method::Zero,
-        EraseMethod::Discard => Method::Discard,
-        EraseMethod::Shred => "shred".parse().unwrap_or_default(),
-        EraseMethod::Signatures => Method::Signatures,
+        Account::new(result, drive, control)
     }
 }
 
@@ -262,7 +277,8 @@ mod tests {
         let attributes = r#"{"uid":1,"gid":2,"mode":448,"xattrs":{"user.a":"b"}}"#;
         let full = Invocation {
             path: Some("/mnt/a b".into()),
-            method: Method::Shred { passes: 2 },
+            method: How::Method(Method::Shred { passes: 2 }),
+            free_space: Some(FreeSpace::Discard),
             verify: Verification::Full,
             identity: Some("serial:$(HOME)".into()),
             not_identity: vec!["wwid:1".into(), "wwid:$$".into()],
@@ -292,9 +308,10 @@ mod tests {
         let request = Request { method: Method::Command(command), ..Request::default() };
         let cleaner =
             Invocation { reset_root_attributes: true, ..Invocation::new(None, request.clone()) };
-        assert_eq!(cleaner.request().unwrap(), request);
+        assert_eq!(cleaner.request().unwrap().0, request);
         assert!(full.args().contains(&"--identity=serial:$$(HOME)".to_owned()));
-        for invocation in [full, cleaner, Invocation::default()] {
+        let by_drive = Invocation { method: "nvme-sanitize".parse().unwrap(), ..full.clone() };
+        for invocation in [full, by_drive, cleaner, Invocation::default()] {
             assert_eq!(Invocation::parse(invocation.args()).unwrap(), invocation);
         }
     }

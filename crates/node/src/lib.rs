@@ -4,8 +4,10 @@
 //! [`record`] turns that into an `ErasureRecord`.
 #![doc(hidden)]
 
+mod account;
 mod evidence;
 mod guards;
+mod how;
 mod invocation;
 pub mod kubelet;
 mod node_folder;
@@ -14,15 +16,15 @@ pub mod permit;
 mod record;
 mod storage;
 
+pub use account::{Account, Stated};
 pub use evidence::{Evidence, termination};
 pub use guards::Guards;
-pub use invocation::{
-    Approved, DEVICE_VARIABLE, FOLDER_VARIABLE, Invocation, method_of, unexpanded,
-};
-pub use record::{Subject, record};
+pub use how::{How, method_of};
+pub use invocation::{Approved, DEVICE_VARIABLE, FOLDER_VARIABLE, Invocation, unexpanded};
+pub use record::{Cause, Subject, record};
 pub use storage::Storage;
 
-use holystone_erase::{Error, ErrorKind, Failure};
+use holystone_erase::{Error, ErrorKind, Failure, Outcome};
 
 /// Why nothing was erased.
 #[derive(Debug)]
@@ -55,8 +57,8 @@ impl From<Error> for Refusal {
     }
 }
 
-impl From<Refusal> for holystone_erase::Outcome {
+impl From<Refusal> for Account {
     fn from(Refusal { kind, message }: Refusal) -> Self {
-        Self::Failed(Failure { kind, message, destroyed: false, output: String::new() })
+        Outcome::Failed(Failure { kind, message, destroyed: false, output: String::new() }).into()
     }
 }

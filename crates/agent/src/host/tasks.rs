@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use holystone_api::policy::Treatment;
 use holystone_erase::{Bandwidth, Control, Outcome, Progress, Request};
+use holystone_node::Stated;
 use holystone_runtime::Queue;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -50,9 +52,11 @@ pub enum Ending {
     Erasure(Outcome),
 }
 
+type Running = (Task, Control, Stated);
+
 #[derive(Clone)]
 pub struct Tasks {
-    running: Arc<Mutex<HashMap<String, (Task, Control)>>>,
+    running: Arc<Mutex<HashMap<String, Running>>>,
     pub bandwidth: Bandwidth,
     queue: Queue,
 }
@@ -64,32 +68,43 @@ impl Tasks {
     }
 
     pub fn get(&self, disk: &str) -> Option<Task> {
-        self.running.lock().get(disk).map(|(task, _)| task.clone())
+        self.running.lock().get(disk).map(|(task, ..)| task.clone())
+    }
+
+    /// Complete once [`Self::get`] has shown the task's end.
+    pub fn stated(&self, disk: &str) -> Stated {
+        self.running.lock().get(disk).map(|(.., stated)| stated.clone()).unwrap_or_default()
     }
 
     pub fn erasing(&self) -> usize {
-        self.running.lock().values().filter(|(task, _)| task.erases && task.ended.is_none()).count()
+        self.running
+            .lock()
+            .values()
+            .filter(|(task, ..)| task.erases && task.ended.is_none())
+            .count()
     }
 
-    pub fn add(&self, disk: &str, work: &Work) -> Reporter {
+    pub fn add(&self, disk: &str, work: &Work, treatment: Treatment) -> Reporter {
         let control = Control::new(self.bandwidth.clone());
-        self.running.lock().insert(disk.to_owned(), (Task::of(work), control.clone()));
-        Reporter { tasks: self.clone(), disk: disk.to_owned(), control }
+        self.running
+            .lock()
+            .insert(disk.to_owned(), (Task::of(work), control.clone(), Stated::default()));
+        Reporter { tasks: self.clone(), disk: disk.to_owned(), control, treatment }
     }
 
     pub fn cancel(&self, disk: &str) {
-        if let Some((_, control)) = self.running.lock().get(disk) {
+        if let Some((_, control, _)) = self.running.lock().get(disk) {
             control.cancel();
         }
     }
 
     pub fn cancel_all(&self) {
-        self.running.lock().values().for_each(|(_, control)| control.cancel());
+        self.running.lock().values().for_each(|(_, control, _)| control.cancel());
     }
 
     /// For when its result is stored or unwanted.
     pub fn forget_if_ended(&self, disk: &str) {
-        self.running.lock().retain(|name, (task, _)| name != disk || task.ended.is_none());
+        self.running.lock().retain(|name, (task, ..)| name != disk || task.ended.is_none());
     }
 
     pub fn is_empty(&self) -> bool {
@@ -102,15 +117,24 @@ pub struct Reporter {
     tasks: Tasks,
     disk: String,
     pub control: Control,
+    /// What an erasure is asked for beyond its [`Work`].
+    pub(crate) treatment: Treatment,
 }
 
 impl Reporter {
+    /// What the eraser says beyond its [`Ending`]. It must come before that.
+    pub(crate) fn state(&self, stated: Stated) {
+        if let Some((.., known)) = self.tasks.running.lock().get_mut(&self.disk) {
+            *known = stated;
+        }
+    }
+
     pub fn report(&self, task: Task) {
         // A check that was cancelled looked at a disk that may have changed since.
         if matches!(task.ended, Some((Ending::Checked(_), _))) && self.control.is_cancelled() {
             return self.report_no_result();
         }
-        if let Some((known, _)) = self.tasks.running.lock().get_mut(&self.disk) {
+        if let Some((known, ..)) = self.tasks.running.lock().get_mut(&self.disk) {
             *known = Task { has_reported: true, ..task };
         }
         self.tasks.queue.add(&self.disk);

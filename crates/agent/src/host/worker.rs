@@ -1,9 +1,9 @@
 //! Runs one check or erasure on a thread, and reports how far it has come.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use holystone_erase::Control;
 use holystone_node::Invocation;
 use jiff::Timestamp;
 
@@ -14,8 +14,9 @@ const FIRST_REPORT: Duration = Duration::from_secs(1);
 const RAREST_REPORT: Duration = Duration::from_secs(15);
 
 pub async fn supervise(path: PathBuf, work: Work, reporter: Reporter) {
-    let (mut task, control) = (Task::of(&work), reporter.control.clone());
-    let mut worker = tokio::task::spawn_blocking(move || perform(&path, &work, &control));
+    let (mut task, reporter) = (Task::of(&work), Arc::new(reporter));
+    let own = reporter.clone();
+    let mut worker = tokio::task::spawn_blocking(move || perform(&path, &work, &own));
     let started = Instant::now();
     let mut advanced_at = started;
     while task.ended.is_none() {
@@ -36,14 +37,18 @@ pub async fn supervise(path: PathBuf, work: Work, reporter: Reporter) {
     }
 }
 
-fn perform(path: &Path, work: &Work, control: &Control) -> Ending {
+fn perform(path: &Path, work: &Work, reporter: &Reporter) -> Ending {
+    let control = &reporter.control;
     match work {
         Work::Check { identity } => Ending::Checked(
             holystone_erase::is_clean(path, Some(identity), control)
                 .map_err(|error| error.to_string()),
         ),
         Work::Erase(request) => {
-            Ending::Erasure(Invocation::new(Some(path), request.clone()).run(control))
+            let invocation = Invocation::new(Some(path), request.clone()).with(reporter.treatment);
+            let account = invocation.run(control);
+            reporter.state(account.stated);
+            Ending::Erasure(account.outcome)
         }
     }
 }

@@ -4,12 +4,13 @@ use std::ops::{ControlFlow, Range};
 use std::time::Duration;
 
 use holystone_api::contents::DiskEvent;
-use holystone_api::disk::{DiskStatus, Failure, LocalDisk, State};
+use holystone_api::disk::{DiskStatus, Erasure, Failure, State};
 use holystone_api::reason::Reason;
+use holystone_api::record::requester;
 use holystone_api::release::ReleaseState;
-use holystone_api::{Object, Write, duration};
+use holystone_api::{Object, Write, duration, names};
 use holystone_erase::{ErrorKind, Progress};
-use holystone_node::{Evidence, Subject};
+use holystone_node::{Account, Cause, Evidence, Subject};
 use jiff::Timestamp;
 
 use super::start::last_failure;
@@ -53,8 +54,8 @@ pub(super) fn take_task_result(view: &View, next: &mut StepBuilder) {
     note_progress(&mut next.status, &task.progress);
     let is_claimed = view.volume().is_some_and(|volume| volume.claim().is_some());
     let idle = if is_claimed { State::Released } else { State::Found };
-    match Evidence::from(outcome.clone()) {
-        erased @ Evidence::Erased { .. } => succeed(view.disk, next, &erased, None, *at),
+    match Evidence::from(Account { outcome: outcome.clone(), stated: view.stated.clone() }) {
+        erased @ Evidence::Erased { .. } => succeed(view, next, &erased, None, *at),
         Evidence::Failed { kind: Some(ErrorKind::Cancelled), .. } => next.status.state = idle,
         failed => {
             let stored = fail(view, next, &failed, None);
@@ -75,7 +76,7 @@ pub(super) fn take_job_success(
     evidence: Option<&Evidence>,
 ) -> ControlFlow<()> {
     if let Some(erased @ Evidence::Erased { .. }) = evidence {
-        succeed(view.disk, next, erased, Some(job), next.now);
+        succeed(view, next, erased, Some(job), next.now);
         return ControlFlow::Continue(());
     }
     note_interruption(&mut next.status);
@@ -112,7 +113,7 @@ pub(super) fn await_retry(next: &mut StepBuilder, state: State, failure: &Failur
 }
 
 fn succeed(
-    disk: &LocalDisk,
+    view: &View,
     next: &mut StepBuilder,
     evidence: &Evidence,
     job: Option<&Job>,
@@ -120,11 +121,16 @@ fn succeed(
 ) {
     if let Evidence::Erased { erasure, .. } = evidence {
         let caveat = if erasure.data_may_remain { "; old data may remain on the disk" } else { "" };
-        next.announce(disk.reference(), "Erased", format!("erased ({}){caveat}", erasure.method));
+        next.announce(
+            view.disk.reference(),
+            "Erased",
+            format!("erased ({}){caveat}", erasure.method),
+        );
     }
     let time = started_at(&next.status, job).unwrap_or(at)..at;
     next.step.ended = Some(ended(evidence, job, &time));
-    next.before.push(record(disk, &next.status, evidence, time));
+    next.before.push(record(view, &next.status, evidence, time));
+    next.annotate(names::REQUESTED_BY, None);
     if let Some(erasure) = &mut next.status.erasure {
         (erasure.finished_at, erasure.destroyed) = (Some(at), true);
         (erasure.checkpoint, erasure.failure) = (None, None);
@@ -139,7 +145,7 @@ fn fail(view: &View, next: &mut StepBuilder, evidence: &Evidence, job: Option<&J
     next.step.ended = Some(ended(evidence, job, &time));
     // A failure that keeps coming back has one record.
     if is_last || earlier.is_none() {
-        next.before.push(record(view.disk, &next.status, evidence, time));
+        next.before.push(record(view, &next.status, evidence, time));
     }
     let count = earlier.unwrap_or(0);
     let back_off = FIRST_RETRY.saturating_mul(2u32.saturating_pow(count)).min(LONGEST_RETRY);
@@ -161,10 +167,11 @@ pub(super) fn cancel(view: &View, next: &mut StepBuilder, why: &str) -> ControlF
     let Some(erasure) = next.status.erasure.clone() else { return ControlFlow::Continue(()) };
     if erasure.finished_at.is_none() {
         let cancelled = Evidence::Cancelled(why.to_owned());
-        next.before.push(record(view.disk, &next.status, &cancelled, erasure.started_at..next.now));
+        next.before.push(record(view, &next.status, &cancelled, erasure.started_at..next.now));
         next.step.ended = None;
     }
     next.status.erasure = None;
+    next.annotate(names::REQUESTED_BY, None);
     next.note(DiskEvent::ErasureCancelled);
     if erasure.destroyed || next.status.damaged {
         next.status.damaged = true;
@@ -185,13 +192,8 @@ fn started_at(status: &DiskStatus, job: Option<&Job>) -> Option<Timestamp> {
     job.and_then(Job::started_at).or(status.erasure.as_ref().map(|erasure| erasure.started_at))
 }
 
-fn record(
-    disk: &LocalDisk,
-    status: &DiskStatus,
-    evidence: &Evidence,
-    time: Range<Timestamp>,
-) -> Write {
-    let erasure = status.erasure.as_ref();
+fn record(view: &View, status: &DiskStatus, evidence: &Evidence, time: Range<Timestamp>) -> Write {
+    let (disk, erasure) = (view.disk, status.erasure.as_ref());
     let subject = Subject {
         volume_uid: erasure.and_then(|erasure| Some(erasure.release.as_ref()?.volume_uid.clone())),
         claim: erasure.and_then(|erasure| erasure.claim.clone()),
@@ -199,7 +201,18 @@ fn record(
         ..Subject::of_disk(disk)
     };
     let occasion = [disk.name(), &time.start.to_string(), &format!("{:?}", evidence.outcome())];
-    holystone_node::record(&subject, evidence, time, &occasion)
+    let cause = erasure.map_or(Cause::Released, |erasure| cause(view, erasure));
+    holystone_node::record(&subject, evidence, cause, time, &occasion)
+}
+
+fn cause(view: &View, erasure: &Erasure) -> Cause {
+    let claim_uid = erasure.claim.as_ref().map_or("", |claim| &claim.uid);
+    match view.volume().filter(|volume| is_for(erasure, volume)) {
+        _ if erasure.ordered => Cause::DiskErase(requester(&view.disk.metadata, claim_uid)),
+        _ if erasure.release.is_none() => Cause::NewDisk,
+        Some(volume) => Cause::of_release(volume, claim_uid, view.reclaim_requests()),
+        None => Cause::Released,
+    }
 }
 
 fn ended(evidence: &Evidence, job: Option<&Job>, time: &Range<Timestamp>) -> Ended {

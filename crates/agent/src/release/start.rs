@@ -5,7 +5,7 @@ use std::time::Duration;
 use holystone_api::disk::{DecidedAction, Decision, DiskKind, DiskStatus, Erasure, Failure, State};
 use holystone_api::fate::Disposal;
 use holystone_api::kubernetes::Volume;
-use holystone_api::policy::{EraseMethod, Policy};
+use holystone_api::policy::{EraseMethod, Policy, Treatment};
 use holystone_api::reason::Reason;
 use holystone_api::release::{Release, ReleaseState};
 use holystone_api::{Object, VolumeEdit, names};
@@ -24,6 +24,7 @@ pub(super) fn released(view: &View, next: &mut StepBuilder, volume: &Volume, dis
         return;
     }
     let request = request(view, &next.status, disposal.how);
+    next.step.treatment = disposal.treatment;
     // An order that only retries what the policy asks for can still be stopped by the policy.
     let ordered =
         next.is_decided(DecidedAction::Erase) && !view.fate(volume, false, next.now).is_due();
@@ -42,6 +43,7 @@ pub(super) fn released(view: &View, next: &mut StepBuilder, volume: &Volume, dis
                 volume,
                 release: &release,
                 request: &request,
+                treatment: disposal.treatment,
             };
             next.step.fallback = Some(DiskStatus { state: State::Released, ..next.status.clone() });
             next.after.push(job.create(next.now));
@@ -56,9 +58,14 @@ pub fn unclaimed(view: &View, next: &mut StepBuilder) {
         Some(volume) => view.facts(volume).erase_method(),
         None => Policy::of_class(view.class.as_deref()).map(|policy| policy.erase_method),
     };
-    match how {
+    let treatment = match view.volume() {
+        Some(volume) => view.facts(volume).treatment(),
+        None => Treatment::of_class(view.class.as_deref()),
+    };
+    match how.and_then(|how| Ok((how, treatment?))) {
         Err(invalid) => next.stuck(State::Found, Reason::InvalidPolicy.wait(invalid.to_string())),
-        Ok(how) if may_start(view, next, State::Found, false) => {
+        Ok((how, treatment)) if may_start(view, next, State::Found, false) => {
+            next.step.treatment = treatment;
             let request = request(view, &next.status, how);
             note_start(view, next, &request, None, next.is_decided(DecidedAction::Erase));
             next.step.task = TaskOrder::Start(Work::Erase(request));
@@ -136,7 +143,11 @@ fn note_start(
 ) {
     let spec = &view.disk.spec;
     let is_device = spec.identity.kind == DiskKind::Device;
-    let method = if is_device { request.method.to_string() } else { "remove".into() };
+    let method = match next.step.treatment.drive_erase {
+        Some(command) => command.to_string(),
+        None if is_device => request.method.to_string(),
+        None => "remove".into(),
+    };
     // On the PV, where the static provisioner says it.
     let about = view.volume().map_or(view.disk.reference(), Object::reference);
     next.announce(about, "VolumeDelete", format!("erasing {:?} ({method})", spec.path));

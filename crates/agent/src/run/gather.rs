@@ -95,6 +95,7 @@ pub(super) async fn view<'a>(
         paused: agent.caches.pause.cached()?,
         job: job_key.map(|key| agent.caches.jobs.get(&key)).transpose()?.flatten(),
         task: tasks.get(disk.name()),
+        stated: tasks.stated(disk.name()),
         slot_is_free: false,
         live: None,
         volumes,

@@ -148,7 +148,7 @@ impl<'a> Reconciler<'a> {
                 tracing::info!("dry run: would check or erase {}", disk.spec.path)
             }
             TaskOrder::Start(work) => {
-                let reporter = self.tasks.add(name, &work);
+                let reporter = self.tasks.add(name, &work, step.treatment);
                 self.agent.host.start(&disk.spec, work, reporter);
             }
             // Only a task whose end this step has seen: one that ended since still has its result to give.

@@ -10,6 +10,7 @@ use std::time::Duration;
 pub use builder::StepBuilder;
 use holystone_api::Plan;
 use holystone_api::disk::DiskStatus;
+use holystone_api::policy::Treatment;
 pub use view::{Live, View, is_for, path_taken_by};
 
 use crate::host::tasks::Work;
@@ -22,6 +23,8 @@ pub struct Step {
     /// Its events are for things that happened, and are each published.
     pub plan: Plan,
     pub task: TaskOrder,
+    /// For an erasure that the step starts.
+    pub treatment: Treatment,
     pub slot: Slot,
     /// Nothing is to be done until the plan has been made again on a live view.
     pub needs_live_view: bool,

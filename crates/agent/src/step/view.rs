@@ -62,6 +62,8 @@ pub struct View<'a> {
     pub paused: Option<Wait>,
     pub job: Option<Arc<Job>>,
     pub task: Option<Task>,
+    /// What the task has stated beyond its ending.
+    pub stated: holystone_node::Stated,
     pub slot_is_free: bool,
     /// Present when the PV, class, pause and Job above were read live, as a step can ask.
     pub live: Option<Live>,

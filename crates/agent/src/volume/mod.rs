@@ -92,8 +92,7 @@ pub fn take_over(
 
 /// Keeps a PV from every claim, and drops what its last release left on it.
 pub fn reserve(volume: &Volume) -> Write {
-    let annotations =
-        json!({ names::RELEASE: null, names::PROMISE: null, names::BOUND_BY_CONTROLLER: null });
+    let annotations = json!({ names::RELEASE: null, names::PROMISE: null, names::REQUESTED_BY: null, names::BOUND_BY_CONTROLLER: null });
     Write::patch(
         volume,
         json!({ "metadata": { "annotations": annotations }, "spec": { "claimRef": reservation() } }),

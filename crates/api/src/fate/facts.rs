@@ -6,7 +6,7 @@ use super::promise::Promise;
 use super::{fate, with_implied_opt_in};
 use crate::disk::{Contents, DecidedAction, LocalDisk};
 use crate::kubernetes::{ClaimRef, Class, Volume};
-use crate::policy::{EraseMethod, InvalidPolicy, Policy, Reclaim, UndoPeriod};
+use crate::policy::{EraseMethod, InvalidPolicy, Policy, Reclaim, Treatment, UndoPeriod};
 use crate::reason::Reason;
 use crate::recycling::Recycling;
 use crate::release::ReleaseState;
@@ -96,7 +96,13 @@ impl<'a> Facts<'a> {
         Ok(self.policy()?.erase_method)
     }
 
+    /// What they ask for besides.
+    pub fn treatment(&self) -> Result<Treatment, InvalidPolicy> {
+        Promise::treatment(self)
+    }
+
     pub(crate) fn policy(&self) -> Result<Policy, InvalidPolicy> {
+        self.treatment()?;
         let policy = Promise::uphold(self, Policy::stated(self.volume, self.class)?)?;
         let is_settled = policy.opt_in.is_some() || self.is_agents();
         Ok(if is_settled { policy } else { with_implied_opt_in(policy, self) })

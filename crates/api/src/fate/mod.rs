@@ -33,7 +33,7 @@ use jiff::Timestamp;
 use promise::Promise;
 
 use crate::kubernetes::{ClaimRef, Volume};
-use crate::policy::{EraseMethod, Policy, Reclaim, UndoPeriod};
+use crate::policy::{EraseMethod, Policy, Reclaim, Treatment, UndoPeriod};
 use crate::reason::Reason;
 use crate::release::ReleaseState;
 use crate::{Object, Wait};
@@ -90,6 +90,7 @@ pub struct Disposal {
     pub by: Executor,
     /// `None` leaves the choice to the executor's configuration.
     pub how: Option<EraseMethod>,
+    pub treatment: Treatment,
     pub after: After,
 }
 
@@ -161,7 +162,9 @@ pub(crate) fn disposal(facts: &Facts, policy: &Policy) -> Result<Disposal, Fate>
     let is_abandoned = facts.is_abandoned();
     let recycles = policy.opt_in == Some(Reclaim::Recycle) && !is_abandoned;
     let after = if recycles { After::OfferAgain } else { After::RemovePv };
-    let by = |by| Ok(Disposal { by, how: policy.erase_method, after });
+    let treatment = (facts.treatment())
+        .map_err(|invalid| Fate::Unclear(Reason::InvalidPolicy.wait(invalid.to_string())))?;
+    let by = |by| Ok(Disposal { by, how: policy.erase_method, treatment, after });
     if facts.is_agents() {
         return match (policy.opt_in, native) {
             _ if facts.erase_ordered => by(Executor::Agent),
@@ -173,8 +176,12 @@ pub(crate) fn disposal(facts: &Facts, policy: &Policy) -> Result<Disposal, Fate>
             (None, Reclaim::Delete) | (Some(_), _) => by(Executor::Agent),
         };
     }
-    let by_provisioner =
-        Ok(Disposal { by: Executor::Provisioner, how: None, after: After::RemovePv });
+    let by_provisioner = Ok(Disposal {
+        by: Executor::Provisioner,
+        how: None,
+        treatment: Treatment::default(),
+        after: After::RemovePv,
+    });
     match policy.opt_in {
         Some(Reclaim::Retain) => Err(Fate::Keep(Keeping::AnnotatedRetain)),
         _ if is_abandoned => Err(Fate::Keep(Keeping::Abandoned)),

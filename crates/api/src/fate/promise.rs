@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::Facts;
-use crate::policy::{EraseMethod, InvalidPolicy, Policy, Reclaim, UndoPeriod, update_enrolment};
+use crate::policy::{
+    DriveErase, EraseMethod, InvalidPolicy, Policy, Reclaim, Treatment, UndoPeriod,
+    update_enrolment,
+};
 use crate::{Event, Object, Plan, VolumeEdit, names};
 
 /// The value of [`names::PROMISE`].
@@ -29,6 +32,9 @@ pub(super) struct Promise {
     /// For when the class is gone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     erase_method: Option<String>,
+    /// For when the class is gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    free_space: Option<String>,
     /// The annotations no longer say as much, and an event has reported that.
     #[serde(default, skip_serializing_if = "is_false")]
     outlasts_annotations: bool,
@@ -72,6 +78,21 @@ impl Promise {
         Ok(policy)
     }
 
+    /// Today's annotations, and those of a class that is gone.
+    pub(super) fn treatment(facts: &Facts) -> Result<Treatment, InvalidPolicy> {
+        let mut treatment = Treatment::stated(Some(facts.volume), facts.class)?;
+        let Some(promise) = Self::stored(facts)?.filter(|_| facts.class.is_none()) else {
+            return Ok(treatment);
+        };
+        if !has_own(facts, names::ERASE_METHOD) {
+            treatment.drive_erase = promise.erase_method.as_deref().and_then(DriveErase::parse);
+        }
+        if let (None, Some(text)) = (treatment.free_space, promise.free_space) {
+            treatment.free_space = Some(text.parse().map_err(|_| damaged(facts))?);
+        }
+        Ok(treatment)
+    }
+
     /// Whether Retain was only removed, with no value written in its place. That takes effect on a bound volume whose
     /// class exists. After the release, or together with the class, it would destroy data that nobody has looked at.
     fn outlasts_retain(&self, facts: &Facts, stated: &Policy) -> bool {
@@ -99,6 +120,7 @@ impl Promise {
         let upheld = Self::uphold(facts, stated.clone())?;
         let outlasts_retain = earlier.outlasts_retain(facts, &stated);
         let retain = outlasts_retain || stated.opt_in == Some(Reclaim::Retain);
+        let treatment = Self::treatment(facts)?;
         let promise = Self {
             claim_uid: tenant.uid,
             undo_period: match upheld.undo_period {
@@ -114,7 +136,9 @@ impl Promise {
                 .opt_in
                 .or(Self::lost_opt_in(facts))
                 .filter(|_| !retain && !has_own(facts, names::RECLAIM)),
-            erase_method: upheld.erase_method.map(|method| method.to_string()),
+            erase_method: (treatment.drive_erase.map(|how| how.to_string()))
+                .or(upheld.erase_method.map(|method| method.to_string())),
+            free_space: treatment.free_space.map(|how| how.to_string()),
             outlasts_annotations: outlasts_retain || upheld.undo_period != stated.undo_period,
         };
         Ok((promise.undo_period.is_some() || promise.retain).then_some(promise))

@@ -123,7 +123,7 @@ fn set(annotations: &mut crate::Labels, name: &str, value: Option<&str>) {
 }
 
 fn destroyed(by: Executor, after: After) -> Fate {
-    Fate::Destroy(Disposal { by, how: None, after })
+    Fate::Destroy(Disposal { by, how: None, treatment: Treatment::default(), after })
 }
 
 fn left(to: Other) -> Fate {
@@ -319,6 +319,27 @@ fn the_erase_method_of_a_class_that_is_gone_still_applies() {
     scene.class = None;
     scene.note();
     assert_eq!(scene.fate().disposal().unwrap().how, Some(EraseMethod::Shred));
+}
+
+#[test]
+fn a_drives_erase_and_free_space_are_inherited_and_outlast_their_class() {
+    use crate::policy::{DriveErase, FreeSpace};
+    let asked = |scene: &Scene| scene.fate().disposal().unwrap().treatment;
+    let in_class = |own| {
+        let mut scene = Scene::of_agent("Delete", own);
+        scene.annotate_class(ERASE_METHOD, Some("nvme-sanitize"));
+        scene.annotate_class(FREE_SPACE, Some("discard"));
+        scene
+    };
+    let mut scene = in_class(json!({ UNDO_PERIOD: "1h" }));
+    scene.note();
+    scene.class = None;
+    scene.note();
+    let (drive_erase, free_space) = (Some(DriveErase::NvmeSanitize), Some(FreeSpace::Discard));
+    assert_eq!(asked(&scene), Treatment { drive_erase, free_space });
+    let own = asked(&in_class(json!({ ERASE_METHOD: "zero" })));
+    assert_eq!(own, Treatment { drive_erase: None, free_space });
+    assert!(matches!(in_class(json!({ FREE_SPACE: "trim" })).fate(), Fate::Unclear(_)));
 }
 
 #[test]

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use holystone_api::kubernetes::{Claim, Volume};
-use holystone_api::policy::EraseMethod;
+use holystone_api::policy::{EraseMethod, Treatment};
 use holystone_api::recycling::Attempt;
 use holystone_api::{Object, Write, names};
-use holystone_node::{Guards, Invocation, Storage, kubelet, method_of};
+use holystone_node::{Guards, How, Invocation, Storage, kubelet, method_of};
 use serde_json::{Value, json};
 
 use super::View;
@@ -49,6 +49,7 @@ pub(super) struct NewRecycler<'a> {
     pub volume: &'a Volume,
     pub attempt: &'a Attempt,
     pub method: Option<EraseMethod>,
+    pub treatment: Treatment,
     pub noted: Option<&'a Storage>,
     pub neighbours: &'a [Neighbour],
 }
@@ -105,7 +106,7 @@ impl NewRecycler<'_> {
         let root_attributes = own.and_then(|own| own.root_attributes.clone());
         Invocation {
             path: Some(VOLUME_PATH.into()),
-            method: self.method.map(method_of).unwrap_or_default(),
+            method: How::Method(self.method.map(method_of).unwrap_or_default()),
             identity: own.map(|own| own.identity.clone()),
             not_identity: self.others().map(|other| other.identity.clone()).collect(),
             reset_root_attributes: volume.spec.volume_mode != "Block" && root_attributes.is_none(),
@@ -113,6 +114,7 @@ impl NewRecycler<'_> {
             guards,
             ..Invocation::default()
         }
+        .with(self.treatment)
     }
 
     /// What the pod must find. A device that the kubelet has mounted for it was checked before the attempt.

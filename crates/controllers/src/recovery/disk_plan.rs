@@ -7,7 +7,7 @@ use holystone_api::kubernetes::Volume;
 use holystone_api::names::{ABANDONED, KEPT_UNTIL, LOST_SINCE};
 use holystone_api::reason::Reason;
 use holystone_api::{Event, Object, Plan, Write, duration, time};
-use holystone_node::{Evidence, Subject, record};
+use holystone_node::{Cause, Evidence, Subject, record};
 use jiff::Timestamp;
 
 use super::flags::Flags;
@@ -86,7 +86,7 @@ fn remove(disk: &LocalDisk, loss: &Loss, now: Timestamp) -> Plan {
         let evidence = Evidence::NotErased(message.clone());
         // As for `holystone disk forget`, so that the two leave one record between them.
         let occasion = [&disk.metadata.uid, "forgotten"];
-        writes.push(record(&Subject::of_disk(disk), &evidence, now..now, &occasion));
+        writes.push(record(&Subject::of_disk(disk), &evidence, Cause::Lost, now..now, &occasion));
     }
     writes.push(Write::delete(disk));
     Plan { writes, ..Plan::default() }.with_event(Event::warning(disk, "DiskRetired", message))

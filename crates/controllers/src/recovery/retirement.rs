@@ -9,7 +9,7 @@ use holystone_api::names::{ABANDONED, ERASE_FINALIZER, KEPT_UNTIL};
 use holystone_api::reason::Reason;
 use holystone_api::release::Hold;
 use holystone_api::{Event, Plan, Wait, Write, duration};
-use holystone_node::{Evidence, Subject, record};
+use holystone_node::{Cause, Evidence, Subject, record};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -131,8 +131,13 @@ fn retire(located: &Located, loss: &Loss, flags: &Flags, now: Timestamp) -> Plan
     subject.node.get_or_insert_with(|| loss.node().to_owned());
     let evidence = Evidence::NotErased(message.clone());
     let occasion = ["retired", &volume.metadata.uid, volume.claim().map_or("", |claim| &claim.uid)];
-    let mut plan =
-        Plan::write(record(&subject.with_volume(volume), &evidence, now..now, &occasion));
+    let mut plan = Plan::write(record(
+        &subject.with_volume(volume),
+        &evidence,
+        Cause::Lost,
+        now..now,
+        &occasion,
+    ));
     match (volume.metadata.annotation(ABANDONED), located.disk.as_deref()) {
         _ if volume.claim().is_none() => {}
         (Some(reason), Some(disk)) if !loss.is_node() => {

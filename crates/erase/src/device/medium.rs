@@ -6,8 +6,9 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
 
-use rustix::fs::OFlags;
+use rustix::fs::{FallocateFlags, OFlags};
 
+use super::Backing;
 use crate::error::Context;
 use crate::target::{Device, reopen};
 use crate::{Result, sys};
@@ -28,18 +29,22 @@ pub trait Medium: Sync {
     fn size(&self) -> u64;
     fn read(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     fn write(&self, buffer: &[u8], offset: u64) -> io::Result<()>;
-    /// Whether writing where it holds no data takes space from a pool that other volumes need.
-    fn is_thin(&self) -> bool;
+    fn backing(&self) -> Backing;
     fn supports(&self, offload: Offload) -> bool;
     fn offload(&self, offload: Offload, range: Range<u64>) -> io::Result<()>;
     fn flush(&self) -> io::Result<()>;
+
+    /// Whether writing where it holds no data takes space from a pool that other volumes need.
+    fn is_thin(&self) -> bool {
+        self.backing() == Backing::Thin
+    }
 }
 
 pub struct Direct<'a> {
     device: &'a Device,
     file: File,
     size: u64,
-    is_thin: bool,
+    backing: Backing,
 }
 
 impl<'a> Direct<'a> {
@@ -50,12 +55,10 @@ impl<'a> Direct<'a> {
         let sector = rustix::fs::ioctl_blksszget(&file).trying_to("read the sector size")?;
         // Part of a sector at the end can be neither written nor read, by anyone.
         let size = size - size.checked_rem(sector.into()).unwrap_or(0);
-        Ok(Self {
-            device,
-            file: file.into(),
-            size,
-            is_thin: device.sysfs.is_thin().trying_to("tell whether the device is thin")?,
-        })
+        // Not knowing this must stop an erasure, which could otherwise leave data in the pool.
+        let is_thin = device.sysfs.is_thin().trying_to("tell whether the device is thin")?;
+        let backing = if is_thin { Backing::Thin } else { Backing::of(&device.sysfs) };
+        Ok(Self { device, file: file.into(), size, backing })
     }
 }
 
@@ -72,8 +75,8 @@ impl Medium for Direct<'_> {
         self.file.write_all_at(buffer, offset)
     }
 
-    fn is_thin(&self) -> bool {
-        self.is_thin
+    fn backing(&self) -> Backing {
+        self.backing
     }
 
     fn supports(&self, offload: Offload) -> bool {
@@ -88,6 +91,11 @@ impl Medium for Direct<'_> {
     fn offload(&self, offload: Offload, range: Range<u64>) -> io::Result<()> {
         Ok(match offload {
             Offload::Discard => sys::discard(&self.file, range),
+            // The same command, but it lets the device unmap.
+            Offload::WriteZeroes if self.backing == Backing::Sparse => {
+                let mode = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+                rustix::fs::fallocate(&self.file, mode, range.start, range.end - range.start)
+            }
             Offload::WriteZeroes => sys::zero_out(&self.file, range),
         }?)
     }

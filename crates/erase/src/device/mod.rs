@@ -1,7 +1,9 @@
 //! Erasing a block device.
 
+mod backing;
 mod command;
 mod medium;
+pub mod nvme;
 mod overwrite;
 mod passes;
 mod readback;
@@ -13,12 +15,17 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::fs::{Advice, OFlags};
 use rustix::io::Errno;
 
+pub use self::backing::Backing;
+pub use self::medium::Buffer;
 use self::medium::{Direct, Medium};
 pub use self::passes::Checkpoint;
 use crate::error::Context;
 use crate::target::{Device, lock_device, patiently, reopen};
 use crate::usage::visible_use;
-use crate::{Action, Check, Control, Error, Identity, Method, Report, Request, Result, Use, sys};
+use crate::{
+    Action, Check, Control, Error, Finished, Identity, Method, Options, Reach, Report, Request,
+    Result, Use, sys,
+};
 
 /// The sole right to a device. The lock is needed besides the exclusive descriptor because that
 /// has to be closed while an external command runs.
@@ -49,28 +56,49 @@ pub fn erase(
     device: &Device,
     identity: Identity,
     request: &Request,
+    options: Options,
     control: &Control,
-) -> Result<Report> {
+) -> Result<Finished> {
     let claim = claim(device, &identity, control)?;
     control.proceed()?;
     // A tenant's unwritten pages would otherwise land on top of the zeros.
-    forget_partitions(device)?;
-    forget_cached_pages(&device.file)?;
-    let report = if let Method::Command(argv) = &request.method {
+    let settle = || forget_partitions(device).and_then(|()| forget_cached_pages(&device.file));
+    let open = || Direct::open(device, claim.exclusive.as_fd(), OFlags::RDWR);
+    let finished = if let Some(how) = options.drive_erase {
+        let (drive, order) = nvme::prepare(device, how)?;
+        let medium = open()?;
+        nvme::Erasure { drive: &drive, order, medium: &medium, identity, request, control }
+            .run(&settle)?
+    } else if let Method::Command(argv) = &request.method {
+        settle()?;
         drop(claim.exclusive);
         let output = command::run(argv, device, claim.lock, control)?;
-        Report { output, ..Report::new(identity, Action::Command, Check::None) }
+        forget_cached_pages(&device.file)?;
+        let report = Report { output, ..Report::new(identity, Action::Command, Check::None) };
+        return Ok(Finished::new(report, Reach::Unknown));
     } else {
-        let medium = Direct::open(device, claim.exclusive.as_fd(), OFlags::RDWR)?;
-        let report = match request.method {
-            Method::Signatures => signatures::erase(&medium, identity, control)?,
-            _ => passes::erase(&medium, identity, request, control)?,
-        };
-        forget_partitions(device)?;
-        report
+        settle()?;
+        write(&open()?, identity, request, control)?
     };
-    forget_cached_pages(&device.file)?;
-    Ok(report)
+    settle()?;
+    Ok(finished)
+}
+
+fn write(
+    medium: &dyn Medium,
+    identity: Identity,
+    request: &Request,
+    control: &Control,
+) -> Result<Finished> {
+    if request.method == Method::Signatures {
+        return Ok(Finished::new(signatures::erase(medium, identity, control)?, Reach::Unknown));
+    }
+    let (report, backing) = (passes::erase(medium, identity, request, control)?, medium.backing());
+    let is_spared = backing.spares_blank_blocks(request);
+    let wrote_all = matches!(report.action, Action::Zero | Action::Shred(_)) && !is_spared;
+    let warning = backing.warning().filter(|_| !is_spared && report.action != Action::Discard);
+    let reach = if wrote_all { Reach::Overwritten } else { Reach::Unmapped };
+    Ok(Finished::new(report, reach).noting(warning))
 }
 
 pub fn is_clean(device: &Device, control: &Control) -> Result<bool> {

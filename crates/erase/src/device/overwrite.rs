@@ -16,7 +16,7 @@ const WRITE_ZEROES_REQUEST: u64 = 128 << 20;
 const DISCARD_REQUEST: u64 = 1 << 30;
 /// Bytes written between markers. Each costs a hard disk a few rotations.
 const MARKER_STRIDE: u64 = 256 << 20;
-const MARKER_BYTE: u8 = 0xA5;
+pub const MARKER_BYTE: u8 = 0xA5;
 
 /// Samples of a mostly blank device would read as zeros even if it ignored every request. So
 /// markers are written and read back first, and have to be gone afterwards.
@@ -142,7 +142,7 @@ impl Stretch<'_> {
         markers.iter().try_for_each(|marker| self.expect(zeros.sized_for(marker), marker.start))
     }
 
-    fn plant(&self, marker: &Range<u64>) -> Result<()> {
+    pub fn plant(&self, marker: &Range<u64>) -> Result<()> {
         let mut buffer = Buffer::new(BLOCK);
         let bytes = buffer.sized_for(marker);
         bytes.fill(MARKER_BYTE);

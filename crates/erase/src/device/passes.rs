@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::medium::{BLOCK, Medium, Offload};
 use super::overwrite::Stretch;
-use super::readback::{find_data, find_data_anywhere, not_zero, samples};
+use super::readback::{look_for_data, not_zero};
 use crate::error::Context;
 use crate::{
-    Action, Check, Control, Error, Identity, Method, Report, Request, Result, Verification,
+    Action, Control, DriveErase, Error, Identity, Method, Report, Request, Result, Verification,
 };
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
@@ -33,6 +33,14 @@ enum Pass {
     Discard,
     WriteZeroes,
     Zeros,
+}
+
+impl Checkpoint {
+    /// Says that the drive has accepted a command to erase itself.
+    pub(super) fn of_drive_erase(identity: &Identity, size: u64, how: DriveErase) -> Self {
+        let (identity, method) = (identity.id.clone(), how.to_string());
+        Self { identity, size, method, pass: Pass::Zeros, offset: 0 }
+    }
 }
 
 struct Erasure<'a> {
@@ -134,11 +142,7 @@ impl Erasure<'_> {
         } else if self.request.method == Method::Discard && action != Action::Discard {
             fallback.get_or_insert("the device does not discard to zeros".to_owned());
         }
-        let check = match self.request.verification {
-            Verification::Sampled => Check::Sampled,
-            Verification::Full => Check::Full,
-        };
-        let report = Report::new(self.identity.clone(), action, check);
+        let report = Report::new(self.identity.clone(), action, self.request.verification.into());
         Ok(Report { fallback, bytes: self.medium.size(), ..report })
     }
 
@@ -147,12 +151,13 @@ impl Erasure<'_> {
         let earlier_passes =
             if let Pass::Random(index) = pass { index } else { self.random_passes };
         control.update().done = medium.size().saturating_mul(earlier_passes.into()) + offset;
+        let spares_blank = medium.backing().spares_blank_blocks(self.request);
         while offset < medium.size() {
             let stretch =
                 Stretch { medium, control, deadline: Instant::now() + CHECKPOINT_INTERVAL };
             let result = match pass {
-                Pass::Random(_) if medium.is_thin() => stretch.write_over_data(&mut offset, true),
-                Pass::Zeros if medium.is_thin() => stretch.write_over_data(&mut offset, false),
+                Pass::Random(_) if spares_blank => stretch.write_over_data(&mut offset, true),
+                Pass::Zeros if spares_blank => stretch.write_over_data(&mut offset, false),
                 Pass::Random(_) => stretch.write(&mut offset, true),
                 Pass::Zeros => stretch.write(&mut offset, false),
                 Pass::Discard => stretch.offload(&mut offset, Offload::Discard),
@@ -182,12 +187,7 @@ impl Erasure<'_> {
     }
 
     fn verify(&self) -> Result<()> {
-        let found = match self.request.verification {
-            Verification::Sampled => {
-                find_data(self.medium, samples(self.medium.size()), self.control)
-            }
-            Verification::Full => find_data_anywhere(self.medium, self.control),
-        };
+        let found = look_for_data(self.medium, self.request.verification, self.control);
         found?.map_or(Ok(()), |offset| Err(not_zero(offset)))
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::medium::{BLOCK, Buffer, Medium, REQUEST, pieces, random_block};
 use crate::error::Context;
-use crate::{Control, Error, Result};
+use crate::{Control, Error, Result, Verification};
 
 /// Partition tables, superblocks and RAID labels lie within this distance of an end.
 const END: u64 = 1 << 20;
@@ -13,6 +13,18 @@ const SAMPLES: u64 = 1024;
 const MIN_STRIDE: u64 = 4 << 20;
 
 static ZEROS: [u8; BLOCK as usize] = [0; BLOCK as usize];
+
+/// The offset of a byte that is not zero, among those that `verification` reads.
+pub fn look_for_data(
+    medium: &dyn Medium,
+    verification: Verification,
+    control: &Control,
+) -> Result<Option<u64>> {
+    match verification {
+        Verification::Sampled => find_data(medium, samples(medium.size()), control),
+        Verification::Full => find_data_anywhere(medium, control),
+    }
+}
 
 /// The offset of the first byte that is not zero. Counts towards the progress.
 pub fn find_data_anywhere(medium: &dyn Medium, control: &Control) -> Result<Option<u64>> {

@@ -2,6 +2,7 @@
 
 mod deep;
 mod entries;
+pub mod free_space;
 mod guard;
 mod remover;
 mod sweep;
@@ -18,19 +19,26 @@ use crate::error::Context;
 use crate::place::Location;
 use crate::target::{Filesystem, Folder, lock};
 use crate::{
-    Action, Check, Control, Error, Identity, Report, Request, Result, RootAttributes, mountinfo,
+    Action, Check, Control, Error, Finished, Identity, Options, Report, Request, Result,
+    RootAttributes, mountinfo,
 };
 
 /// One sweep is enough, unless the filesystem skips entries of a folder that is shrinking.
 const MAX_SWEEPS: usize = 8;
 
 /// Makes sure that the folder may be emptied, and returns the lock on it and where it lies.
-pub fn claim(folder: &Folder) -> Result<(OwnedFd, Location)> {
+pub fn claim(folder: &Folder, options: Options) -> Result<(OwnedFd, Location)> {
     let mounts = mountinfo::read().trying_to("read the mount table")?;
     let location = Location::of(&folder.fd, &mounts).trying_to("locate the folder")?;
     guard::refuse_system_folder(&location, &mounts)?;
     guard::refuse_nested_mount(&location, &mounts)?;
     guard::refuse_read_only(&location)?;
+    if options.drive_erase.is_some() {
+        let reason =
+            "is a folder, and a drive's own erase needs the whole device; choose another method";
+        return Err(Error::Unsuitable { path: folder.path.clone(), reason });
+    }
+    options.free_space.map(|how| free_space::check(folder, &location, how)).transpose()?;
     Ok((lock(&folder.fd)?, location))
 }
 
@@ -38,9 +46,10 @@ pub fn erase(
     folder: &Folder,
     identity: Identity,
     request: &Request,
+    options: Options,
     control: &Control,
-) -> Result<Report> {
-    let (_lock, location) = claim(folder)?;
+) -> Result<Finished> {
+    let (_lock, location) = claim(folder, options)?;
     control.proceed()?;
     let root = folder.fd.as_fd();
     // Emptying may have to change the folder's mode and flags, but never its extended attributes.
@@ -79,13 +88,17 @@ pub fn erase(
         Err(Errno::INVAL) => {}
         result => result.trying_to("flush the folder")?,
     }
+    let treated =
+        options.free_space.map(|how| free_space::treat(folder, how, control)).transpose()?;
     if let Some(name) = leftover()? {
         let problem = format!("{name:?} is still there; something may be writing to the folder");
         return Err(Error::VerificationFailed(problem));
     }
-    Ok(Report {
-        files: control.progress().files,
-        ..Report::new(identity, Action::Remove, Check::Empty)
+    let report = Report::new(identity, Action::Remove, Check::Empty);
+    let report = Report { files: control.progress().files, ..report };
+    Ok(match treated {
+        Some(treated) => treated.after(report),
+        None => Finished::new(report, crate::Reach::Unlinked),
     })
 }
 

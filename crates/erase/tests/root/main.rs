@@ -16,6 +16,7 @@ macro_rules! tests {
 mod cleaners;
 mod devices;
 mod identity;
+mod levels;
 mod trees;
 mod usage;
 
@@ -25,6 +26,7 @@ fn main() -> std::process::ExitCode {
         ("cleaners", cleaners::TESTS),
         ("devices", devices::TESTS),
         ("identity", identity::TESTS),
+        ("levels", levels::TESTS),
         ("trees", trees::TESTS),
         ("usage", usage::TESTS),
     ];

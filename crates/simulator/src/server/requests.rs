@@ -18,6 +18,9 @@ impl ApiServer {
         let name = segments.nth(usize::from(is_namespaced));
         let (key, subresource) = (key(namespace, name.unwrap_or_default()), segments.next());
 
+        if kind.name == "SelfSubjectReview" {
+            return Ok(Bytes::from_static(br#"{"status":{"userInfo":{"username":"admin"}}}"#));
+        }
         if method == Method::GET {
             let lag = self.removed_guard.and_then(|guard| guard.lag_of_reads(kind));
             let stale = lag.map(|lag| self.snapshot(kind, self.version().saturating_sub(lag)));

@@ -112,6 +112,7 @@ fn step_with(
         paused: None,
         job: None,
         task: None,
+        stated: Default::default(),
         slot_is_free: true,
         live: Some(Live::default()),
     };

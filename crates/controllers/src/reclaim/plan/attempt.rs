@@ -68,7 +68,9 @@ pub(super) fn conclude(
         concluded.node = Some(pod.spec.node_name.clone()).filter(|node| !node.is_empty());
         concluded.pod_stopped = pod_result::has_stopped(pod);
     }
-    let mut edit = store(case, state, concluded);
+    let stated = own_pod(case, attempt).and_then(pod_result::stated);
+    let mut edit =
+        store(case, state, concluded).annotate(names::RECYCLER_STATED, stated.as_deref());
     let was_noted_bare = case.note().found.is_some_and(|found| found.bare);
     if was_noted_bare && own_pod(case, attempt).is_some_and(pod_result::found_unsuitable) {
         // What was noted may be the mount point of a disk that is away, and would have that disk refused.
@@ -175,12 +177,15 @@ fn launch(case: &Case, state: &Recycling, attempt: &Attempt) -> Plan {
         return nudge(claim, attempt, now);
     }
     let method = case.fate.disposal().and_then(|disposal| disposal.how);
+    let treatment = case.fate.disposal().map(|disposal| disposal.treatment).unwrap_or_default();
     let noted = match Note::of(volume) {
         Ok(note) => note.found,
         Err(message) => return conclude(case, state, attempt, Verdict::Stopped(message)),
     };
     let (noted, neighbours) = (noted.as_ref(), case.neighbours);
-    Plan::write(NewRecycler { view, volume, attempt, method, noted, neighbours }.create(claim))
+    Plan::write(
+        NewRecycler { view, volume, attempt, method, treatment, noted, neighbours }.create(claim),
+    )
 }
 
 /// The binder looks at a claim when it changes, or else every 15 s. It may have looked before the PV was ready.

@@ -7,7 +7,7 @@ use holystone_api::reason::Reason;
 use holystone_api::recycling::{Attempt, Recycling, Verdict};
 use holystone_api::release::ReleaseState;
 use holystone_api::{Meta, Object, Operation, Plan, Wait, Write, duration, names};
-use holystone_node::{Evidence, Subject};
+use holystone_node::{Cause, Evidence, Subject};
 use serde_json::json;
 
 use super::{Case, apply, attempt, pod_result, retries};
@@ -108,7 +108,7 @@ fn stopping(pod: &Pod) -> Wait {
 /// Points the volume at its old claim again, which makes it the release that it was.
 fn close(case: &Case, state: &Recycling, attempt: &Attempt, verdict: &Verdict) -> Plan {
     let mut next = Recycling { attempt: None, ..state.clone() };
-    let mut edit = case.edit().claim(Some(&state.claim));
+    let mut edit = case.edit().claim(Some(&state.claim)).forget(&[names::RECYCLER_STATED]);
     next.touched |=
         attempt.pod_uid.is_some() && !matches!(verdict, Verdict::Failed { untouched: true, .. });
     let retry = &mut next.setbacks;
@@ -148,11 +148,16 @@ fn record(case: &Case, state: &Recycling, attempt: &Attempt, verdict: &Verdict) 
         claim: Some(state.claim.clone()),
         ..Subject::default().with_volume(case.volume)
     };
+    let stated = case.volume.metadata.annotation(names::RECYCLER_STATED);
+    let stated = stated.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
     let evidence = match verdict.clone() {
-        Verdict::Erased(erasure) => Evidence::Erased { erasure, notes: String::new() },
-        Verdict::Failed { message, .. } | Verdict::Refused(message) => Evidence::failed(message),
+        Verdict::Erased(erasure) => Evidence::Erased { erasure, notes: String::new(), stated },
+        Verdict::Failed { message, .. } | Verdict::Refused(message) => {
+            Evidence::Failed { kind: None, message, destroyed: true, stated }
+        }
         Verdict::Stopped(message) => Evidence::Cancelled(message),
     };
     let time = attempt.started_at..case.now;
-    holystone_node::record(&subject, &evidence, time, &[&attempt.id(case.volume)])
+    let cause = Cause::of_release(case.volume, &state.claim.uid, state.requests_seen);
+    holystone_node::record(&subject, &evidence, cause, time, &[&attempt.id(case.volume)])
 }

@@ -3,7 +3,7 @@
 use holystone_api::kubernetes::{ContainerState, Pod, Volume};
 use holystone_api::recycling::Verdict;
 use holystone_erase::ErrorKind;
-use holystone_node::Evidence;
+use holystone_node::{Evidence, Stated};
 use jiff::Timestamp;
 
 use crate::reclaim::note::remedy;
@@ -21,7 +21,7 @@ pub(super) fn verdict(pod: &Pod, volume: &Volume) -> Verdict {
         _ if pod.status.reason == "DeadlineExceeded" => failed(
             "the recycler pod ran out of time; raise --recycler-minimum-timeout or --recycler-timeout-increment".into(),
         ),
-        Evidence::Failed { kind, message, destroyed } => {
+        Evidence::Failed { kind, message, destroyed, .. } => {
             let mut message = shortened(format!("the recycler pod failed: {message}"));
             if kind == Some(ErrorKind::WrongIdentity) {
                 message = format!("{message}; {}", remedy(volume));
@@ -31,6 +31,12 @@ pub(super) fn verdict(pod: &Pod, volume: &Volume) -> Verdict {
         }
         Evidence::Cancelled(message) | Evidence::NotErased(message) => failed(message),
     }
+}
+
+/// What a [`Verdict`] has no field for, as JSON.
+pub(super) fn stated(pod: &Pod) -> Option<String> {
+    let evidence = Evidence::of_pod(pod, CONTAINER);
+    serde_json::to_string(evidence.stated().filter(|stated| **stated != Stated::default())?).ok()
 }
 
 /// Whether the pod found the folder that it expected, and that is unfit to be erased, as a bare mount point is.

@@ -148,6 +148,7 @@ fn finish(case: &Case) -> Plan {
         names::RECYCLING,
         names::SAVED_CLAIM,
         names::PROMISE,
+        names::REQUESTED_BY,
         names::RESTORED_TO,
         names::LONGEST_GRACE,
         names::BOUND_BY_CONTROLLER,

@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use super::*;
 use crate::ErrorKind;
+use crate::device::Backing;
 use crate::device::readback::is_zero;
 
 const SIZE: u64 = 24 << 20;
@@ -94,8 +95,8 @@ impl Medium for Fake {
         Ok(())
     }
 
-    fn is_thin(&self) -> bool {
-        self.thin
+    fn backing(&self) -> Backing {
+        if self.thin { Backing::Thin } else { Backing::Allocated }
     }
 
     fn supports(&self, _: Offload) -> bool {
