@@ -119,9 +119,18 @@ rules:
     resources:
     - erasurerecords
     verbs:
+    - get
     - list
     - create
     - delete
+  - apiGroups:
+    - holystone.dev
+    resources:
+    - recordchains
+    verbs:
+    - get
+    - create
+    - patch
   - apiGroups:
     - ""
     resources:
@@ -210,9 +219,18 @@ rules:
     resources:
     - erasurerecords
     verbs:
+    - get
     - list
     - create
     - delete
+  - apiGroups:
+    - holystone.dev
+    resources:
+    - recordchains
+    verbs:
+    - get
+    - create
+    - patch
   - apiGroups:
     - ""
     resources:
@@ -331,7 +349,16 @@ rules:
     resources:
     - erasurerecords
     verbs:
+    - get
     - create
+  - apiGroups:
+    - holystone.dev
+    resources:
+    - recordchains
+    verbs:
+    - get
+    - create
+    - patch
   - apiGroups:
     - ""
     resources:
@@ -933,7 +960,7 @@ spec:
     resourceRules:
       - apiGroups: ["", batch, holystone.dev]
         apiVersions: ["*"]
-        resources: [persistentvolumes, nodes, jobs, localdisks, erasurerecords]
+        resources: [persistentvolumes, nodes, jobs, localdisks, erasurerecords, recordchains]
         operations: [CREATE, UPDATE, DELETE]
   matchConditions:
     - name: from-an-agent
@@ -969,9 +996,12 @@ spec:
       messageExpression: "'the agent of ' + variables.node + ' may change only local PVs that were published for its own node'"
       reason: Forbidden
     - expression: >-
-        !(variables.resource in ['localdisks', 'erasurerecords'])
+        !(variables.resource in ['localdisks', 'erasurerecords', 'recordchains'])
           || variables.versions.all(o, o.spec.?node.orValue('') == variables.node)
       messageExpression: "'the agent of ' + variables.node + ' may change only the disks and records of its own node'"
+      reason: Forbidden
+    - expression: variables.resource != 'recordchains' || request.name.startsWith('node-')
+      message: an agent may not write the chains of the controllers and commands
       reason: Forbidden
     - expression: >-
         variables.resource != 'jobs' || request.operation == 'DELETE'
@@ -989,6 +1019,33 @@ spec:
               && old.spec.?taints.orValue([]).all(taint,
                 taint.key == "sig-storage-local-static-provisioner/agent-not-ready" || taint in new.spec.?taints.orValue([])))))
       messageExpression: "'the agent of ' + variables.node + ' may only remove the start-up taint from its own node'"
+      reason: Forbidden
+---
+# Source: holystone/templates/policy-records.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: holystone-records
+  labels:
+    app.kubernetes.io/name: "holystone"
+    app.kubernetes.io/instance: "holystone"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [holystone.dev]
+        apiVersions: ["*"]
+        resources: [erasurerecords]
+        operations: [UPDATE]
+  validations:
+    - expression: >-
+        object.spec == oldObject.spec
+          && ['holystone.dev/statement', 'holystone.dev/signature', 'holystone.dev/not-signed'].all(name,
+            object.metadata.?annotations[?name] == oldObject.metadata.?annotations[?name])
+          && ['holystone.dev/chain', 'holystone.dev/node'].all(name,
+            object.metadata.?labels[?name] == oldObject.metadata.?labels[?name])
+      message: an ErasureRecord cannot be edited; you may add labels and annotations of your own
       reason: Forbidden
 ---
 # Source: holystone/templates/policy-retain.yaml
@@ -1086,6 +1143,19 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: holystone-own-node
+  validationActions: [Deny]
+---
+# Source: holystone/templates/policy-records.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: holystone-records
+  labels:
+    app.kubernetes.io/name: "holystone"
+    app.kubernetes.io/instance: "holystone"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: holystone-records
   validationActions: [Deny]
 ---
 # Source: holystone/templates/policy-retain.yaml

@@ -1,6 +1,6 @@
 //! kubectl's flags for choosing namespaces.
 
-#[derive(clap::Args)]
+#[derive(Default, PartialEq, clap::Args)]
 pub struct NamespaceArgs {
     /// Look at this namespace only
     #[arg(long, short, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]

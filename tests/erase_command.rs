@@ -80,7 +80,7 @@ fn it_empties_a_folder_only_when_told_to() {
     assert!(exits(0, erase("--yes --dry-run").arg(volume.path())).0.starts_with("Would remove"));
     assert!(is_intact(volume.path()));
     let (stdout, _) = exits(0, erase("--yes").arg(volume.path()));
-    assert_eq!(stdout, "Removed 20 files and folders; the folder is empty.\n");
+    assert_eq!(stdout, "Removed 20 files and folders; the folder is empty. Level: Unlinked.\n");
     assert!(names_in(volume.path()).is_empty());
 }
 

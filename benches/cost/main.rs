@@ -7,6 +7,7 @@ mod agent;
 mod common;
 mod figures;
 mod protection;
+mod records;
 mod recovery;
 mod recycling;
 mod scale;
@@ -39,6 +40,7 @@ async fn main() -> Result<()> {
         ("recycling", needs_root, recycling::report().boxed_local()),
         ("statefulset", any_user, statefulset::report().boxed_local()),
         ("recovery", needs_root, recovery::report().boxed_local()),
+        ("records", any_user, records::report().boxed_local()),
         ("scale", any_user, scale::report().boxed_local()),
         ("shortage", any_user, shortage::report().boxed_local()),
     ];

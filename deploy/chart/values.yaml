@@ -107,6 +107,8 @@ admissionPolicies:
   ownNode: true
   # Nobody clears a dirty PV's claimRef by hand.
   claimRef: true
+  # Nobody edits an ErasureRecord.
+  records: true
   # A StatefulSet's new claim is never smaller than its holystone.dev/claim-size. Such a set then needs `growth` to be up.
   claimSize: false
 

@@ -41,9 +41,12 @@ pub struct Args {
     /// The node's /proc. It shows whether a pod that has lost its volumes still runs
     #[arg(long, value_name = "DIR", default_value = "/proc")]
     node_proc: PathBuf,
-    /// A folder on the node for what the agent last saw of each disk, by which it notices a restore of etcd
+    /// A folder on the node for what the agent last saw of each disk, by which it notices a restore of etcd, and for its signing key
     #[arg(long, value_name = "DIR", default_value = "/var/lib/holystone")]
     state_dir: PathBuf,
+    /// The age at which the key that signs this node's records is replaced
+    #[arg(long, value_name = "DURATION", default_value = "2160h", value_parser = period)]
+    rotate_key_after: Duration,
     /// Tells this installation's disks from another's on the same node [default: the DaemonSet and --config-dir]
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     installation: Option<String>,
@@ -96,5 +99,6 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let mut options = Options::default();
     (options.state_dir, options.installation) = (Some(args.state_dir), args.installation);
+    options.rotate_key_after = Some(args.rotate_key_after);
     Ok(holystone_agent::run_with(settings, options, client, health, stop).await?)
 }

@@ -69,6 +69,6 @@ mod tests {
         assert_eq!(completed("sta"), ["status"]);
         assert_eq!(completed("disk unc"), ["uncordon"]);
         assert_eq!(completed("status --wa"), ["--watch"]);
-        assert_eq!(completed("records -o "), ["wide", "json", "yaml"]);
+        assert_eq!(completed("records -o "), ["wide", "json", "yaml", "csv"]);
     }
 }

@@ -31,7 +31,7 @@ pub enum Command {
     Status(status::Args),
     /// Explain what an object waits for, and what to do about it
     Why(why::Args),
-    /// List what was erased
+    /// List, verify or export what was erased
     Records(records::Args),
     /// Undo a claim's deletion
     Restore(restore::Args),
@@ -76,7 +76,7 @@ impl Command {
             Self::Crds => crds::run(),
             Self::Status(args) => return block_on(status::run(args)),
             Self::Why(args) => return block_on(why::run(args)),
-            Self::Records(args) => block_on(records::run(args)),
+            Self::Records(args) => return block_on(records::run(args)),
             Self::Preflight(args) => block_on(preflight::run(args)),
             Self::Handback(args) => block_on(handback::run(args)),
             Self::Completions(args) => completions::run(args),

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use futures::future::{Either, select};
 use holystone_lab::{Cluster, Match, Moment, eventually};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::common::text;
 use crate::releasing::occupied;
@@ -50,6 +50,16 @@ async fn kill_at_each_write(cluster: &Cluster, moment: Moment) -> Result<usize> 
         site.until_offered("a").await?;
         assert!(site.is_empty("a")?, "offered dirty after write {nth}");
         assert_eq!(site.records("a", "Erased").await?.len(), nth, "one record a release");
+        let chain = format!(
+            "/apis/holystone.dev/v1alpha1/recordchains?labelSelector=holystone.dev/node={}",
+            site.node_name
+        );
+        let chain = cluster.get(&chain).await?["items"][0]["spec"].take();
+        let head: Value = serde_json::from_str(text(&chain["head"]["text"]))?;
+        assert!(
+            head["last"] == nth && head["takenOverAt"].is_null() && chain["pending"].is_null(),
+            "{chain}"
+        );
         tenant = site.claim_and_write("a").await?;
     }
     Ok(0)

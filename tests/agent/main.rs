@@ -13,6 +13,7 @@ mod mounts;
 mod operating;
 mod pods;
 mod publishing;
+mod records;
 mod releasing;
 mod rules;
 mod site;
@@ -99,6 +100,8 @@ fn main() -> ExitCode {
         releasing::a_policy_that_cannot_be_told_stops_destruction,
         releasing::recycling_keeps_the_volume,
         releasing::an_abandoned_volume_waits_for_a_person,
+        records::an_erasure_that_cannot_be_signed_is_recorded_and_says_why,
+        records::forgetting_records_only_a_disk_that_may_hold_data,
         operating::a_bad_start_names_its_cause,
         operating::readiness_taint_and_metrics,
         operating::a_dry_run_changes_nothing,
@@ -117,6 +120,10 @@ fn main() -> ExitCode {
     .test_alone(
         "operating::a_pause_stops_a_running_erasure",
         operating::a_pause_stops_a_running_erasure,
+    )
+    .test_alone(
+        "records::tampering_is_found_and_upkeep_is_not",
+        records::tampering_is_found_and_upkeep_is_not,
     );
 
     // These disturb the whole cluster, and so take turns.
@@ -167,6 +174,7 @@ fn main() -> ExitCode {
         identities::two_installations_do_not_publish_a_disk_and_its_partition,
         identities::a_link_that_would_mislead_a_pod_is_blocked,
         identities::an_admin_can_say_that_another_disk_is_the_known_one,
+        records::a_claims_data_is_followed_until_the_raw_disk_has_none,
         health::a_failing_free_disk_is_withdrawn_until_it_is_mended,
         health::a_failing_bound_disk_warns_its_claim_and_shows_in_status,
     );

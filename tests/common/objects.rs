@@ -213,7 +213,7 @@ fn collection(kind: &str, namespace: &str) -> String {
         "PodDisruptionBudget" => "apis/policy/v1",
         "StorageClass" => "apis/storage.k8s.io/v1",
         "CustomResourceDefinition" => "apis/apiextensions.k8s.io/v1",
-        "LocalDisk" | "ErasureRecord" => "apis/holystone.dev/v1alpha1",
+        "LocalDisk" | "ErasureRecord" | "RecordChain" => "apis/holystone.dev/v1alpha1",
         _ => "api/v1",
     };
     let scope =

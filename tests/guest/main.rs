@@ -11,6 +11,7 @@ mod common;
 mod drives;
 mod erasing;
 mod machine;
+mod nvme;
 #[path = "../agent/site.rs"]
 mod site;
 mod stacks;
@@ -39,6 +40,13 @@ fn main() -> ExitCode {
         erasing::udevs_probe_is_waited_for,
         stacks::an_array_is_stopped_once_all_of_its_disks_are_released,
         drives::an_nvme_warning_withdraws_a_free_disk_and_warns_a_claim,
+        nvme::the_agent_formats_a_released_drive,
+    )
+    .test_on_demand(
+        "nvme::what_lacks_the_command_or_is_part_of_a_drive_is_refused",
+        |machine: Machine| {
+            nvme::what_lacks_the_command_or_is_part_of_a_drive_is_refused(machine.guest)
+        },
     )
     .test_on_demand(
         "stacks::a_volume_group_is_deactivated_unless_it_is_open",

@@ -52,9 +52,9 @@ pub async fn filters_and_formats(cluster: Cluster) -> Result<()> {
         ensure!(shown.chars().all(|c| c == '\n' || !c.is_control()), "{shown:?}");
     }
     let table = site.run("records --claim uid-b").await?.stdout;
-    let row = table.split_whitespace().skip(8).collect::<Vec<_>>().join(" ");
+    let row = table.split_whitespace().skip(9).collect::<Vec<_>>().join(" ");
     ensure!(
-        row == "2120-01-02T12:00:00Z n2 shop/logs pv-b zero <none> Failed may-remain",
+        row == "2120-01-02T12:00:00Z n2 shop/logs pv-b zero <none> Failed may-remain None",
         "{table}"
     );
     let none = site.run("records --node nowhere").await?;

@@ -17,6 +17,7 @@ pub fn add_to(group: Group) -> Group {
     group
         .test("an_agent_changes_only_its_own_nodes_objects", confines_an_agent)
         .test("a_dirty_volumes_claim_ref_cannot_be_cleared", guards_the_claim_ref)
+        .test("a_record_cannot_be_edited", guards_records)
 }
 
 pub fn values() -> Value {
@@ -70,19 +71,30 @@ async fn confines_an_agent(cluster: Cluster) -> Result<()> {
     refused(patch(&stranger, VOLUMES, "ours", taken_over).await, "own node")?;
     refused(delete(&stranger, VOLUMES, "ours").await, "own node")?;
 
-    let metadata = json!({ "name": "ours", "labels": { "holystone.dev/node": label } });
+    let metadata = json!({ "name": "node-ours", "labels": { "holystone.dev/node": label } });
     let identity = json!({ "kind": "Device", "id": "x" });
     let disk = json!({ "node": own, "storageClass": "c", "path": "/a", "agentPath": "/a", "identity": identity });
     let record = json!({ "node": own, "outcome": "Erased", "startedAt": "2026-01-01T00:00:00Z", "finishedAt": "2026-01-01T00:00:00Z" });
-    for (kind, plural, spec) in
-        [("LocalDisk", "localdisks", disk), ("ErasureRecord", "erasurerecords", record)]
-    {
+    for (kind, plural, spec) in [
+        ("LocalDisk", "localdisks", disk),
+        ("ErasureRecord", "erasurerecords", record),
+        ("RecordChain", "recordchains", json!({ "node": own })),
+    ] {
         let path = format!("/apis/holystone.dev/v1alpha1/{plural}");
         let mut object = json!({ "apiVersion": "holystone.dev/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec });
         create(&agent, &path, &object).await?;
         object["metadata"]["labels"].take();
         refused(create(&stranger, &path, &object).await, "disks and records of its own node")?;
     }
+
+    let chains = "/apis/holystone.dev/v1alpha1/recordchains";
+    let chain = |name| json!({ "apiVersion": "holystone.dev/v1alpha1", "kind": "RecordChain", "metadata": { "name": name }, "spec": { "node": own } });
+    refused(create(&agent, chains, &chain("reclaim")).await, "chains of the controllers")?;
+    cluster.create(chain("node-ours")).await?;
+    refused(
+        patch(&stranger, chains, "node-ours", json!({ "spec": { "node": other } })).await,
+        "its own node",
+    )?;
 
     let jobs = format!("/apis/batch/v1/namespaces/{NAMESPACE}/jobs");
     let job = |node: &str, token: bool| {
@@ -167,6 +179,24 @@ async fn guards_the_claim_ref(cluster: Cluster) -> Result<()> {
     }
     // Giving the data back to a named claim stays possible.
     patch(&admin, VOLUMES, "used", json!({ "spec": { "claimRef": { "uid": null } } })).await
+}
+
+async fn guards_records(cluster: Cluster) -> Result<()> {
+    let (admin, records) = (cluster.client(), "/apis/holystone.dev/v1alpha1/erasurerecords");
+    let spec = json!({ "outcome": "Failed", "startedAt": "2120-01-01T00:00:00Z", "finishedAt": "2120-01-01T00:00:00Z" });
+    let metadata = json!({ "name": "kept", "annotations": { "holystone.dev/signature": "a" } });
+    cluster.create(json!({ "apiVersion": "holystone.dev/v1alpha1", "kind": "ErasureRecord", "metadata": metadata, "spec": spec })).await?;
+    for edit in [
+        json!({ "spec": { "outcome": "Erased" } }),
+        json!({ "metadata": { "annotations": null } }),
+        json!({ "metadata": { "labels": { "holystone.dev/chain": "other" } } }),
+    ] {
+        eventually("an edit to be refused", async || {
+            refused(patch(&admin, records, "kept", edit.clone()).await, "cannot be edited")
+        })
+        .await?;
+    }
+    patch(&admin, records, "kept", json!({ "metadata": { "labels": { "case": "17" } } })).await
 }
 
 fn volume(name: &str, owner: &str, label: &str) -> Value {

@@ -6,6 +6,7 @@ use holystone_api::kubernetes::{ClaimRef, Node, Phase, Volume};
 use holystone_api::reason::Reason;
 use holystone_api::record::{ErasureRecord, Outcome, request_note};
 use holystone_api::{Object, Write, names};
+use holystone_ledger::{COMMANDS, Ledger};
 use holystone_node::{Cause, Evidence, Subject, record};
 use holystone_runtime::{Client, Error, Query};
 use serde_json::{Value, json};
@@ -178,8 +179,8 @@ pub async fn forget(client: &Client, name: &str, person: &dyn Person) -> Result<
     let (subject, cause) =
         (Subject { claim, ..Subject::of_disk(&disk) }, Cause::DiskForget(user::name(client).await));
     let record = record(&subject, &evidence, cause, now..now, &[&disk.metadata.uid, "forgotten"]);
-    if !is_clean {
-        or_done_already(client.write(&record).await)?;
+    if !is_clean && let Some(why) = Ledger::named(COMMANDS).write(client, &record).await? {
+        person.warn(&format!("Warning: the record was written unsigned: {why}"));
     }
     remove_volume(client, &disk).await?;
     client.write(&Write::delete(&disk).at_any_version()).await?;

@@ -9,6 +9,7 @@ pub mod errors;
 pub mod handback;
 pub mod pause;
 pub mod reclaim;
+pub mod remaining;
 pub mod replace;
 pub mod status;
 pub mod text;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::disk::{DiskSpec, DiskStatus, LocalDisk};
-use crate::record::{ErasureRecord, FullSpec};
+use crate::record::{ChainSpec, ErasureRecord, FullSpec, RecordChain};
 use crate::{Kind, Meta, Object, object};
 
 const GROUP: &str = "holystone.dev";
@@ -69,6 +69,14 @@ pub fn definitions() -> [Value; 2] {
     // And by this whether a disk was once given up.
     records["spec"]["versions"][0]["selectableFields"] = json!([{ "jsonPath": ".spec.identity" }]);
     [disks, records]
+}
+
+pub fn record_chains() -> Value {
+    let columns = [
+        column("Node", ".spec.node", "string", ALWAYS),
+        column("Age", ".metadata.creationTimestamp", "date", ALWAYS),
+    ];
+    definition(RecordChain::KIND, json!({ "spec": schema::<ChainSpec>() }), &columns)
 }
 
 fn definition(kind: &Kind, properties: Value, columns: &[Value]) -> Value {

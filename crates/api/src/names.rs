@@ -27,6 +27,14 @@ pub const UNSTICK: &str = "holystone.dev/unstick";
 
 /// Label on PVs, LocalDisks and ErasureRecords: the node whose agent owns the object. See [`label_value`].
 pub const NODE: &str = "holystone.dev/node";
+/// Label on a signed ErasureRecord: its RecordChain.
+pub const CHAIN: &str = "holystone.dev/chain";
+/// Annotation on an ErasureRecord: the JSON text that was signed.
+pub const STATEMENT: &str = "holystone.dev/statement";
+/// Annotation on an ErasureRecord: the signature of its [`STATEMENT`].
+pub const SIGNATURE: &str = "holystone.dev/signature";
+/// Annotation on an ErasureRecord: why its writer could not sign it.
+pub const NOT_SIGNED: &str = "holystone.dev/not-signed";
 /// Annotation on an agent's PV: the disk behind it, as a JSON [`crate::disk::Identity`].
 pub const DISK_IDENTITY: &str = "holystone.dev/disk-identity";
 /// Annotation on a PV or cleanup Job: the release that it belongs to, as a JSON [`crate::release::ReleaseState`].

@@ -1,5 +1,6 @@
 //! `ErasureRecord`: what was done to one volume's data. It outlives the PV.
 
+mod chain;
 mod details;
 
 use std::time::Duration;
@@ -9,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+pub use self::chain::{ChainSpec, RecordChain, Signed};
 pub use self::details::{Details, FullRecord, FullSpec, Level, request_note, requester};
 use crate::kubernetes::ClaimRef;
 use crate::write::without_nulls;

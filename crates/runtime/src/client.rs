@@ -253,7 +253,8 @@ impl Client {
     }
 
     pub async fn write_and_read<T: DeserializeOwned>(&self, write: &Write) -> Result<T, Error> {
-        decode(&write.target, &self.write(write).await?)
+        let reply = self.write(write).await?;
+        decode(&write.target, &reply)
     }
 
     /// Opens a watch. It holds a connection of its own and does not count as a request in flight.

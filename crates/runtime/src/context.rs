@@ -4,6 +4,7 @@ use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use holystone_api::crd::{Definition, LOCAL_DISKS};
 use holystone_api::record::ErasureRecord;
 use holystone_api::{Kind, Object, Operation, Plan, Write};
@@ -17,6 +18,16 @@ use crate::{Cache, Client, Error, Events, Health, Next, Pause, Query, Queue, wat
 type Remember = Box<dyn Fn(&[u8]) + Send + Sync>;
 type Stop = Box<dyn FnOnce() + Send>;
 
+/// Creates `ErasureRecord`s in the place of a plain write, to sign them.
+#[doc(hidden)]
+pub trait RecordWriter: Send + Sync {
+    fn create<'a>(
+        &'a self,
+        context: &'a Context,
+        record: &'a Write,
+    ) -> BoxFuture<'a, Result<(), Error>>;
+}
+
 #[derive(Clone)]
 pub struct Context {
     pub client: Client,
@@ -25,13 +36,14 @@ pub struct Context {
     caches: Arc<Mutex<HashMap<TypeId, Box<dyn Any + Send>>>>,
     reply_readers: Arc<RwLock<Vec<(&'static Kind, Remember)>>>,
     watches: Arc<Mutex<Vec<Stop>>>,
+    records: Option<Arc<dyn RecordWriter>>,
 }
 
 impl Context {
     pub fn new(client: Client, health: Health, event_source: &str) -> Self {
         let events = Events::start(&client, event_source);
         let (caches, reply_readers, watches) = Default::default();
-        Self { client, events, health, caches, reply_readers, watches }
+        Self { client, events, health, caches, reply_readers, watches, records: None }
     }
 
     /// Ends its watches, frees its caches, and takes its loops out of the probes and the metrics. Once the loops are
@@ -45,6 +57,12 @@ impl Context {
     /// The same caches and limits, with events from another source.
     pub fn with_event_source(&self, event_source: &str) -> Self {
         Self { events: Events::start(&self.client, event_source), ..self.clone() }
+    }
+
+    /// The same, but the records among the writes of [`Self::write_all`] go through `writer`.
+    #[doc(hidden)]
+    pub fn with_record_writer(&self, writer: Arc<dyn RecordWriter>) -> Self {
+        Self { records: Some(writer), ..self.clone() }
     }
 
     /// The process's one cache of all objects of this type. Its watch starts with the first call.
@@ -130,11 +148,16 @@ impl Context {
             return Err(Error::DryRun);
         }
         for write in writes {
-            match self.write(write).await {
+            let is_record = write.target.kind == ErasureRecord::KIND
+                && matches!(write.operation, Operation::Create(_));
+            let result = match &self.records {
+                Some(records) if is_record => records.create(self, write).await,
+                _ => self.write(write).await.map(drop),
+            };
+            match result {
                 // Records are named so that a repeat after a crash meets the first one.
-                Err(error)
-                    if error.is_already_exists() && write.target.kind == ErasureRecord::KIND => {}
-                result => drop(result?),
+                Err(error) if is_record && error.is_already_exists() => {}
+                result => result?,
             }
         }
         Ok(())

@@ -26,7 +26,7 @@ mod watch;
 pub use cache::{Cache, Index};
 pub use client::{Client, ClientOptions, Listing, Query};
 pub use clock::Clock;
-pub use context::Context;
+pub use context::{Context, RecordWriter};
 pub use error::Error;
 pub use events::Events;
 pub use health::Health;

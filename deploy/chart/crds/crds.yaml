@@ -392,6 +392,10 @@ spec:
       name: Outcome
       priority: 0
       type: string
+    - jsonPath: .spec.level
+      name: Level
+      priority: 0
+      type: string
     - jsonPath: .spec.finishedAt
       name: Finished
       priority: 0
@@ -416,6 +420,10 @@ spec:
                 minimum: 0
                 nullable: true
                 type: integer
+              cause:
+                description: Released, Reclaim, DiskErase, NewDisk, DiskForget or Lost.
+                nullable: true
+                type: string
               check:
                 description: How the result was checked.
                 nullable: true
@@ -452,12 +460,29 @@ spec:
               identity:
                 nullable: true
                 type: string
+              level:
+                description: >-
+                  What was done to the data, from least to most. It states a fact, and never that
+                  a standard is met.
+                enum:
+                - None
+                - Unlinked
+                - Unmapped
+                - Overwritten
+                - KeyDestroyed
+                - Sanitized
+                nullable: true
+                type: string
               message:
                 description: The cause of a failure, or the end of a cleaner command's output.
                 nullable: true
                 type: string
               method:
                 description: What was really done, which may be more than what was asked for.
+                nullable: true
+                type: string
+              model:
+                description: The drive's model.
                 nullable: true
                 type: string
               node:
@@ -476,8 +501,20 @@ spec:
               persistentVolume:
                 nullable: true
                 type: string
+              requestedBy:
+                description: The Kubernetes user who ran the command.
+                nullable: true
+                type: string
+              serial:
+                description: The drive's serial number.
+                nullable: true
+                type: string
               startedAt:
                 format: date-time
+                type: string
+              toolVersion:
+                description: The version of Holystone that erased, or else of the one that wrote the record.
+                nullable: true
                 type: string
               volumeUID:
                 nullable: true
@@ -492,5 +529,68 @@ spec:
         type: object
     selectableFields:
     - jsonPath: .spec.identity
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: recordchains.holystone.dev
+spec:
+  group: holystone.dev
+  names:
+    categories:
+    - holystone
+    kind: RecordChain
+    plural: recordchains
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.node
+      name: Node
+      priority: 0
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            description: The signed ends of one writer's ErasureRecords.
+            properties:
+              head:
+                description: >-
+                  The numbers of the first and last record, the last one's hash, and the public
+                  key.
+                properties:
+                  signature:
+                    description: In base64.
+                    type: string
+                  text:
+                    description: JSON, byte for byte as it was signed.
+                    type: string
+                type: object
+              node:
+                description: The node whose agent writes it. The controllers and commands have none.
+                nullable: true
+                type: string
+              pending:
+                description: The last record, until it is known to have been created.
+                nullable: true
+                properties:
+                  signature:
+                    description: In base64.
+                    type: string
+                  text:
+                    description: JSON, byte for byte as it was signed.
+                    type: string
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
     served: true
     storage: true

@@ -8,7 +8,7 @@ spec:
     resourceRules:
       - apiGroups: ["", batch, holystone.dev]
         apiVersions: ["*"]
-        resources: [persistentvolumes, nodes, jobs, localdisks, erasurerecords]
+        resources: [persistentvolumes, nodes, jobs, localdisks, erasurerecords, recordchains]
         operations: [CREATE, UPDATE, DELETE]
   matchConditions:
     - name: from-an-agent
@@ -44,9 +44,12 @@ spec:
       messageExpression: "'the agent of ' + variables.node + ' may change only local PVs that were published for its own node'"
       reason: Forbidden
     - expression: >-
-        !(variables.resource in ['localdisks', 'erasurerecords'])
+        !(variables.resource in ['localdisks', 'erasurerecords', 'recordchains'])
           || variables.versions.all(o, o.spec.?node.orValue('') == variables.node)
       messageExpression: "'the agent of ' + variables.node + ' may change only the disks and records of its own node'"
+      reason: Forbidden
+    - expression: variables.resource != 'recordchains' || request.name.startsWith('node-')
+      message: an agent may not write the chains of the controllers and commands
       reason: Forbidden
     - expression: >-
         variables.resource != 'jobs' || request.operation == 'DELETE'

@@ -77,7 +77,8 @@ impl Default for Config {
             taint_key: String::new(),
             max_concurrent_erasures: 4,
             erase_bandwidth: 0,
-            retention: Retention::default(),
+            // So that 5,000 nodes' records fit in etcd.
+            retention: Retention { max_count: 50, ..Retention::default() },
         }
     }
 }

@@ -7,17 +7,16 @@ use std::time::Duration;
 use holystone_api::contents::DiskEvent;
 use holystone_api::disk::{DiskSpec, DiskStatus, LocalDisk};
 use holystone_api::kubernetes::Volume;
-use holystone_api::record::ErasureRecord;
-use holystone_api::{Labels, Object, Write, names};
+use holystone_api::{Labels, Write, names};
 use holystone_erase::Health;
-use holystone_runtime::{Error, Next, Query};
+use holystone_runtime::{Error, Next};
 use parking_lot::Mutex;
 use serde_json::json;
 
 use super::caches::wake_every_disk;
 use super::health_metrics::HealthMetrics;
 use super::taint::Taint;
-use super::{Agent, ConfiguredScan, backups};
+use super::{Agent, ConfiguredScan, backups, records};
 use crate::config::Config;
 use crate::host::SCAN;
 use crate::host::recognition::{has_namesake, recognise};
@@ -30,7 +29,6 @@ const UNTAINT: &str = "untaint";
 /// The readiness check.
 pub const DISCOVERY: &str = "discovery";
 const LOCK_RETRY: Duration = Duration::from_millis(500);
-const PRUNE_PERIOD: Duration = Duration::from_secs(3600);
 
 pub struct Discovery<'a> {
     agent: &'a Agent,
@@ -60,7 +58,7 @@ impl<'a> Discovery<'a> {
 
     pub async fn perform(&self, task: String) -> Result<Next, Error> {
         if task == PRUNE {
-            return self.prune_records().await;
+            return records::prune(self.agent).await;
         }
         if task == UNTAINT {
             return self.taint.remove(self.agent).await;
@@ -275,23 +273,5 @@ impl<'a> Discovery<'a> {
             }
             result => result.map(drop),
         }
-    }
-
-    async fn prune_records(&self) -> Result<Next, Error> {
-        let own = Query::default()
-            .with_label(names::NODE, &names::label_value(&self.agent.settings.node_name));
-        let mut records =
-            self.agent.context.client.list_known::<ErasureRecord>(&own).await?.objects;
-        // Another installation may keep its records for longer.
-        let mut others = self.agent.caches.disks.all()?;
-        others.retain(|disk| self.agent.installation.is_anothers(&disk.metadata));
-        records.retain(|record| {
-            others.iter().all(|disk| record.spec.disk.as_deref() != Some(disk.name()))
-        });
-        self.agent
-            .context
-            .write_all(&self.agent.config().retention.prune(records, self.agent.context.now()))
-            .await?;
-        Ok(Next::After(PRUNE_PERIOD))
     }
 }

@@ -12,6 +12,7 @@ mod metrics;
 mod other_nodes;
 mod other_volumes;
 mod reconcile;
+mod records;
 mod reload;
 mod retries;
 mod taint;
@@ -23,6 +24,7 @@ use std::time::Duration;
 use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::Node;
 use holystone_api::{Event, names};
+use holystone_ledger::Ledger;
 use holystone_runtime::{Client, Context, Error, Health, Queue, shutdown};
 use parking_lot::Mutex;
 
@@ -50,6 +52,8 @@ pub struct Options {
     pub state_dir: Option<PathBuf>,
     /// Tells this installation from others on the node. The default is made of the DaemonSet and the configuration folder.
     pub installation: Option<String>,
+    /// The age at which the key in `state_dir`, which signs the node's records, is replaced. The default is never.
+    pub rotate_key_after: Option<Duration>,
 }
 
 /// What the last scan found, and the configuration that it went by. Disks are planned on this pair.
@@ -63,6 +67,7 @@ struct Agent {
     context: Context,
     host: Box<dyn Machine>,
     journal: Journal,
+    ledger: Arc<Ledger>,
     caches: Caches,
     /// The configuration for the next scan.
     config: Mutex<Arc<Config>>,
@@ -104,7 +109,11 @@ pub async fn run_with(
     let mut agent = Agent::new(settings.clone(), context, config, |node_queue, disk_queue| {
         Box::new(Linux::new(&settings, node_queue, disk_queue))
     });
-    agent.installation = Installation::new(options.installation, &settings);
+    agent.installation = Installation::new(options.installation.clone(), &settings);
+    if !agent.context.client.is_dry_run() {
+        agent.ledger = records::ledger(&settings.node_name, &agent.installation, &options).into();
+        agent.context = agent.context.with_record_writer(agent.ledger.clone());
+    }
     match options
         .state_dir
         .as_deref()
@@ -183,6 +192,7 @@ impl Agent {
         host: impl FnOnce(Queue, Queue) -> Box<dyn Machine>,
     ) -> Self {
         let (disk_queue, node_queue) = (context.queue("disks"), context.queue("discovery"));
+        let ledger = Arc::new(Ledger::of_agent(&settings.node_name, ""));
         Self {
             caches: Caches::new(&context, &settings),
             host: host(node_queue.clone(), disk_queue.clone()),
@@ -193,7 +203,8 @@ impl Agent {
             config: Mutex::new(Arc::new(config)),
             scanned: Scanned::default(),
             settings,
-            context,
+            context: context.with_record_writer(ledger.clone()),
+            ledger,
             disk_queue,
             node_queue,
         }

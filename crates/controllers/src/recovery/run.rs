@@ -1,10 +1,12 @@
 //! Watches, plans, confirms each plan by live reads, and carries it out.
 
 use std::slice;
+use std::sync::Arc;
 
 use holystone_api::kubernetes::{Claim, Phase};
 use holystone_api::names::{REPLACE_LOST_AFTER, REPLACING};
 use holystone_api::{Event, Object, Operation, Plan};
+use holystone_ledger::{Ledger, RECOVERY};
 use holystone_runtime::{Context, Error, Next};
 
 use super::caches::Caches;
@@ -25,6 +27,7 @@ pub async fn run(context: &Context, flags: &Flags) -> anyhow::Result<()> {
     count_marked_volumes(metrics, &caches.volumes);
     tokio::join!(caches.synced(), pause.synced());
     let queues = Queues::listen(context, &caches);
+    let context = &context.with_record_writer(Arc::new(Ledger::named(RECOVERY)));
     let worker = Worker { context, flags, caches, deletions };
     tokio::join!(
         queues.sets.run(flags.worker_threads, |key| worker.reconcile_set(key)),

@@ -117,7 +117,8 @@ fn zero_does_not_fill_a_sparse_file_and_shred_warns() {
 
 fn what_an_option_cannot_do_is_refused_before_anything_is_lost() {
     let (ext4, tmpfs) = (Mounted::filesystem("ext4"), Mounted::filesystem("tmpfs"));
-    let (folder, device) = (ext4.path.join("tenant"), Loop::filled(8 * MIB));
+    let (folder, device) =
+        (ext4.path.join("tenant"), Loop::new_in(&std::env::temp_dir(), 8 * MIB, "--partscan"));
     fs::create_dir(&folder).unwrap();
     let partition = device.add_partition(1, MIB, 4 * MIB);
     let format = options(None, Some(DriveErase::NvmeFormat));

@@ -1,10 +1,13 @@
-//! Each erasure has a record, and no record claims more than was done.
+//! Each erasure has a record, no record claims more than was done, and the chains are whole.
 
 use std::collections::BTreeSet;
 
 use holystone_api::disk::LocalDisk;
-use holystone_api::record::{ErasureRecord, Outcome};
+use holystone_api::record::{ErasureRecord, Outcome, RecordChain, Signed};
+use holystone_api::{Object, names};
 use holystone_erase::Report;
+use holystone_ledger::bundle::Entry;
+use holystone_ledger::{Audit, Trouble};
 use holystone_runtime::Clock;
 use jiff::Timestamp;
 
@@ -38,6 +41,25 @@ impl World {
             return Ok(());
         }
         Invariant::TrueRecords.broken(format!("no erasure was as {} says", record.metadata.name))
+    }
+
+    /// The simulated agents keep no key across a restart, so a new one is in order.
+    pub(super) fn check_chains(&self) -> Checked {
+        let mut audit = Audit::default();
+        for record in self.server.all::<ErasureRecord>() {
+            let [text, signature] =
+                [names::STATEMENT, names::SIGNATURE].map(|name| record.metadata.annotation(name));
+            let Some((text, signature)) = text.zip(signature) else {
+                return Invariant::TrueRecords.broken(format!("{} is not signed", record.name()));
+            };
+            audit.add(&Entry::Record(Signed::new(text.into(), signature.into())));
+        }
+        for RecordChain { spec, .. } in self.server.all() {
+            spec.pending.iter().for_each(|pending| audit.add(&Entry::Record(pending.clone())));
+            audit.add(&Entry::Head(spec.head.clone()));
+        }
+        let problem = audit.finish().problems.into_iter().find(|it| it.trouble != Trouble::NewKey);
+        problem.map_or(Ok(()), |problem| Invariant::TrueRecords.broken(format!("{problem:?}")))
     }
 
     /// At rest. An erasure whose end Holystone missed is done again or given up, and has one record in all.

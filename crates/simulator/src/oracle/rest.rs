@@ -28,6 +28,7 @@ const WAITS_FOR_A_PERSON: [&str; 9] = [
 impl World {
     pub fn check_rest(&self) -> Checked {
         self.check_all_recorded()?;
+        self.check_chains()?;
         self.server.all().try_for_each(|it| self.check_not_kept_against_prediction(it))?;
         let (server, machines) = (&self.server, self.machines.lock());
         let pods = server

@@ -18,6 +18,7 @@ use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
 use holystone_api::reason::Reason;
 use holystone_api::recycling::Recycling;
 use holystone_api::{Meta, Operation, Plan, names};
+use holystone_ledger::{Ledger, RECLAIM};
 use holystone_runtime::{Cache, Context, Error, Index, Next, Pause, Query, Queue};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -35,6 +36,8 @@ const WORKERS: usize = 16;
 const QUEUE_RECHECK: Duration = Duration::from_secs(30);
 
 pub async fn run(context: &Context, namespace: &str, flags: &Flags) -> anyhow::Result<()> {
+    let ledger = Arc::new(Ledger::named(RECLAIM));
+    let context = &context.with_record_writer(ledger.clone());
     let settings = Arc::new(Settings::new(namespace, flags));
     let reclaimer = Arc::new(Reclaimer::new(context, settings));
     reclaimer.synced().await;
@@ -45,7 +48,7 @@ pub async fn run(context: &Context, namespace: &str, flags: &Flags) -> anyhow::R
         reclaimer.claim_queue.run(WORKERS, |key| reclaimer.reconcile_claim(key)),
         reclaimer.pending_queue.run(WORKERS, |class| reclaimer.reconcile_pending(class)),
         reclaimer.inspection_queue.run(1, |_| reclaimer.inspect()),
-        reclaimer.record_queue.run(1, |_| records::prune(&context.client, flags)),
+        reclaimer.record_queue.run(1, |_| records::prune(&context.client, &ledger, flags)),
     );
     Ok(())
 }

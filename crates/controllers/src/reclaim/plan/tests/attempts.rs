@@ -252,6 +252,19 @@ fn a_template_chooses_the_image_but_not_what_is_erased() {
 }
 
 #[test]
+fn what_a_pod_states_outlasts_it_and_reaches_the_record() {
+    let mut world = erasing(annotated(json!({ names::FREE_SPACE: "zero" })));
+    let args = world.pod["spec"]["containers"][0]["args"].as_array().unwrap();
+    assert!(args.contains(&json!("--free-space=zero")));
+    let stated = r#"{"method":"remove+zero","level":"Unmapped","serial":"S1","#;
+    world.end_pod("Succeeded", &ERASED.replacen('{', stated, 1));
+    world.settle();
+    let said = ["method", "level", "serial", "cause"].map(|field| &world.records[0][field]);
+    assert_eq!(said, ["remove+zero", "Unmapped", "S1", "Released"]);
+    assert!(world.volume["metadata"]["annotations"][names::RECYCLER_STATED].is_null());
+}
+
+#[test]
 fn every_volume_name_gives_its_own_valid_pod_name() {
     let long = "a.".repeat(126);
     let names = ["a.b".to_owned(), "a-b".into(), format!("{long}1"), format!("{long}2")]
