@@ -9,9 +9,9 @@ COPY . .
 RUN deploy/image/build.sh "$TARGETARCH" /holystone
 
 FROM debian:bookworm-slim
-# For users' own cleaner commands. Holystone itself needs none of them.
+# For pools, and for users' own cleaner commands. lvm is the node's own.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bash e2fsprogs util-linux \
+    && apt-get install --yes --no-install-recommends bash cryptsetup-bin e2fsprogs mount util-linux xfsprogs \
     && rm -rf /var/lib/apt/lists/*
 COPY deploy/image/cleaner.sh deploy/image/common.sh /scripts/
 RUN for name in blkdiscard dd_zero fsclean quick_reset shred; do ln -s cleaner.sh "/scripts/$name.sh"; done

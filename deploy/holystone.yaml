@@ -108,12 +108,14 @@ rules:
     - holystone.dev
     resources:
     - localdisks
+    - localpools
     verbs:
     - get
     - list
     - watch
     - create
     - patch
+    - delete
   - apiGroups:
     - holystone.dev
     resources:
@@ -933,7 +935,7 @@ spec:
     resourceRules:
       - apiGroups: ["", batch, holystone.dev]
         apiVersions: ["*"]
-        resources: [persistentvolumes, nodes, jobs, localdisks, erasurerecords]
+        resources: [persistentvolumes, nodes, jobs, localdisks, localpools, erasurerecords]
         operations: [CREATE, UPDATE, DELETE]
   matchConditions:
     - name: from-an-agent
@@ -962,14 +964,15 @@ spec:
       messageExpression: "'the agent of ' + variables.node + ' may change only what is labelled for its own node'"
       reason: Forbidden
     - expression: >-
-        variables.resource != 'persistentvolumes' || variables.versions.all(o, has(o.spec.local) &&
+        variables.resource != 'persistentvolumes' || variables.versions.all(o, o.spec.?csi.driver.orValue('') == 'csi.holystone.dev'
+          ? o.metadata.?labels[?'holystone.dev/node'].hasValue() : has(o.spec.local) &&
           [o.metadata.?annotations[?'pv.kubernetes.io/provisioned-by'].orValue('')].all(owner,
             owner.startsWith(variables.provisioner)
               && owner.substring(size(variables.provisioner)).matches('^(-[0-9a-f-]{36})?$')))
       messageExpression: "'the agent of ' + variables.node + ' may change only local PVs that were published for its own node'"
       reason: Forbidden
     - expression: >-
-        !(variables.resource in ['localdisks', 'erasurerecords'])
+        !(variables.resource in ['localdisks', 'localpools', 'erasurerecords'])
           || variables.versions.all(o, o.spec.?node.orValue('') == variables.node)
       messageExpression: "'the agent of ' + variables.node + ' may change only the disks and records of its own node'"
       reason: Forbidden

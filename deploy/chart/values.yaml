@@ -24,6 +24,14 @@ classes: []
 #      annotations:
 #        holystone.dev/undo-period: 24h
 
+# Space from which volumes of the asked size are made. See docs/pools.md.
+pools: []
+#  - name: fast
+#    hostDir: /mnt/pool     # or volumeGroup: data
+#    storageClass: true     # or a map as above, which also takes `name` and `parameters`
+# Whether the scheduler looks at the pools' free space. An autoscaler cannot add nodes for claims while it does.
+storageCapacity: true
+
 # New PVs: labels copied from the node, fixed labels, and whether the Node owns them.
 nodeLabels: []
 labelsForPV: {}
@@ -76,6 +84,7 @@ startupProbe: {}
 
 controller:
   enabled: true
+  # With pools, provision runs too.
   # Each brings its own ClusterRole. statefulset, pv-protection and pvc-protection stand in for the stock ones.
   controllers: [reclaim, recovery, growth, unstick]
   replicas: 1

@@ -29,8 +29,9 @@ pub async fn a_node_that_rejoins_under_a_new_name_keeps_its_data(cluster: Cluste
 }
 
 pub async fn a_forgotten_disk_that_returns_is_not_trusted(cluster: Cluster) -> Result<()> {
-    let mut site = Site::new(&cluster, &format!("{PLAIN}, newDisks: trust")).await?;
-    site.add_folder("a")?;
+    let mut site = Site::new(&cluster, "newDisks: trust").await?;
+    // A folder of the machine's own filesystem may have only a weak identity.
+    site.add_mount("a").await?;
     let agent = site.start()?;
     let tenant = site.claim_and_write("a").await?;
     agent.terminate().await?;

@@ -14,6 +14,17 @@ pub fn class(name: &str, reclaim_policy: &str) -> Value {
     })
 }
 
+/// `parameters` are those besides `pool`.
+pub fn pool_class(name: &str, pool: &str, mut parameters: Value) -> Value {
+    let mut class = class(name, "Delete");
+    parameters["pool"] = pool.into();
+    class["provisioner"] = "csi.holystone.dev".into();
+    class["volumeBindingMode"] = "WaitForFirstConsumer".into();
+    class["allowVolumeExpansion"] = true.into();
+    class["parameters"] = parameters;
+    class
+}
+
 /// A Node object with no kubelet behind it.
 pub fn node(name: &str) -> Value {
     json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": name, "labels": { "kubernetes.io/hostname": name } } })
@@ -44,6 +55,22 @@ pub fn claim(namespace: &str, name: &str, class: &str) -> Value {
         "metadata": { "namespace": namespace, "name": name },
         "spec": claim_spec(class),
     })
+}
+
+pub fn sized_claim(namespace: &str, name: &str, class: &str, size: &str, mode: &str) -> Value {
+    let mut claim = claim(namespace, name, class);
+    claim["spec"]["resources"]["requests"]["storage"] = size.into();
+    claim["spec"]["volumeMode"] = mode.into();
+    claim
+}
+
+/// Like [`pod`], with a Block claim at `/dev/data`.
+pub fn block_pod(namespace: &str, name: &str, claim: &str, script: &str) -> Value {
+    let mut pod = pod(namespace, name, claim, script);
+    let container = &mut pod["spec"]["containers"][0];
+    container["volumeMounts"].take();
+    container["volumeDevices"] = json!([{ "name": "data", "devicePath": "/dev/data" }]);
+    pod
 }
 
 /// Runs a shell script once, with the claim at `/data`.

@@ -211,9 +211,10 @@ fn collection(kind: &str, namespace: &str) -> String {
         "Job" => "apis/batch/v1",
         "Lease" => "apis/coordination.k8s.io/v1",
         "PodDisruptionBudget" => "apis/policy/v1",
-        "StorageClass" => "apis/storage.k8s.io/v1",
+        "CSIStorageCapacity" => return "/apis/storage.k8s.io/v1/csistoragecapacities".into(),
+        "StorageClass" | "CSIDriver" | "CSINode" => "apis/storage.k8s.io/v1",
         "CustomResourceDefinition" => "apis/apiextensions.k8s.io/v1",
-        "LocalDisk" | "ErasureRecord" => "apis/holystone.dev/v1alpha1",
+        "LocalDisk" | "LocalPool" | "ErasureRecord" => "apis/holystone.dev/v1alpha1",
         _ => "api/v1",
     };
     let scope =

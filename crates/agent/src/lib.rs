@@ -1,7 +1,8 @@
 //! Holystone's node agent: finds disks, publishes them and erases released ones.
 //!
-//! Two plain functions decide everything. `discovery::plan` turns the entries of the disk folders into `LocalDisk`
-//! objects, and `disks::plan` takes one disk a step further through its life. A module imports only from those above it:
+//! Three plain functions decide everything. `discovery::plan` turns the entries of the disk folders into `LocalDisk`
+//! objects, `pools::plan` gives space to the `LocalDisk`s in pools, and `disks::plan` takes one of either sort a step
+//! further through its life. A module imports only from those above it:
 //!
 //! | Module | Job |
 //! |---|---|
@@ -14,6 +15,7 @@
 //! | `release` | Holds, erases and records a released volume |
 //! | `disks` | Checks, quarantines and offers a disk |
 //! | `discovery` | Which disk each entry and each PV is |
+//! | `pools` | What the pools make, grow and remove |
 //! | `run` | Watches, gathers views and carries steps out |
 //! | `preflight` | What a switch-over from the static provisioner would do |
 
@@ -23,6 +25,7 @@ mod disks;
 mod host;
 mod installation;
 mod job;
+mod pools;
 pub mod preflight;
 mod release;
 mod run;

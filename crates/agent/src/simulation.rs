@@ -1,9 +1,10 @@
 //! For the simulator, which runs the agent on a machine of its own.
 
-pub use crate::config::{Config, Files};
+pub use crate::config::{Config, Files, PoolConfig, Pools};
 pub use crate::host::SCAN;
 pub use crate::host::scan::Entry;
 pub use crate::host::simulated::{Host, Inventory, Sighting};
+pub use crate::host::stores::{Change, Lookup, NotStarted, Stores};
 pub use crate::host::tasks::{Ending, Reporter, Task, Work};
 pub use crate::job::Job;
-pub use crate::run::run_on as run;
+pub use crate::run::{run_on as run, run_with_pools};

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::disk::{DiskSpec, DiskStatus, LocalDisk};
+use crate::pool::{LocalPool, PoolSpec, PoolStatus};
 use crate::record::{ErasureRecord, RecordSpec};
 use crate::{Kind, Meta, Object, object};
 
@@ -32,6 +33,7 @@ object!(
 const ALWAYS: u8 = 0;
 const WIDE: u8 = 1;
 
+/// Those of `LocalDisk` and `ErasureRecord`.
 pub fn definitions() -> [Value; 2] {
     let disk_columns = [
         column("Node", ".spec.node", "string", ALWAYS),
@@ -68,6 +70,26 @@ pub fn definitions() -> [Value; 2] {
     // And by this whether a disk was once given up.
     records["spec"]["versions"][0]["selectableFields"] = json!([{ "jsonPath": ".spec.identity" }]);
     [disks, records]
+}
+
+/// [`definitions`], and those that were added since.
+pub fn all_definitions() -> Vec<Value> {
+    let pool_columns = [
+        column("Node", ".spec.node", "string", ALWAYS),
+        column("Pool", ".spec.pool", "string", ALWAYS),
+        column("Size", ".status.size", "string", ALWAYS),
+        column("Used", ".status.used", "string", ALWAYS),
+        column("Held", ".status.held", "string", ALWAYS),
+        column("Erasing", ".status.erasing", "string", ALWAYS),
+        column("Free", ".status.free", "string", ALWAYS),
+        column("Waiting", ".status.waiting.reason", "string", ALWAYS),
+        column("Store", ".status.store", "string", WIDE),
+        column("Message", ".status.waiting.message", "string", WIDE),
+    ];
+    let pool = json!({ "spec": schema::<PoolSpec>(), "status": schema::<PoolStatus>() });
+    let mut all = definitions().to_vec();
+    all.push(definition(LocalPool::KIND, pool, &pool_columns));
+    all
 }
 
 fn definition(kind: &Kind, properties: Value, columns: &[Value]) -> Value {
@@ -128,7 +150,8 @@ mod tests {
 
     #[test]
     fn every_field_is_in_camel_case() {
-        let versions = definitions().map(|definition| definition["spec"]["versions"][0].clone());
+        let versions: Vec<_> =
+            all_definitions().iter().map(|it| it["spec"]["versions"][0].clone()).collect();
         let names: Vec<String> = versions.iter().flat_map(field_names).collect();
         assert!(names.iter().any(|name| name == "reserveFor"));
         assert!(names.iter().all(|name| !name.contains('_')), "{names:?}");

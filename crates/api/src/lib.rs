@@ -18,6 +18,7 @@ mod object;
 pub mod owner;
 mod plan;
 pub mod policy;
+pub mod pool;
 pub mod quantity;
 pub mod reason;
 pub mod record;

@@ -53,6 +53,14 @@ pub const FOUND_AT: &str = "holystone.dev/found-at";
 pub const INSTALLATION: &str = "holystone.dev/installation";
 /// Annotation on an agent's PV: what it took from its class and the configuration, as JSON.
 pub const MADE_FROM: &str = "holystone.dev/made-from";
+/// Annotation on the LocalDisk of a pool's volume that has no PV yet: its claim, as a JSON [`crate::pool::Request`].
+pub const REQUEST: &str = "holystone.dev/request";
+/// Annotation on the LocalDisk of a pool's volume: the bytes that its claim asks for. The controller writes it.
+pub const WANTED_BYTES: &str = "holystone.dev/wanted-bytes";
+/// Annotation on the same: the bytes of the pool that the agent has set aside for it, before it touches the pool.
+pub const GRANTED_BYTES: &str = "holystone.dev/granted-bytes";
+/// Label on a CSIStorageCapacity: the LocalPool that it stands for.
+pub const POOL: &str = "holystone.dev/pool";
 /// Annotation on the LocalDisk CRD, and on the StorageClass that copies it: all destruction is stopped, for this reason.
 pub const PAUSED: &str = "holystone.dev/paused";
 /// Annotation on the LocalDisk CRD: the UID of the StorageClass that copies [`PAUSED`], and that the CRD overrules.
@@ -123,6 +131,7 @@ pub const RECYCLER_FINALIZER: &str = "holystone.dev/recycler";
 // Kubernetes' own.
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 pub const PV_PROTECTION: &str = "kubernetes.io/pv-protection";

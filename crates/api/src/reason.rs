@@ -60,6 +60,14 @@ pub enum Reason {
     SharedStorage,
     UnexplainedData,
 
+    // A pool and its volumes.
+    InvalidClaim,
+    KeyMissing,
+    PoolFull,
+    PoolUnavailable,
+    Provisioning,
+    ProvisioningFailed,
+
     // The reclaim controller.
     BackOff,
     Binding,

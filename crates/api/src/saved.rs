@@ -14,7 +14,7 @@ const DESCRIPTION_LIMIT: usize = 64 * 1024;
 const BINDING_ANNOTATIONS: [&str; 4] = [
     "pv.kubernetes.io/bind-completed",
     names::BOUND_BY_CONTROLLER,
-    "volume.kubernetes.io/selected-node",
+    names::SELECTED_NODE,
     names::NUDGED,
 ];
 

@@ -4,6 +4,8 @@
 
 pub mod growth;
 pub mod protection;
+#[doc(hidden)]
+pub mod provision;
 pub mod reclaim;
 pub mod recovery;
 pub mod restore;
@@ -22,6 +24,7 @@ enum Controller {
     Recovery,
     Growth,
     Unstick,
+    Provision,
     Statefulset,
     PvProtection,
     PvcProtection,
@@ -30,7 +33,7 @@ enum Controller {
 #[derive(clap::Args)]
 #[group(id = "controller-options")]
 pub struct Options {
-    /// The controllers to run. statefulset needs the stock one switched off
+    /// The controllers to run. Pools need provision. statefulset needs the stock one switched off
     #[arg(
         long,
         value_name = "A,B",
@@ -55,6 +58,7 @@ pub async fn run(context: &Context, namespace: &str, options: &Options) -> anyho
         Controller::Recovery => recovery::run(context, &options.recovery).boxed_local(),
         Controller::Growth => growth::run(context).boxed_local(),
         Controller::Unstick => unstick::run(context).boxed_local(),
+        Controller::Provision => provision::run(context, namespace).boxed_local(),
         Controller::Statefulset => statefulset::run(context).boxed_local(),
         Controller::PvProtection => protection::run_for_volumes(context).boxed_local(),
         Controller::PvcProtection => protection::run_for_claims(context).boxed_local(),

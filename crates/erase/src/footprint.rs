@@ -2,21 +2,20 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Dev;
-use rustix::io::Errno;
 
 use crate::error::is_lack_of_descriptors;
 use crate::identifiers::{Identifier, Worth};
 use crate::identity::reported_ids;
-use crate::mountinfo::Mount;
+use crate::loops::attached_loops;
+use crate::mountinfo::{self, Mount};
 use crate::place::{Location, Place};
-use crate::sys::{self, LoopBacking};
+use crate::sys::LoopBacking;
 use crate::sysfs::{BlockDevice, if_there};
 use crate::target::Folder;
 use crate::twins::Twins;
@@ -135,8 +134,12 @@ impl Footprint {
     }
 
     pub(crate) fn of_folder(folder: &Folder, mounts: &[Mount]) -> io::Result<Self> {
-        let place = Location::of(&folder.fd, mounts)?.place;
-        let mut footprint = Self { folder: Some(place), ..Self::default() };
+        let mut location = Location::of(&folder.fd, mounts)?;
+        // It was mounted after the table was read.
+        if location.mount.is_none() {
+            location = Location::of(&folder.fd, &mountinfo::read()?)?;
+        }
+        let mut footprint = Self { folder: Some(location.place), ..Self::default() };
         folder.devices()?.iter().try_for_each(|device| footprint.rest_on(device, mounts))?;
         Ok(footprint)
     }
@@ -188,23 +191,6 @@ impl Footprint {
         self.backing_files.extend(lower.backing_files);
         Ok(())
     }
-}
-
-/// Each with what it is built on, where that can be read.
-fn attached_loops() -> io::Result<Vec<(OsString, Option<LoopBacking>)>> {
-    let mut loops = Vec::new();
-    for entry in std::fs::read_dir("/sys/block")? {
-        let name = entry?.file_name();
-        if !name.as_bytes().starts_with(b"loop") {
-            continue;
-        }
-        match File::open(Path::new("/dev").join(&name)).map(sys::loop_backing) {
-            Ok(Ok(backing)) => loops.push((name, Some(backing))),
-            Ok(Err(Errno::NXIO)) => {}
-            _ => loops.push((name, None)),
-        }
-    }
-    Ok(loops)
 }
 
 /// Where `bytes` of a window at `start` lie in the layer below.

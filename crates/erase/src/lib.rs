@@ -17,6 +17,7 @@ mod health;
 mod identifiers;
 mod identity;
 mod inspect;
+mod loops;
 mod method;
 pub mod mountinfo;
 mod place;
@@ -41,6 +42,7 @@ pub use health::{Condition, DriveLog, Fault, Health, is_mounted_from_removed_dev
 pub use identifiers::{Identifiers, Likeness};
 pub use identity::{Identity, find_device};
 pub use inspect::{Disk, Entry, Examined, Kind, examine, inspect};
+pub use loops::LoopDevice;
 pub use method::{Cleaner, InvalidMethod, Method, Verification};
 pub use report::{Action, Check, Failure, Outcome, Report};
 pub use stack::{Released, deactivate, deactivation_command};

@@ -55,7 +55,10 @@ impl Location {
             return Err(io::Error::new(io::ErrorKind::Unsupported, "Linux 5.8 or later is needed"));
         }
         let path = path_of(&fd)?;
-        let mount = mounts.iter().find(|mount| mount.id == stat.stx_mnt_id);
+        // An ID is used again, so in an older table it may be another mount's.
+        let is_its =
+            |mount: &&Mount| mount.id == stat.stx_mnt_id && path.starts_with(&mount.mount_point);
+        let mount = mounts.iter().find(is_its);
         let place = mount.and_then(|mount| Place::through(mount, &path)).unwrap_or_else(|| Place {
             filesystem: makedev(stat.stx_dev_major, stat.stx_dev_minor),
             path: path.clone(),

@@ -9,7 +9,7 @@ use std::process::{Child, Command};
 
 use rustix::fs::Dev;
 use rustix::io::{Errno, FdFlags, Result, fcntl_setfd};
-use rustix::ioctl::{NoArg, Opcode, Setter, Updater, ioctl, opcode};
+use rustix::ioctl::{IntegerSetter, NoArg, Opcode, Setter, Updater, ioctl, opcode};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
 const BLOCK: u8 = 0x12;
@@ -169,6 +169,55 @@ pub fn loop_backing(loop_device: impl AsFd) -> Result<LoopBacking> {
         size_limit: Some(word(4)).filter(|&limit| limit != 0),
         name: info[56..120].iter().copied().take_while(|&byte| byte != 0).collect(),
     })
+}
+
+/// Makes `/dev/loop{number}`. `control` is `/dev/loop-control`.
+pub fn add_loop(control: impl AsFd, number: u32) -> Result<()> {
+    const LOOP_CTL_ADD: Opcode = 0x4C80;
+    // SAFETY: takes an integer.
+    unsafe { ioctl(control, IntegerSetter::<LOOP_CTL_ADD>::new_usize(number as usize)) }
+}
+
+/// Fails for one that is attached or open.
+pub fn remove_loop(control: impl AsFd, number: u32) -> Result<()> {
+    const LOOP_CTL_REMOVE: Opcode = 0x4C81;
+    // SAFETY: takes an integer.
+    unsafe { ioctl(control, IntegerSetter::<LOOP_CTL_REMOVE>::new_usize(number as usize)) }
+}
+
+/// With sectors of 512 bytes, and direct I/O where the backing file allows that. A `size_limit` of 0 is none.
+pub fn attach_loop(
+    device: impl AsFd,
+    backing: impl AsFd,
+    name: &[u8],
+    size_limit: u64,
+) -> Result<()> {
+    const LOOP_CONFIGURE: Opcode = 0x4C0A;
+    const DIRECT_IO: u32 = 16;
+    const LONGEST_NAME: usize = 63;
+    // A loop_config: the descriptor, the sector size, and a loop_info64 from byte 8 on.
+    let mut config = [0; 304];
+    config[..4].copy_from_slice(&backing.as_fd().as_raw_fd().to_ne_bytes());
+    config[4..8].copy_from_slice(&512_u32.to_ne_bytes());
+    config[40..48].copy_from_slice(&size_limit.to_ne_bytes());
+    config[60..64].copy_from_slice(&DIRECT_IO.to_ne_bytes());
+    let name = &name[..name.len().min(LONGEST_NAME)];
+    config[64..64 + name.len()].copy_from_slice(name);
+    // SAFETY: reads one loop_config, which is 304 bytes.
+    unsafe { query::<LOOP_CONFIGURE, 304>(device, config) }.map(drop)
+}
+
+/// Takes effect when the device is last closed.
+pub fn detach_loop(device: impl AsFd) -> Result<()> {
+    const LOOP_CLR_FD: Opcode = 0x4C01;
+    // SAFETY: takes no argument.
+    unsafe { ioctl(device, NoArg::<LOOP_CLR_FD>::new()) }
+}
+
+pub fn resize_loop(device: impl AsFd) -> Result<()> {
+    const LOOP_SET_CAPACITY: Opcode = 0x4C07;
+    // SAFETY: takes no argument.
+    unsafe { ioctl(device, NoArg::<LOOP_SET_CAPACITY>::new()) }
 }
 
 /// Works on most filesystems since Linux 6.9, but not on btrfs.

@@ -52,6 +52,18 @@ impl Image {
         Self { entrypoint: Some(HOLYSTONE_PATH.into()), ..image }
     }
 
+    /// Adds the programs that the agent runs for pools.
+    pub fn with_pool_tools(mut self) -> Result<Self> {
+        for tool in
+            ["cryptsetup", "mkfs.ext4", "mkfs.xfs", "mount", "nsenter", "resize2fs", "xfs_growfs"]
+        {
+            let source =
+                programs::find(tool).with_context(|| format!("{tool} is not installed"))?;
+            self = self.program(Path::new("/usr/sbin").join(tool), source);
+        }
+        Ok(self)
+    }
+
     /// Gives it another name, with host and tag, such as `localhost/other:lab`.
     pub fn named(mut self, name: impl Into<String>) -> Self {
         self.name = name.into();

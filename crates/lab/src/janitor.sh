@@ -49,6 +49,19 @@ loops_on() { losetup --noheadings --output NAME --associated "$1"; }
 detach_loops_on() {
     for device in $(loops_on "$1"); do
         (detach_loops_on "$device")
+        (detach_loops_in "$device")
+        losetup --detach "$device"
+    done
+}
+
+# A pool's volumes are files in the device's filesystem. Their devices' discard limit would outlast them.
+detach_loops_in() {
+    number=$(cat "/sys/block/${1#/dev/}/dev")
+    losetup --noheadings --output NAME,BACK-MAJ:MIN | while read -r device below; do
+        [ "$below" = "$number" ] || continue
+        queue=/sys/block/${device#/dev/}/queue
+        echo $(($(cat "$queue/discard_max_hw_bytes") >> 20 << 20)) >"$queue/discard_max_bytes"
+        (detach_loops_on "$device")
         losetup --detach "$device"
     done
 }

@@ -148,6 +148,7 @@ impl Guards {
                 kubelet_dir,
                 proc,
                 volume,
+                kubelet::Mounted::AsLocal,
                 self.own_pod.as_deref(),
             )
             .map_err(|cause| {

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use holystone_erase::mountinfo::{self, Mount};
+pub use holystone_runtime::kubelet::Mounted;
 use holystone_runtime::kubelet::{User, users_of};
 use rustix::mount::{UnmountFlags, unmount};
 use serde_json::{Value, json};
@@ -31,6 +32,7 @@ pub fn other_pods_using(
     kubelet_dir: &Path,
     proc: &Path,
     volume: &str,
+    mounted: Mounted,
     own_pod: Option<&str>,
 ) -> io::Result<Vec<User>> {
     // A process stays in its pod, and the mount table is long on a node with many disks.
@@ -53,7 +55,7 @@ pub fn other_pods_using(
             "it is not the kubelet's folder, as it lacks this pod, {uid}"
         )));
     }
-    let mut users = users_of(kubelet_dir, proc, volume)?;
+    let mut users = users_of(kubelet_dir, proc, volume, mounted)?;
     users.retain(|user| Some(&user.pod_uid) != own_pod.as_ref());
     Ok(users)
 }

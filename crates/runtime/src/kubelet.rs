@@ -1,4 +1,4 @@
-//! Whether a pod on this node still has a `local` volume. Released does not mean unused: a force-deleted pod writes
+//! Whether a pod on this node still has a volume. Released does not mean unused: a force-deleted pod writes
 //! on until the kubelet has stopped it, and only the node shows when that is.
 
 use std::ffi::OsString;
@@ -6,9 +6,24 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
-/// The folders of a pod in which the kubelet keeps an entry for each `local` volume, named after its PV.
-const VOLUME_FOLDERS: [&str; 2] =
-    ["volumes/kubernetes.io~local-volume", "volumeDevices/kubernetes.io~local-volume"];
+/// How the kubelet gives a volume to a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mounted {
+    AsLocal,
+    ByCsi,
+}
+
+impl Mounted {
+    /// The folders of a pod in which the kubelet keeps an entry for each such volume, named after its PV.
+    fn folders(self, pod: &Path) -> [PathBuf; 2] {
+        let plugin = match self {
+            Self::AsLocal => "kubernetes.io~local-volume",
+            Self::ByCsi => "kubernetes.io~csi",
+        };
+        ["volumes", "volumeDevices"].map(|kind| pod.join(kind).join(plugin))
+    }
+}
 
 /// How long a pod that has lost some of its volumes, but not all, may have lost this one. The doubt must end,
 /// because a restarted kubelet renews a healthy pod's device links, which looks the same.
@@ -37,6 +52,14 @@ impl fmt::Display for User {
         write!(f, "the pod with UID {} may still be writing to it: ", self.pod_uid)?;
         match &self.sign {
             // Unlike `rm -r`, `rm -d` cannot reach into a volume that is still mounted.
+            Sign::Entry(path)
+                if path.parent().is_some_and(|it| it.ends_with("volumes/kubernetes.io~csi")) =>
+            {
+                write!(
+                    f,
+                    "the kubelet has {path:?}; if that pod is gone and has no process, run on the node: cd {path:?} && rm -df mount vol_data.json && rm -d {path:?}"
+                )
+            }
             Sign::Entry(path) => write!(
                 f,
                 "the kubelet has {path:?}; if that pod is gone and has no process, run on the node: rm -d {path:?}"
@@ -49,9 +72,12 @@ impl fmt::Display for User {
     }
 }
 
-/// The UIDs of the [`users_of`] this PV.
+/// The UIDs of the [`users_of`] this `local` PV.
 pub fn pods_using(kubelet_dir: &Path, proc: &Path, volume: &str) -> io::Result<Vec<String>> {
-    Ok(users_of(kubelet_dir, proc, volume)?.into_iter().map(|user| user.pod_uid).collect())
+    Ok(users_of(kubelet_dir, proc, volume, Mounted::AsLocal)?
+        .into_iter()
+        .map(|user| user.pod_uid)
+        .collect())
 }
 
 /// The pods that may still reach this PV. `proc` is the node's `/proc`.
@@ -61,10 +87,15 @@ pub fn pods_using(kubelet_dir: &Path, proc: &Path, volume: &str) -> io::Result<V
 /// volume and still runs counts as a user of every volume.
 ///
 /// It is an error if the folder cannot be the running kubelet's, as that would make every volume look unused.
-pub fn users_of(kubelet_dir: &Path, proc: &Path, volume: &str) -> io::Result<Vec<User>> {
+pub fn users_of(
+    kubelet_dir: &Path,
+    proc: &Path,
+    volume: &str,
+    mounted: Mounted,
+) -> io::Result<Vec<User>> {
     let (mut users, mut stripped) = (Vec::new(), Vec::new());
     for uid in names_in(&kubelet_dir.join("pods"))? {
-        let hold = hold_on(&kubelet_dir.join("pods").join(&uid), volume)?;
+        let hold = hold_on(&kubelet_dir.join("pods").join(&uid), volume, mounted)?;
         let uid = uid.to_string_lossy().into_owned();
         match hold {
             Hold::Has(entry) => users.push(User { pod_uid: uid, sign: Sign::Entry(entry) }),
@@ -121,9 +152,9 @@ enum Hold {
     None,
 }
 
-fn hold_on(pod: &Path, volume: &str) -> io::Result<Hold> {
+fn hold_on(pod: &Path, volume: &str, mounted: Mounted) -> io::Result<Hold> {
     let mut hold = Hold::None;
-    for folder in VOLUME_FOLDERS.map(|folder| pod.join(folder)) {
+    for folder in mounted.folders(pod) {
         // Names are compared rather than looked up, as a look-up would touch the mount, which may hang.
         let Some(names) = if_there(names_in(&folder))? else { continue };
         if names.iter().any(|name| name == volume) {
@@ -202,8 +233,8 @@ fn if_there<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 mod tests {
     use super::*;
 
-    const MOUNTS: &str = VOLUME_FOLDERS[0];
-    const DEVICES: &str = VOLUME_FOLDERS[1];
+    const MOUNTS: &str = "volumes/kubernetes.io~local-volume";
+    const DEVICES: &str = "volumeDevices/kubernetes.io~local-volume";
 
     struct Node(tempfile::TempDir);
 
@@ -266,7 +297,8 @@ mod tests {
             let status = format!("Name:\tpostgres\nState:\tZ (zombie)\nThreads:\t{threads}\n");
             std::fs::write(node.0.path().join(format!("proc/{id}/status")), status).unwrap();
         }
-        let users = users_of(node.0.path(), &node.0.path().join("proc"), "pv1").unwrap();
+        let users =
+            users_of(node.0.path(), &node.0.path().join("proc"), "pv1", Mounted::AsLocal).unwrap();
         let [entry, process] = &users[..] else { panic!("{users:?}") };
         let path = node.0.path().join(format!("pods/a/{MOUNTS}/pv1"));
         assert!(entry.to_string().ends_with(&format!("rm -d {path:?}")), "{entry}");

@@ -494,3 +494,118 @@ spec:
     - jsonPath: .spec.identity
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: localpools.holystone.dev
+spec:
+  group: holystone.dev
+  names:
+    categories:
+    - holystone
+    kind: LocalPool
+    plural: localpools
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.node
+      name: Node
+      priority: 0
+      type: string
+    - jsonPath: .spec.pool
+      name: Pool
+      priority: 0
+      type: string
+    - jsonPath: .status.size
+      name: Size
+      priority: 0
+      type: string
+    - jsonPath: .status.used
+      name: Used
+      priority: 0
+      type: string
+    - jsonPath: .status.held
+      name: Held
+      priority: 0
+      type: string
+    - jsonPath: .status.erasing
+      name: Erasing
+      priority: 0
+      type: string
+    - jsonPath: .status.free
+      name: Free
+      priority: 0
+      type: string
+    - jsonPath: .status.waiting.reason
+      name: Waiting
+      priority: 0
+      type: string
+    - jsonPath: .status.store
+      name: Store
+      priority: 1
+      type: string
+    - jsonPath: .status.waiting.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            description: Which pool this is.
+            properties:
+              node:
+                type: string
+              pool:
+                description: Its name in the agent's configuration, and in a StorageClass's parameters.
+                type: string
+            required:
+            - node
+            - pool
+            type: object
+          status:
+            description: What the agent last saw. Sizes are quantities.
+            properties:
+              erasing:
+                description: By volumes that are due to be erased.
+                type: string
+              free:
+                type: string
+              held:
+                description: By volumes in their undo period.
+                type: string
+              place:
+                description: The filesystem or devices that it was last seen on, as JSON.
+                nullable: true
+                type: string
+              size:
+                description: The sum of the next four. What other programs use is left out.
+                type: string
+              store:
+                description: Its folder or volume group.
+                type: string
+              used:
+                description: By volumes that are bound, retained or quarantined, or being made.
+                type: string
+              waiting:
+                description: Why it makes no volumes.
+                nullable: true
+                properties:
+                  message:
+                    description: What is awaited, and what an admin can do about it.
+                    type: string
+                  reason:
+                    description: One word in CamelCase, for programs.
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true

@@ -90,13 +90,26 @@ subjects:
 {{- end }}
 {{- end }}
 
+{{/* The classes and pools that have a folder. */}}
+{{- define "holystone.withFolders" -}}
+{{- $all := .Values.classes | default list }}
+{{- range .Values.pools }}
+{{- if .hostDir }}{{ $all = append $all (set (pick . "hostDir" "mountDir") "name" (printf "pool.%s" .name)) }}{{ end }}
+{{- end }}
+{{- toJson $all }}
+{{- end }}
+
+{{- define "holystone.controllers" -}}
+{{ concat .Values.controller.controllers (ternary (list "provision") list (not (empty .Values.pools))) | uniq | toJson }}
+{{- end }}
+
 {{/* The node's folders that the agent mounts, by the path in its pod. Classes may share one. */}}
 {{- define "holystone.folders" -}}
 {{- $folders := ternary (dict "/dev" "/dev") dict (not (not .Values.mountDevVolume)) }}
-{{- range .Values.classes }}
+{{- range include "holystone.withFolders" . | fromJsonArray }}
 {{- $inside := clean (.mountDir | default .hostDir) }}
 {{- if and (hasKey $folders $inside) (ne (get $folders $inside) (clean .hostDir)) }}
-{{- fail (printf "class %s: %s and %s cannot both be mounted at %s; give each its own mountDir" .name .hostDir (get $folders $inside) $inside) }}
+{{- fail (printf "%s: %s and %s cannot both be mounted at %s; give each its own mountDir" .name .hostDir (get $folders $inside) $inside) }}
 {{- end }}
 {{- $_ := set $folders $inside (clean .hostDir) }}
 {{- end }}
@@ -118,11 +131,11 @@ config{{ if $moved }}-{{ toJson $moved | sha256sum | trunc 8 }}{{ end }}
 {{/* Init containers mount these by the names that the static provisioner's chart gave them. Takes root and path. */}}
 {{- define "holystone.volumeName" -}}
 {{- $names := ternary (list "provisioner-dev") list (eq (last .) "/dev") }}
-{{- range (first .).Values.classes }}
+{{- range include "holystone.withFolders" (first .) | fromJsonArray }}
 {{- if eq (clean (.mountDir | default .hostDir)) (last $) }}{{ $names = append $names .name }}{{ end }}
 {{- end }}
 {{- $name := first $names }}
-{{- if or (contains "." $name) (gt (len $name) 63) (has $name (list "provisioner-config" "kubelet-pods" "node-proc")) }}
+{{- if or (contains "." $name) (gt (len $name) 63) (has $name (list "provisioner-config" "kubelet-pods" "kubelet-plugins" "kubelet-plugins-registry" "node-proc" "node-sys" "state")) }}
 {{- $name = printf "class-%s" (sha256sum $name | trunc 8) }}
 {{- end }}
 {{- quote $name }}

@@ -18,6 +18,11 @@ kind: ConfigMap
 {{ include "holystone.metadata" (list . (include "holystone.configName" .)) }}
 data:
   storageClassMap: | {{- toYaml $classes | nindent 4 }}
+  {{- with .Values.pools }}
+  {{- $pools := list }}
+  {{- range . }}{{ $pools = append $pools (omit . "storageClass" "allowedTopologies") }}{{ end }}
+  pools: | {{- toYaml $pools | nindent 4 }}
+  {{- end }}
   {{- range $key, $value := $config }}
   {{- if $value }}
   {{ $key }}: | {{- toYaml $value | nindent 4 }}

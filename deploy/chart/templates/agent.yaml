@@ -65,12 +65,26 @@ spec:
             - name: provisioner-config
               mountPath: /etc/provisioner/config
               readOnly: true
+            {{- if .Values.pools }}
+            # The agent mounts pools' volumes for the kubelet.
+            {{- range list "pods" "plugins" }}
+            - name: kubelet-{{ . }}
+              mountPath: {{ printf "%s/%s" $.Values.kubeletDir . | clean | quote }}
+              mountPropagation: Bidirectional
+            {{- end }}
+            - name: kubelet-plugins-registry
+              mountPath: {{ printf "%s/plugins_registry" .Values.kubeletDir | clean | quote }}
+            # For its loop devices' settings. A container's own /sys can be read-only, even if it is privileged.
+            - name: node-sys
+              mountPath: /sys
+            {{- else }}
             # Only names are read here. The agent unmounts the copies of pods' volumes that come with it.
             - name: kubelet-pods
               mountPath: {{ quote $kubeletPods }}
               mountPropagation: None
               readOnly: true
               recursiveReadOnly: IfPossible
+            {{- end }}
             - name: node-proc
               mountPath: /node/proc
               readOnly: true
@@ -93,6 +107,14 @@ spec:
             name: {{ include "holystone.fullname" . }}-{{ include "holystone.configName" . }}
         - name: kubelet-pods
           hostPath: {path: {{ quote $kubeletPods }}, type: Directory}
+        {{- range ternary (list "plugins" "plugins_registry") list (not (empty .Values.pools)) }}
+        - name: kubelet-{{ replace "_" "-" . }}
+          hostPath: {path: {{ printf "%s/%s" $.Values.kubeletDir . | clean | quote }}, type: Directory}
+        {{- end }}
+        {{- if .Values.pools }}
+        - name: node-sys
+          hostPath: {path: /sys, type: Directory}
+        {{- end }}
         - name: node-proc
           hostPath: {path: /proc, type: Directory}
         - name: state

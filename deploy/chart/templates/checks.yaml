@@ -30,3 +30,23 @@
 {{- end }}
 {{- $seen = append $seen .name }}
 {{- end }}
+{{- if and .Values.pools (not (and .Values.privileged .Values.mountDevVolume)) }}
+{{- fail "pools need privileged and mountDevVolume, as the agent attaches and mounts their volumes" }}
+{{- end }}
+{{- $pools := list }}
+{{- range .Values.pools }}
+{{- if eq (empty .hostDir) (empty .volumeGroup) }}
+{{- fail (printf "pools: %s needs either hostDir or volumeGroup" .name) }}
+{{- end }}
+{{- if has .name $pools }}
+{{- fail (printf "pools: %s is listed twice" .name) }}
+{{- end }}
+{{- $pools = append $pools .name }}
+{{- if or .storageClass (kindIs "map" .storageClass) }}
+{{- $class := (ternary .storageClass dict (kindIs "map" .storageClass)).name | default .name }}
+{{- if has $class $seen }}
+{{- fail (printf "pools: there would be two StorageClasses %s; set storageClass.name of pool %s" $class .name) }}
+{{- end }}
+{{- $seen = append $seen $class }}
+{{- end }}
+{{- end }}

@@ -48,7 +48,7 @@ spec:
           image: {{ include "holystone.image" . | quote }}
           command: [holystone, controller]
           args:
-            - --controllers={{ join "," $own.controllers }}
+            - --controllers={{ include "holystone.controllers" . | fromJsonArray | join "," }}
             - --leader-elect-resource-name={{ include "holystone.fullname" . }}-controller
             - --log-format={{ .Values.logFormat }}
             - {{ printf "--kubelet-dir=%s" (clean .Values.kubeletDir) | quote }}

@@ -29,7 +29,7 @@ metadata:
 {{- $own := dict "verbs" (list "get" "patch") "resourceNames" (list (printf "%s-controller" (include "holystone.fullname" .))) }}
 {{- $rules := list (merge (dict "verbs" (list "create")) $leases) (merge $own $leases) }}
 {{- include "holystone.grant" (dict "root" . "kind" "Role" "name" "lease" "account" $controller "rules" $rules) }}
-{{- range .Values.controller.controllers }}
+{{- range include "holystone.controllers" . | fromJsonArray }}
 {{- include "holystone.grants" (dict "root" $ "name" . "account" $controller "files" (list .)) }}
 {{- end }}
 {{- end }}

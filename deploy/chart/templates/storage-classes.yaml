@@ -1,4 +1,6 @@
-{{- range .Values.classes }}
+{{- $entries := .Values.classes | default list }}
+{{- range .Values.pools }}{{ $entries = append $entries (set (deepCopy .) "isPool" true) }}{{ end }}
+{{- range $entries }}
 {{- if or .storageClass (kindIs "map" .storageClass) }}
 {{- $class := ternary .storageClass dict (kindIs "map" .storageClass) }}
 {{- /* Volumes outlive an uninstall, and their class holds their undo period. */}}
@@ -10,10 +12,19 @@
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
-  name: {{ quote .name }}
+  name: {{ ternary ($class.name | default .name) .name (not (empty .isPool)) | quote }}
   labels: {{- include "holystone.labels" $ | nindent 4 }}
   annotations: {{- toYaml $annotations | nindent 4 }}
+{{- if .isPool }}
+provisioner: csi.holystone.dev
+parameters:
+  {{- range $key, $value := merge (dict "pool" .name) ($class.parameters | default dict) }}
+  {{ quote $key }}: {{ quote $value }}
+  {{- end }}
+{{- $class = ternary $class (set $class "allowVolumeExpansion" true) (hasKey $class "allowVolumeExpansion") }}
+{{- else }}
 provisioner: {{ $class.provisioner | default "kubernetes.io/no-provisioner" | quote }}
+{{- end }}
 volumeBindingMode: WaitForFirstConsumer
 reclaimPolicy: {{ $class.reclaimPolicy | default "Delete" }}
 {{- include "holystone.present" (set (pick $class "allowVolumeExpansion" "mountOptions") "allowedTopologies" .allowedTopologies) }}

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use holystone_admin::status::{Amount, Capacity, Entry, Report, Unattended};
+use holystone_admin::status::{Amount, Capacity, Entry, Pool, Report, Unattended};
 use holystone_admin::text::{count, size, some_of};
 use holystone_api::duration;
 use holystone_api::kubernetes::ClaimRef;
@@ -47,6 +47,9 @@ pub fn render(report: &Report, style: Style, now: Timestamp) -> Result<String> {
             count(volumes, "volume")
         );
         parts.push(line(Ink::Yellow, &warning));
+    }
+    if !report.pools.is_empty() {
+        parts.push(pools(&report.pools, style)?);
     }
     if report.volumes.is_empty() {
         parts.push("No volumes or disks found.\n".into());
@@ -100,6 +103,16 @@ fn capacity(report: &Report, style: Style) -> Result<String> {
         "LARGEST-FREE",
     ];
     table(header, 8, rows, style)
+}
+
+fn pools(pools: &[Pool], style: Style) -> Result<String> {
+    let rows = pools.iter().map(|pool| {
+        let [whole, used, held, erasing, free] =
+            [pool.size, pool.used, pool.held, pool.erasing, pool.free].map(size);
+        [pool.name.clone(), pool.node.clone(), whole, used, held, erasing, free]
+    });
+    let header = ["POOL", "NODE", "SIZE", "USED", "HELD", "ERASING", "FREE"];
+    table(header, header.len(), rows, style)
 }
 
 fn erasures(entries: &[Entry], style: Style, now: Timestamp) -> Result<String> {

@@ -47,7 +47,12 @@ pub fn published(view: &View) -> Vec<Published<'_>> {
 }
 
 pub fn hand_back(view: &View, published: &[Published], now: Timestamp, plan: &mut Plan) {
-    let disks = || view.disks.iter().map(Arc::as_ref).filter(|disk| view.covers(&disk.spec.node));
+    let disks = || {
+        view.disks
+            .iter()
+            .map(Arc::as_ref)
+            .filter(|disk| view.covers(&disk.spec.node) && !disk.is_in_pool())
+    };
     let by_identity: BTreeMap<_, _> =
         disks().map(|disk| ((&*disk.spec.node, &*disk.spec.identity.id), disk)).collect();
     let mut taken: HashSet<_> = view.volumes.iter().map(|volume| volume.key()).collect();
@@ -259,7 +264,7 @@ fn forget(disk: &LocalDisk) -> Step {
 
 /// A `LocalDisk` that stays tells a later agent that the disk is dirty. It must not tell it that it is clean, or to
 /// erase it.
-fn mark_dirty(disk: &LocalDisk) -> Option<Step> {
+pub fn mark_dirty(disk: &LocalDisk) -> Option<Step> {
     let mut status = disk.status.clone();
     status.contents = status.contents.after(DiskEvent::Unwatched);
     status.damaged |= status.erasure.take().is_some_and(|erasure| erasure.destroyed);

@@ -8,6 +8,7 @@ mod leftovers;
 mod other_volumes;
 mod placeholder;
 mod plan;
+mod pools;
 #[cfg(test)]
 mod tests;
 mod view;

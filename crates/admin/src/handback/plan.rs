@@ -6,7 +6,7 @@ use holystone_api::Write;
 use jiff::Timestamp;
 
 use super::view::View;
-use super::{blockers, disks, leftovers, other_volumes};
+use super::{blockers, disks, leftovers, other_volumes, pools};
 
 /// A stage starts only when all of the one before has succeeded.
 #[derive(Debug, Default)]
@@ -31,6 +31,7 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
     let mut plan = Plan { blockers: blockers::running_pods(view), ..Plan::default() };
     let published = disks::published(view);
     disks::hand_back(view, &published, now, &mut plan);
+    pools::leave(view, &mut plan);
     leftovers::cleanup_jobs(view, &published, &mut plan);
     leftovers::claim_finalizers(view, &published, &mut plan);
     let volumes: Vec<_> = match view.only_node {

@@ -52,7 +52,8 @@ fn describe(held: &ReplicaClaim, now: Timestamp) -> String {
     };
     let volume = &located.volume;
     let size = volume.spec.capacity.storage.as_deref().unwrap_or("no size");
-    let place = match (located.loss(), volume.path().zip(located.homes().next())) {
+    let path = volume.path().or(located.disk.as_ref().map(|disk| &*disk.spec.path));
+    let place = match (located.loss(), path.zip(located.homes().next())) {
         (Some(loss), _) => format!(", {loss}"),
         (None, Some((path, node))) => format!(", {path} on node {}", node.name()),
         (None, None) => String::new(),

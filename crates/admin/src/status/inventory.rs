@@ -78,7 +78,7 @@ fn of_volume(world: &World, volume: &Volume) -> Entry {
         node: world.node_name(volume),
         volume: Some(volume.name().to_owned()),
         disk: disk.map(|disk| disk.name().to_owned()),
-        path: volume.path().map(String::from),
+        path: volume.path().map(String::from).or_else(|| Some(disk?.spec.path.clone())),
         bytes: volume.spec.capacity.bytes().unwrap_or(0),
         r#use,
         reason: root_reason(&finding).to_string(),
@@ -124,9 +124,13 @@ fn use_of(finding: &Finding) -> Use {
         (_, Code::Wait(Reason::Retained | Reason::Reserved) | Code::Disk(State::Retained)) => {
             Use::Retained
         }
-        (Verdict::Kept, _) | (_, Code::Disk(State::Checking | State::Found) | Code::Pending) => {
-            Use::Unusable
-        }
+        (Verdict::Kept, _)
+        | (
+            _,
+            Code::Disk(State::Checking | State::Found)
+            | Code::Wait(Reason::Provisioning)
+            | Code::Pending,
+        ) => Use::Unusable,
         _ => Use::Erasing,
     }
 }

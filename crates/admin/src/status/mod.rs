@@ -16,7 +16,7 @@ use holystone_runtime::{Client, Query};
 
 pub use self::inventory::{Entry, Erasure, Use};
 use self::report::Filter;
-pub use self::report::{Amount, Capacity, Report};
+pub use self::report::{Amount, Capacity, Pool, Report};
 pub use self::unattended::Unattended;
 use crate::why::{Gatherer, World};
 

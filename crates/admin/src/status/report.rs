@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use holystone_api::kubernetes::{Claim, Volume};
+use holystone_api::pool::LocalPool;
+use holystone_api::quantity;
 use holystone_controllers::statefulset::StatefulSet;
 use serde::Serialize;
 
 use super::Unattended;
 use super::inventory::{self, Entry, Use};
-use crate::why::{Finding, Verdict, World, claim, pending, set};
+use crate::why::{Finding, Verdict, World, claim, pending, pool, set};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -16,6 +18,7 @@ pub struct Report {
     pub paused: Option<String>,
     pub needs_person: Vec<Finding>,
     pub capacity: Vec<Capacity>,
+    pub pools: Vec<Pool>,
     pub volumes: Vec<Entry>,
     pub warnings: BTreeSet<String>,
     pub unattended: Option<Unattended>,
@@ -33,6 +36,36 @@ pub struct Capacity {
     pub retained: Amount,
     pub unusable: Amount,
     pub largest_free_bytes: u64,
+}
+
+/// In bytes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Pool {
+    pub name: String,
+    pub node: String,
+    pub size: u64,
+    pub used: u64,
+    pub held: u64,
+    pub erasing: u64,
+    pub free: u64,
+}
+
+impl Pool {
+    fn of(pool: &LocalPool) -> Self {
+        let status = &pool.status;
+        let [size, used, held, erasing] =
+            [&status.size, &status.used, &status.held, &status.erasing]
+                .map(|size| quantity::parse(size).unwrap_or(0));
+        Self {
+            name: pool.spec.pool.clone(),
+            node: pool.spec.node.clone(),
+            size,
+            used,
+            held,
+            erasing,
+            free: pool.free_bytes(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -93,6 +126,14 @@ impl Filter {
         self.admits(pending::class_name(claim), volume.and_then(|pv| world.node_name(pv)).as_ref())
     }
 
+    fn admits_pool(&self, world: &World, pool: &LocalPool) -> bool {
+        let is_of = |class: &String| {
+            world.pool_classes.get("", class).is_some_and(|it| it.pool() == Some(&pool.spec.pool))
+        };
+        self.class.as_ref().is_none_or(is_of)
+            && self.nodes.as_ref().is_none_or(|nodes| nodes.contains(&pool.spec.node))
+    }
+
     /// Sets without claims are left out.
     fn admits_set(&self, world: &World, set: &StatefulSet) -> bool {
         let is_open = self.class.is_none() && self.nodes.is_none();
@@ -151,6 +192,8 @@ pub fn compile(world: &World, filter: &Filter) -> Report {
         node.is_none_or(|node| dead_nodes.insert(&node.name))
     });
     let storage = bound.into_iter().chain(idle).map(|entry| entry.finding.clone());
+    let pools: Vec<_> = world.pools.all().filter(|pool| filter.admits_pool(world, pool)).collect();
+    let storage = pools.iter().filter_map(|it| pool::trouble(it)).chain(storage);
     let identify = |link: &Finding| (link.kind, link.namespace.clone(), link.name.clone());
     let (mut needs_person, mut shown) = (Vec::new(), HashSet::new());
     for finding in sets.chain(claims).chain(storage) {
@@ -160,5 +203,6 @@ pub fn compile(world: &World, filter: &Filter) -> Report {
         }
     }
     let (paused, warnings) = (world.paused.clone(), world.gaps.clone());
-    Report { paused, needs_person, capacity, volumes, warnings, unattended: None }
+    let pools = pools.into_iter().map(Pool::of).collect();
+    Report { paused, needs_person, capacity, pools, volumes, warnings, unattended: None }
 }

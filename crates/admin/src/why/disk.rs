@@ -117,7 +117,7 @@ fn waiting(world: &World, disk: &LocalDisk, wait: &Wait, place: &str) -> Finding
             quoting(Verdict::NeedsPerson)
                 .risky_remedy("Once the cause is fixed, to try again", retry)
         }
-        Reason::Queued | Reason::EarlierJob => quoting(Verdict::Waiting),
+        Reason::Queued | Reason::EarlierJob | Reason::Provisioning => quoting(Verdict::Waiting),
         Reason::InUse | Reason::InUseByNode | Reason::ClaimExists | Reason::JobTerminating => {
             quoting(world.patience(status.since))
         }

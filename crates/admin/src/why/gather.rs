@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use holystone_api::Object;
+use holystone_api::disk::LocalDisk;
+use holystone_api::pool::DRIVER;
 use holystone_runtime::pause::Switch;
 use holystone_runtime::{Client, Error, Query, Reader};
 
@@ -31,6 +33,16 @@ impl<'a> Gatherer<'a> {
             Switch::read(lister.reader),
         );
         world.gaps.extend([volumes?, disks?, nodes?, classes?].into_iter().flatten());
+        // A user who may not list pools misses nothing in a cluster that has none.
+        if world.classes.all().any(|class| class.provisioner == DRIVER)
+            || world.disks.all().any(LocalDisk::is_in_pool)
+        {
+            let (pools, classes) = tokio::join!(
+                lister.fill(&mut world.pools, &all),
+                lister.fill(&mut world.pool_classes, &all)
+            );
+            world.gaps.extend([pools?, classes?].into_iter().flatten());
+        }
         match switch {
             Ok(switch) => {
                 world.paused = switch.reason().map(String::from);

@@ -11,6 +11,7 @@ mod gather;
 mod node;
 pub(crate) mod pending;
 mod pod;
+pub(crate) mod pool;
 mod released;
 mod repairs;
 pub(crate) mod set;

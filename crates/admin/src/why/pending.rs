@@ -6,7 +6,7 @@ use holystone_api::{Object, names};
 use super::finding::{Finding, Named, Verdict, kubectl};
 use super::supply::{Need, Survey, is_coming};
 use super::world::World;
-use super::{pod, volume};
+use super::{pod, pool, volume};
 use crate::text::{quoted, size};
 
 const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
@@ -48,6 +48,11 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
         _ => {}
     }
     let survey = search.need.survey();
+    if survey.first_free.is_none()
+        && let Some(finding) = pool::explain_pending(world, claim, &warning)
+    {
+        return finding;
+    }
     let refused = consumer.filter(|pod| is_late && pod::refusal(pod).is_some());
     let provisioner = search.class.map(|class| &class.provisioner);
     let verdict = world.patience(claim.metadata.creation_timestamp);

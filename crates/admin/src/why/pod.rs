@@ -5,7 +5,7 @@ use std::time::Duration;
 use holystone_api::kubernetes::{Condition, ContainerStatus, Pod};
 
 use super::finding::{Finding, Verdict, kubectl};
-use super::world::{World, claims_of};
+use super::world::World;
 use super::{claim, finalizers};
 
 /// A database may replay its log for a good while before it is ready.
@@ -18,7 +18,7 @@ pub fn explain(world: &World, pod: &Pod) -> Finding {
     }
     let namespace = &pod.metadata.namespace;
     let mut claims: Vec<_> =
-        claims_of(pod).map(|name| claim::explain_named(world, namespace, &name)).collect();
+        pod.all_claim_names().map(|name| claim::explain_named(world, namespace, &name)).collect();
     if !pod.spec.node_name.is_empty() {
         // Its volumes lead to the same node, and know the remedy.
         let repeats = |node: &Finding| claims.iter().any(|claim| claim.chain().contains(&node));
@@ -30,7 +30,7 @@ pub fn explain(world: &World, pod: &Pod) -> Finding {
         claims.retain(|claim| !claim.is_fine());
         return Finding { verdict: worst, remedies: Vec::new(), ..own }.beside(claims);
     }
-    let volumes = claims_of(pod).filter_map(|name| {
+    let volumes = pod.all_claim_names().filter_map(|name| {
         world.volumes.get("", &world.claims.get(namespace, &name)?.spec.volume_name)
     });
     let barrier = volumes.into_iter().find_map(|volume| world.node_barrier(volume));

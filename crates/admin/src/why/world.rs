@@ -7,10 +7,12 @@ use std::time::Duration;
 use holystone_api::disk::{Identity, LocalDisk};
 use holystone_api::fate::{Facts, Fate, fate, forecast};
 use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
+use holystone_api::pool::{LocalPool, PoolClass};
 use holystone_api::reason::Reason;
 use holystone_api::recycling::Recycling;
 use holystone_api::release::ReleaseState;
 use holystone_api::{Meta, Object, Wait, duration, key, object};
+use holystone_controllers::provision::Hold;
 use holystone_controllers::statefulset::{Selector, StatefulSet};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -28,6 +30,9 @@ pub struct World {
     pub classes: Objects<Class>,
     pub nodes: Objects<Node>,
     pub disks: Objects<LocalDisk>,
+    pub pools: Objects<LocalPool>,
+    /// Read only if a class is a pool's.
+    pub pool_classes: Objects<PoolClass>,
     pub claims: Objects<Claim>,
     pub selectors: Objects<ClaimSelector>,
     pub pods: Objects<Pod>,
@@ -40,6 +45,7 @@ pub struct World {
     pub gaps: BTreeSet<String>,
     /// Filled as claims are explained, so all objects must have been read by then.
     pub surveys: Surveys,
+    pub pool_holds: OnceLock<Vec<Hold>>,
 }
 
 impl World {
@@ -124,13 +130,6 @@ impl World {
         let latest = own.max_by_key(|event| event.last_seen())?;
         Some(format!("; last warning: {}: {}", latest.reason, latest.message.trim()))
     }
-}
-
-/// The claims that a pod names, and those made for its ephemeral volumes.
-pub fn claims_of(pod: &Pod) -> impl Iterator<Item = String> {
-    let ephemeral = pod.spec.volumes.iter().filter(|volume| volume.ephemeral.is_some());
-    let made = ephemeral.map(|volume| format!("{}-{}", pod.name(), volume.name));
-    pod.claim_names().map(String::from).chain(made)
 }
 
 pub struct Objects<T> {
@@ -223,7 +222,7 @@ impl Refers for Volume {
 /// By the keys of its claims.
 impl Refers for Pod {
     fn referents(&self) -> Vec<String> {
-        claims_of(self).map(|claim| key(&self.metadata.namespace, &claim)).collect()
+        self.all_claim_names().map(|claim| key(&self.metadata.namespace, &claim)).collect()
     }
 }
 

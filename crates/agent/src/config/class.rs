@@ -127,7 +127,7 @@ impl ClassConfig {
 }
 
 /// Cleaned without looking at the disk, as the static provisioner does, so that PV paths come out the same.
-fn absolute_folder(text: &str) -> std::result::Result<PathBuf, String> {
+pub(super) fn absolute_folder(text: &str) -> std::result::Result<PathBuf, String> {
     if !text.starts_with('/') {
         return Err(format!("{text:?} is not an absolute path"));
     }

@@ -4,6 +4,7 @@ mod class;
 mod field;
 mod files;
 mod pattern;
+mod pool;
 #[cfg(test)]
 mod tests;
 mod yaml;
@@ -19,9 +20,10 @@ use field::{Field, Result};
 pub use files::Files;
 use holystone_api::record::Retention;
 use holystone_api::{Labels, duration, quantity};
+pub use pool::{PoolConfig, Pools};
 use serde_json::Value;
 
-const KEYS: [&str; 16] = [
+const KEYS: [&str; 17] = [
     "storageClassMap",
     "nodeLabelsForPV",
     "labelsForPV",
@@ -38,6 +40,7 @@ const KEYS: [&str; 16] = [
     "eraseBandwidth",
     "recordMaxAge",
     "recordMaxCount",
+    "pools",
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -85,6 +88,12 @@ impl Default for Config {
 impl Config {
     /// The configuration, and warnings about what it ignores.
     pub fn parse(files: &Files) -> Result<(Self, Vec<String>)> {
+        Self::parse_with_pools(files).map(|(config, _, warnings)| (config, warnings))
+    }
+
+    #[doc(hidden)]
+    pub fn parse_with_pools(files: &Files) -> Result<(Self, Pools, Vec<String>)> {
+        let mut pools = None;
         let (mut config, warnings, mut seen) =
             (Self::default(), RefCell::new(Vec::new()), HashSet::new());
         for (file, content) in &files.0 {
@@ -106,11 +115,15 @@ impl Config {
             let text = files::decode(content).map_err(|line| broken(line, "not UTF-8 text"))?;
             let yaml = yaml::parse(&text).map_err(|error| broken(error.line, &error.problem))?;
             let field = Field { file, key: key.to_owned(), yaml, warnings: &warnings };
-            if !field.is_null() {
-                config.set(key, &field)?;
+            match key {
+                _ if field.is_null() => {}
+                "pools" => pools = Some(field),
+                _ => config.set(key, &field)?,
             }
         }
-        Ok((config, warnings.into_inner()))
+        // Last, as they are checked against the classes.
+        let pools = pools.map(|field| pool::read_all(&field, &config)).transpose()?;
+        Ok((config, pools.unwrap_or_default(), warnings.into_inner()))
     }
 
     fn set(&mut self, key: &str, field: &Field) -> Result<()> {

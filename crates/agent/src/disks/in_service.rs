@@ -14,7 +14,7 @@ use crate::volume;
 pub fn bound(view: &View, next: &mut StepBuilder, volume: &Volume) {
     next.status.state = State::Bound;
     let size = match &view.size {
-        Ok(size) => volume::capacity(*size),
+        Ok(size) => view.capacity(*size),
         Err(cause) => return waits::unseen(view, next, cause),
     };
     let promised = volume.spec.capacity.bytes().unwrap_or(size);
@@ -36,6 +36,8 @@ pub fn bound(view: &View, next: &mut StepBuilder, volume: &Volume) {
         waits::conflict(next, State::Bound, conflict);
     } else if let Err(invalid) = view.facts(volume).undo_period() {
         next.stuck(State::Bound, Reason::InvalidPolicy.wait(invalid.to_string()));
+    } else if let Some(wait) = view.pool.as_ref().and_then(|pool| pool.waiting.clone()) {
+        next.stuck(State::Bound, wait);
     }
     next.after.extend(correction(volume, size.max(promised)));
 }
@@ -46,7 +48,7 @@ pub fn unbound(view: &View, next: &mut StepBuilder, volume: &Volume) {
         next.note(DiskEvent::Offered);
     }
     let is_gone = matches!(view.size, Err(Unseen::Missing(_) | Unseen::Unconfirmed(_)));
-    let is_unfit = is_gone || view.entry().is_none() || view.is_for_another_node(volume);
+    let is_unfit = is_gone || !view.is_configured() || view.is_for_another_node(volume);
     // An admin gives data back with a reservation by name, so that one stays through a passing fault.
     let must_go = volume.metadata.is_terminating() || (is_unfit && kept_for.is_none());
     if must_go {
@@ -94,7 +96,7 @@ pub fn unbound(view: &View, next: &mut StepBuilder, volume: &Volume) {
             next.status.state = State::Available;
             next.status.available_since = observe::available_since(volume);
             if kept_for.is_some() || refresh::plan(view, next, volume).is_continue() {
-                next.after.extend(correction(volume, volume::capacity(size)));
+                next.after.extend(correction(volume, view.capacity(size)));
             }
         }
     }

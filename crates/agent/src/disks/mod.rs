@@ -6,11 +6,14 @@
 //! | Is released | [`crate::release`] |
 //! | Refers to no claim by UID | [`in_service::unbound`] |
 //! | Is reserved, or does not exist | [`vacant`], which checks, quarantines or [`offer`]s the disk |
+//!
+//! A pool's volume differs only before its first PV and after its erasure, which [`pooled`] plans.
 
 mod identity;
 mod in_service;
 mod observe;
 mod offer;
+mod pooled;
 mod quarantine;
 mod refresh;
 mod restored;
@@ -42,6 +45,9 @@ pub fn plan(view: &View, now: Timestamp) -> Step {
     if let Some(seen) = &view.later_state {
         restored::plan(view, &mut next, seen);
         return next.finish();
+    }
+    if let Some(step) = pooled::first_step(view, now) {
+        return step;
     }
     identity::note(view, &mut next);
     if let Some(volume) = view.volume() {

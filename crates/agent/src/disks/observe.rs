@@ -10,7 +10,6 @@ use holystone_erase::RootAttributes;
 use jiff::Timestamp;
 
 use crate::step::{StepBuilder, View, is_for};
-use crate::volume;
 
 pub fn probe(view: &View, next: &mut StepBuilder) {
     if view.size.is_err() {
@@ -61,7 +60,9 @@ pub fn size(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
         return ControlFlow::Continue(());
     };
     let is_device = view.is_device();
-    if let Some(before) = next.status.size_bytes.filter(|before| is_device && *before < size) {
+    // A pool adds only clean space.
+    let is_unchecked = |before: &u64| is_device && view.pool.is_none() && *before < size;
+    if let Some(before) = next.status.size_bytes.filter(is_unchecked) {
         if view.task.is_some() {
             return ControlFlow::Break(());
         }
@@ -79,7 +80,7 @@ pub fn size(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
             next.warn("DiskGrew", message);
         }
     }
-    let capacity = Some(quantity::format(volume::capacity(size)));
+    let capacity = Some(quantity::format(view.capacity(size)));
     // A filesystem's size can waver, which is not worth a write.
     if is_device || next.status.capacity != capacity {
         (next.status.capacity, next.status.size_bytes) = (capacity, Some(size));

@@ -6,7 +6,7 @@ use holystone_api::reason::Reason;
 use holystone_api::{Object, Wait, Write, names};
 use serde_json::{Value, json};
 
-use super::{identity, refresh};
+use super::{identity, pooled, refresh};
 use crate::step::{StepBuilder, View, waits};
 use crate::volume;
 
@@ -16,7 +16,7 @@ pub fn is_withheld(view: &View, next: &mut StepBuilder) -> bool {
     if view.disk.spec.cordoned {
         let message = format!("to offer it again, run: holystone disk uncordon {name}");
         next.wait(State::Cordoned, Reason::Cordoned.wait(message));
-    } else if view.entry().is_none() {
+    } else if !view.is_configured() {
         let message = format!(
             "class {class} no longer covers it; configure that, or give up any data on it with: holystone disk forget {name}"
         );
@@ -86,6 +86,9 @@ pub fn offer(view: &View, next: &mut StepBuilder, event: DiskEvent) {
 
 /// `None` for a disk that is withheld or missing.
 fn new_volume(view: &View, claim_ref: Value) -> Result<Option<Write>, Wait> {
+    if let Some(pool) = &view.pool {
+        return pooled::new_volume(view, pool, claim_ref).map(Some);
+    }
     let disk = &view.disk.spec;
     let (Some((_, entry)), Ok(size)) = (view.entry(), &view.size) else { return Ok(None) };
     let candidates = volume::candidate_names(entry, &disk.node, &disk.storage_class);

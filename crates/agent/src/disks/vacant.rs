@@ -8,6 +8,7 @@ use holystone_api::reason::Reason;
 use holystone_api::{Object, Wait};
 
 use super::offer::{is_withheld, offer};
+use super::pooled;
 use crate::config::NewDisks;
 use crate::host::tasks::{Ending, Work};
 use crate::release;
@@ -17,6 +18,9 @@ const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 pub fn plan(view: &View, next: &mut StepBuilder) {
     next.status.available_since = None;
+    if pooled::plan(view, next).is_break() {
+        return;
+    }
     if let Err(cause) = &view.size {
         return waits::unseen(view, next, cause);
     }

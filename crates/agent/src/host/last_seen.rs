@@ -74,6 +74,14 @@ impl Journal {
         tokio::task::spawn_blocking(move || replace(&folder, &name, &json)).await?
     }
 
+    /// For a volume that has left its pool. No other gets its name.
+    pub async fn forget(&self, disk: &str) {
+        self.known.lock().remove(disk);
+        if let Some(folder) = &self.folder {
+            let _ = tokio::fs::remove_file(folder.join(disk)).await;
+        }
+    }
+
     pub fn path(&self, disk: &str) -> PathBuf {
         self.folder.clone().unwrap_or_default().join(disk)
     }

@@ -9,7 +9,8 @@ use holystone_api::disk::{DiskSpec, LocalDisk};
 use holystone_api::reason::Reason;
 use holystone_api::{Object, Wait};
 use holystone_erase::Control;
-use holystone_node::{kubelet, permit};
+use holystone_node::kubelet::{self, Mounted};
+use holystone_node::permit;
 use holystone_runtime::{Error, Queue};
 use parking_lot::Mutex;
 
@@ -132,7 +133,13 @@ impl Machine for Linux {
         let (path, settings) = (PathBuf::from(&disk.agent_path), self.settings.clone());
         let permit = permit::path(disk);
         let look = move || {
-            find_user(&path, &settings, &volumes, must_know_pods).or_else(|| find_job_pod(&permit))
+            let pod =
+                |volume: &String| find_pod(&settings, volume, Mounted::AsLocal, must_know_pods);
+            volumes
+                .iter()
+                .find_map(pod)
+                .or_else(|| find_device_user(&path))
+                .or_else(|| find_job_pod(&permit))
         };
         self.prober.run(&disk.agent_path, look).boxed()
     }
@@ -157,7 +164,10 @@ impl Machine for Linux {
     }
 
     fn start(&self, disk: &DiskSpec, work: Work, reporter: Reporter) {
-        tokio::spawn(worker::supervise(disk.agent_path.clone().into(), work, reporter));
+        let path = PathBuf::from(&disk.agent_path);
+        let perform =
+            move |work: &Work, control: &Control| worker::perform_at(&path, work, control);
+        tokio::spawn(worker::supervise(perform, work, reporter));
     }
 }
 
@@ -175,28 +185,29 @@ fn find_job_pod(permit: &Path) -> Option<Wait> {
     Some(Reason::InUse.wait(message))
 }
 
-fn find_user(
-    path: &Path,
+pub(super) fn find_pod(
     Settings { kubelet_dir, node_proc, .. }: &Settings,
-    volumes: &[String],
+    volume: &str,
+    mounted: Mounted,
     must_know_pods: bool,
 ) -> Option<Wait> {
-    for volume in volumes {
-        match kubelet::other_pods_using(kubelet_dir, node_proc, volume, None).as_deref() {
-            Ok([user, ..]) => return Some(Reason::InUse.wait(format!("{volume}: {user}"))),
-            Err(error) if must_know_pods => {
-                let remedy = "mount the kubelet's folder and the node's /proc into the agent, and name them \
-                    with --kubelet-dir and --node-proc";
-                let message = format!(
-                    "cannot tell whether a pod still uses it from {}/pods and {}: {error}; {remedy}",
-                    kubelet_dir.display(),
-                    node_proc.display()
-                );
-                return Some(Reason::NoKubeletFolder.wait(message));
-            }
-            _ => {}
+    match kubelet::other_pods_using(kubelet_dir, node_proc, volume, mounted, None).as_deref() {
+        Ok([user, ..]) => Some(Reason::InUse.wait(format!("{volume}: {user}"))),
+        Err(error) if must_know_pods => {
+            let remedy = "mount the kubelet's folder and the node's /proc into the agent, and name them \
+                with --kubelet-dir and --node-proc";
+            let message = format!(
+                "cannot tell whether a pod still uses it from {}/pods and {}: {error}; {remedy}",
+                kubelet_dir.display(),
+                node_proc.display()
+            );
+            Some(Reason::NoKubeletFolder.wait(message))
         }
+        _ => None,
     }
+}
+
+pub(super) fn find_device_user(path: &Path) -> Option<Wait> {
     match holystone_erase::in_use(path) {
         Ok(None) => None,
         Ok(Some(usage)) => Some(match holystone_erase::deactivation_command(path) {

@@ -53,14 +53,14 @@ pub enum Ending {
 #[derive(Clone)]
 pub struct Tasks {
     running: Arc<Mutex<HashMap<String, (Task, Control)>>>,
-    pub bandwidth: Bandwidth,
+    bandwidth: Bandwidth,
     queue: Queue,
 }
 
 impl Tasks {
     /// A task's disk is added to `queue` whenever the task has something to say.
-    pub fn new(queue: Queue) -> Self {
-        Self { running: Arc::default(), bandwidth: Bandwidth::default(), queue }
+    pub fn new(queue: Queue, bandwidth: Bandwidth) -> Self {
+        Self { running: Arc::default(), bandwidth, queue }
     }
 
     pub fn get(&self, disk: &str) -> Option<Task> {

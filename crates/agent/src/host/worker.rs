@@ -1,6 +1,6 @@
 //! Runs one check or erasure on a thread, and reports how far it has come.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use holystone_erase::Control;
@@ -13,9 +13,13 @@ use super::tasks::{Ending, Reporter, STALLED_AFTER, Task, Work};
 const FIRST_REPORT: Duration = Duration::from_secs(1);
 const RAREST_REPORT: Duration = Duration::from_secs(15);
 
-pub async fn supervise(path: PathBuf, work: Work, reporter: Reporter) {
+pub async fn supervise(
+    perform: impl FnOnce(&Work, &Control) -> Ending + Send + 'static,
+    work: Work,
+    reporter: Reporter,
+) {
     let (mut task, control) = (Task::of(&work), reporter.control.clone());
-    let mut worker = tokio::task::spawn_blocking(move || perform(&path, &work, &control));
+    let mut worker = tokio::task::spawn_blocking(move || perform(&work, &control));
     let started = Instant::now();
     let mut advanced_at = started;
     while task.ended.is_none() {
@@ -36,7 +40,7 @@ pub async fn supervise(path: PathBuf, work: Work, reporter: Reporter) {
     }
 }
 
-fn perform(path: &Path, work: &Work, control: &Control) -> Ending {
+pub fn perform_at(path: &Path, work: &Work, control: &Control) -> Ending {
     match work {
         Work::Check { identity } => Ending::Checked(
             holystone_erase::is_clean(path, Some(identity), control)

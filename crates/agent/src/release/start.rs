@@ -18,8 +18,7 @@ use crate::step::{Slot, StepBuilder, TaskOrder, View, waits};
 
 pub(super) fn released(view: &View, next: &mut StepBuilder, volume: &Volume, disposal: Disposal) {
     let Ok(Some(mut release)) = ReleaseState::of(volume, next.now) else { return };
-    let in_job = view.config.use_job_for_cleaning
-        && !view.live.as_ref().is_some_and(|live| live.cannot_permit);
+    let in_job = view.erases_in_job() && !view.live.as_ref().is_some_and(|live| live.cannot_permit);
     if !may_start(view, next, State::Released, in_job) {
         return;
     }

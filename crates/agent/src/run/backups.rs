@@ -30,6 +30,12 @@ pub(super) async fn compare(agent: &Agent, disk: &LocalDisk) -> Result<Age, Erro
                 _ => Age::Lagging,
             })
         }
+        // A request can be withdrawn and made again, and an erased volume is about to be forgotten.
+        _ if disk.is_in_pool()
+            && matches!(disk.status.contents, Contents::Unknown | Contents::Clean) =>
+        {
+            Ok(Age::Current)
+        }
         _ => {
             // A full system disk must not stop the agent.
             if let Err(error) = agent.journal.note(disk).await {

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use holystone_api::disk::{Identity, LocalDisk};
 use holystone_api::kubernetes::{Class, Node, Volume};
 use holystone_api::{Object, names};
-use holystone_runtime::{Cache, Context, Index, Pause, Query, Queue};
+use holystone_runtime::{Cache, Context, Error, Index, Pause, Query, Queue};
 
 use super::Scanned;
 use super::discovery::SURVEY;
+use super::pools::POOLS;
 use crate::Settings;
 use crate::host::scan::Scan;
 use crate::job::{self, Job};
@@ -62,6 +63,28 @@ impl Caches {
         self.nodes.get(&self.node_name).ok().flatten()
     }
 
+    /// Those that are no pool's volumes.
+    pub fn whole_disks(&self) -> Result<Vec<Arc<LocalDisk>>, Error> {
+        let mut disks = self.disks.all()?;
+        disks.retain(|disk| !disk.is_in_pool());
+        Ok(disks)
+    }
+
+    pub fn wake_pools(&self, pool_queue: &Queue) {
+        let queue = pool_queue.clone();
+        self.disks.on_change(move |old, new| {
+            if old.or(new).is_some_and(LocalDisk::is_in_pool) {
+                queue.add(POOLS);
+            }
+        });
+        let queue = pool_queue.clone();
+        self.volumes.on_change(move |old, new| {
+            if new.is_none() && old.and_then(Volume::name_in_pool).is_some() {
+                queue.add(POOLS);
+            }
+        });
+    }
+
     pub fn wake_on_changes(&self, disk_queue: &Queue, node_queue: &Queue, scanned: &Scanned) {
         let (disks, queue, surveys) = (self.disks.clone(), disk_queue.clone(), node_queue.clone());
         let wake_all = move || {
@@ -87,7 +110,7 @@ impl Caches {
                 let identifiers = disk.metadata.annotation(names::IDENTIFIERS).map(str::to_owned);
                 (disk.spec.path.clone(), disk.spec.storage_class.clone(), identifiers)
             };
-            if old.map(facts) != new.map(facts) {
+            if old.map(facts) != new.map(facts) && !old.or(new).is_some_and(LocalDisk::is_in_pool) {
                 surveys.add(SURVEY);
             }
         });
@@ -107,8 +130,8 @@ impl Caches {
                     queue.add(disk);
                 }
                 let scan = scanned.lock().as_ref().map(|(_, scan)| scan.clone());
-                is_routine &=
-                    scan.is_some_and(|it| is_in_place(volume, at_path.iter().flatten(), &it));
+                is_routine &= volume.name_in_pool().is_some()
+                    || scan.is_some_and(|it| is_in_place(volume, at_path.iter().flatten(), &it));
             }
             // A survey's cost grows with the number of disks, so an ordinary release must not need one.
             let facts = |volume: &Volume| (volume.spec.claim_ref.clone(), volume.status.phase);

@@ -106,7 +106,7 @@ impl<'a> Discovery<'a> {
     /// Matches the last scan with the `LocalDisk`s as they are now, and has every disk planned on the result.
     fn recognise_disks(&self) -> Result<Option<ConfiguredScan>, Error> {
         let Some((config, scan)) = self.memory.lock().scan.clone() else { return Ok(None) };
-        let now = Some((config, Arc::new(recognise(&scan, &self.agent.caches.disks.all()?))));
+        let now = Some((config, Arc::new(recognise(&scan, &self.agent.caches.whole_disks()?))));
         let mut scanned = self.agent.scanned.lock();
         if *scanned != now {
             *scanned = now;
@@ -126,11 +126,12 @@ impl<'a> Discovery<'a> {
         self.show_health();
         self.memory.lock().doubted_paths.extend(scan.details.possible_owners.keys().cloned());
         let volumes_by_name = self.look_for_earlier_volumes(&scan).await?;
-        let (disks, volumes, node) = (
-            self.agent.caches.disks.all()?,
+        let (disks, mut volumes, node) = (
+            self.agent.caches.whole_disks()?,
             self.agent.caches.volumes.all()?,
             &self.agent.settings.node_name,
         );
+        volumes.retain(|volume| volume.name_in_pool().is_none());
         let mut survey = discovery::plan(&discovery::View {
             node,
             config: &config,

@@ -16,7 +16,7 @@ use crate::host::look::Look;
 use crate::host::scan::Scan;
 use crate::host::tasks::Tasks;
 use crate::job::{self, Job, JobNews, Placement};
-use crate::step::{Live, View};
+use crate::step::{InPool, Live, View};
 use crate::volume;
 
 pub(super) async fn view<'a>(
@@ -24,14 +24,19 @@ pub(super) async fn view<'a>(
     disk: &'a LocalDisk,
     config: &'a Config,
     scan: &Arc<Scan>,
+    pool: Option<InPool>,
     tasks: &Tasks,
 ) -> Result<View<'a>, Error> {
     let spec = &disk.spec;
     let is_free = matches!(disk.status.contents, Contents::Clean | Contents::Offered);
     let with_attributes = spec.identity.kind != DiskKind::Device
         && (is_free || disk.status.root_attributes.is_none());
-    let Look { size, found, attached_as, root_attributes } =
-        agent.host.look(disk, scan.clone(), with_attributes).await;
+    let Look { size, found, attached_as, root_attributes } = match &pool {
+        Some(pool) => {
+            Look { attached_as: pool.attached_as.clone(), ..Look::bare(pool.size.clone()) }
+        }
+        None => agent.host.look(disk, scan.clone(), with_attributes).await,
+    };
     let volumes = volume::ranked(agent.caches.volumes_by_identity.find(&spec.identity.id)?, spec);
     let mut at_its_paths = agent.caches.volumes_by_path.find(&spec.path)?;
     for entry in scan.paths_to(&spec.identity) {
@@ -59,6 +64,7 @@ pub(super) async fn view<'a>(
             && scan.paths_to(&other.spec.identity).next().is_none()
     };
     let used_disk_is_absent = disk.status.contents == Contents::Unknown
+        && pool.is_none()
         && (agent.caches.disks.require_complete("").is_err()
             || agent.own_disks(config)?.iter().any(is_absent_with_data));
     let mut view = View {
@@ -66,6 +72,7 @@ pub(super) async fn view<'a>(
         config,
         installation: &agent.installation,
         disk,
+        pool,
         later_state: None,
         size,
         found_has_owner: found
@@ -147,7 +154,7 @@ pub(super) async fn make_live(agent: &Agent, view: &mut View<'_>) -> Result<(), 
     }
     let job_news =
         OptionFuture::from(view.job.as_deref().map(|job| JobNews::gather(client, job))).await;
-    let starts_job = view.config.use_job_for_cleaning && view.job.is_none();
+    let starts_job = view.erases_in_job() && view.job.is_none();
     let placement =
         OptionFuture::from(starts_job.then(|| Placement::of_own_pod(client, &agent.settings)))
             .await;
@@ -188,7 +195,10 @@ async fn update_permit(agent: &Agent, view: &View<'_>) {
             && release.is_some_and(|it| job.serves(it))
     });
     // A cached Job may be gone, so it is no reason to permit anything.
-    if agent.context.client.is_dry_run() || (job.is_some() && view.live.is_none()) {
+    if agent.context.client.is_dry_run()
+        || view.pool.is_some()
+        || (job.is_some() && view.live.is_none())
+    {
         return;
     }
     // A permit that could not be revoked shows as a user of the disk.
@@ -202,7 +212,12 @@ async fn update_permit(agent: &Agent, view: &View<'_>) {
 async fn look_at_unclaimed(agent: &Agent, view: &mut View<'_>) -> Result<(), Error> {
     let spec = &view.disk.spec;
     let entry = Path::new(&spec.path).file_name().unwrap_or_default().to_string_lossy();
-    let mut names = volume::candidate_names(&entry, &spec.node, &spec.storage_class).to_vec();
+    let mut names = match &view.pool {
+        // It has yet to be made.
+        Some(pool) if pool.volume.request.is_some() && view.size.is_err() => return Ok(()),
+        Some(pool) => vec![pool.volume.name.stem().to_owned()],
+        None => volume::candidate_names(&entry, &spec.node, &spec.storage_class).to_vec(),
+    };
     let last =
         view.volume().map(|volume| volume.key()).or(view.disk.status.persistent_volume.clone());
     names.extend(last.clone().filter(|last| !names.contains(last)));
@@ -225,8 +240,15 @@ async fn look_at_unclaimed(agent: &Agent, view: &mut View<'_>) -> Result<(), Err
         // No pod runs on a node that has never had a kubelet, and none needs ruling out on a disk with no past.
         let has_kubelet =
             view.node.as_ref().is_none_or(|node| !node.status.node_info.kubelet_version.is_empty());
-        view.user = agent.host.user(spec, names, has_kubelet && last.is_some()).await?;
-        look_for_rivals(agent, view).await?;
+        let must_know_pods = has_kubelet && last.is_some();
+        match view.pool.as_ref().zip(agent.stores.as_deref()) {
+            Some((pool, _)) if pool.volume.request.is_some() && spec.decision.is_none() => {}
+            Some((pool, stores)) => view.user = stores.user(&pool.volume, must_know_pods).await?,
+            None => {
+                view.user = agent.host.user(spec, names, must_know_pods).await?;
+                look_for_rivals(agent, view).await?;
+            }
+        }
     }
     Ok(())
 }

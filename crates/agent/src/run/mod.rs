@@ -1,6 +1,7 @@
 //! Starts and stops the agent, and does its I/O.
 //!
-//! Two loops share an [`Agent`]: [`Discovery`] looks after the node as a whole, and [`Reconciler`] after each disk.
+//! Three loops share an [`Agent`]: [`Discovery`] looks after the disk folders, [`PoolKeeper`] after the pools, and
+//! [`Reconciler`] after each disk and each volume in a pool.
 
 mod backups;
 mod caches;
@@ -11,6 +12,8 @@ mod health_metrics;
 mod metrics;
 mod other_nodes;
 mod other_volumes;
+mod pool_metrics;
+mod pools;
 mod reconcile;
 mod reload;
 mod retries;
@@ -23,18 +26,22 @@ use std::time::Duration;
 use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::Node;
 use holystone_api::{Event, names};
+use holystone_erase::Bandwidth;
 use holystone_runtime::{Client, Context, Error, Health, Queue, shutdown};
 use parking_lot::Mutex;
 
 use self::caches::Caches;
 use self::discovery::Discovery;
 use self::other_volumes::OtherVolumes;
+use self::pools::PoolKeeper;
 use self::reconcile::Reconciler;
-use crate::config::{Config, Files};
+use crate::config::{Config, Files, Pools};
 use crate::host::last_seen::Journal;
 use crate::host::linux::Linux;
+use crate::host::linux_stores::LinuxStores;
 use crate::host::scan::Scan;
 use crate::host::simulated::{Host, Simulated};
+use crate::host::stores::Stores;
 use crate::host::{Machine, SCAN};
 use crate::installation::Installation;
 use crate::{Settings, StartError, volume};
@@ -62,17 +69,24 @@ struct Agent {
     installation: Installation,
     context: Context,
     host: Box<dyn Machine>,
+    /// `None` on a machine that can have no pools.
+    stores: Option<Box<dyn Stores>>,
+    /// The limit for all that the node erases or zeroes.
+    bandwidth: Bandwidth,
     journal: Journal,
     caches: Caches,
     /// The configuration for the next scan.
     config: Mutex<Arc<Config>>,
     scanned: Scanned,
+    pools: Mutex<Arc<Pools>>,
+    pool_reports: pools::Reports,
     other_volumes: OtherVolumes,
     unshared: other_nodes::Unshared,
     /// Keyed by `LocalDisk` name.
     disk_queue: Queue,
     /// Keyed by the tasks of [`discovery`].
     node_queue: Queue,
+    pool_queue: Queue,
 }
 
 /// Runs until `stop` ends, then lets running erasures reach a checkpoint.
@@ -94,7 +108,7 @@ pub async fn run_with(
 ) -> Result<(), StartError> {
     health.report(discovery::DISCOVERY, Err("the disk folders have not been scanned yet".into()));
     let files = Files::read(&settings.config_dir)?;
-    let (config, warnings) = Config::parse(&files)?;
+    let (config, pools, warnings) = Config::parse_with_pools(&files)?;
     let mut stop = std::pin::pin!(stop);
     let node = tokio::select! {
         node = read_node(&client, &settings.node_name, &health) => node?,
@@ -104,6 +118,11 @@ pub async fn run_with(
     let mut agent = Agent::new(settings.clone(), context, config, |node_queue, disk_queue| {
         Box::new(Linux::new(&settings, node_queue, disk_queue))
     });
+    let (context, bandwidth) = (&agent.context, agent.bandwidth.clone());
+    let (state_dir, dry_run) = (options.state_dir.clone(), context.client.is_dry_run());
+    agent.stores =
+        Some(Box::new(LinuxStores::new(&settings, &context.health, state_dir, bandwidth, dry_run)));
+    agent.pools = Mutex::new(Arc::new(pools));
     agent.installation = Installation::new(options.installation, &settings);
     match options
         .state_dir
@@ -129,7 +148,7 @@ pub async fn run_with(
     };
     tokio::select! {
         () = agent.work(&reconciler) => {}
-        () = reload::keep_reloading(&agent, reconciler.bandwidth(), files) => {}
+        () = reload::keep_reloading(&agent, files) => {}
         () = finish => {}
     }
     Ok(())
@@ -142,9 +161,23 @@ pub async fn run_on(
     config: Config,
     host: impl FnOnce(Queue) -> Box<dyn Host>,
 ) {
-    let agent = Agent::new(settings, context, config, |node_queue, _| {
+    run_with_pools(settings, context, config, host, None).await;
+}
+
+/// The same on a machine that may have pools.
+pub async fn run_with_pools(
+    settings: Settings,
+    context: Context,
+    config: Config,
+    host: impl FnOnce(Queue) -> Box<dyn Host>,
+    pools: Option<(Pools, Box<dyn Stores>)>,
+) {
+    let mut agent = Agent::new(settings, context, config, |node_queue, _| {
         Box::new(Simulated(host(node_queue)))
     });
+    if let Some((pools, stores)) = pools {
+        (agent.pools, agent.stores) = (Mutex::new(Arc::new(pools)), Some(stores));
+    }
     agent.work(&Reconciler::new(&agent)).await;
 }
 
@@ -189,7 +222,12 @@ impl Agent {
             installation: Installation::default(),
             other_volumes: OtherVolumes::default(),
             unshared: Default::default(),
+            stores: None,
+            bandwidth: Bandwidth::new(config.erase_bandwidth),
             journal: Journal::default(),
+            pools: Mutex::default(),
+            pool_reports: Mutex::default(),
+            pool_queue: context.queue("pools"),
             config: Mutex::new(Arc::new(config)),
             scanned: Scanned::default(),
             settings,
@@ -203,12 +241,14 @@ impl Agent {
         self.caches.synced().await;
         reconciler.count_running_jobs();
         self.caches.wake_on_changes(&self.disk_queue, &self.node_queue, &self.scanned);
+        self.caches.wake_pools(&self.pool_queue);
         self.node_queue.add(SCAN);
         self.node_queue.add(discovery::PRUNE);
         let discovery = Discovery::new(self);
         tokio::join!(
             self.disk_queue.run(WORKERS, |name| reconciler.reconcile(name)),
             self.node_queue.run(1, |task| discovery.perform(task)),
+            PoolKeeper::run(self),
         );
     }
 
@@ -216,9 +256,9 @@ impl Agent {
         self.config.lock().clone()
     }
 
-    /// The node's disks, but for those of other installations.
+    /// The node's whole disks, but for those of other installations.
     fn own_disks(&self, config: &Config) -> Result<Vec<Arc<LocalDisk>>, Error> {
-        let mut disks = self.caches.disks.all()?;
+        let mut disks = self.caches.whole_disks()?;
         disks.retain(|disk| self.installation.looks_after(disk, config));
         Ok(disks)
     }

@@ -78,7 +78,7 @@ pub(super) async fn find(agent: &Agent, view: &View<'_>) -> Result<Option<Wait>,
     let (client, disk, node) = (&agent.context.client, &view.disk.spec, view.node.as_deref());
     // Of two installations, the one that has published its disk was the first.
     if view.disk.status.persistent_volume.is_none() {
-        for other in agent.caches.disks.all()? {
+        for other in agent.caches.whole_disks()? {
             if !agent.installation.looks_after(&other, view.config)
                 && agent.host.reaches(&other.spec.path, disk).await?
             {
@@ -88,6 +88,17 @@ pub(super) async fn find(agent: &Agent, view: &View<'_>) -> Result<Option<Wait>,
                 );
                 return Ok(Some(Reason::SharedStorage.wait(message)));
             }
+        }
+    }
+    let pools = agent.pools.lock().clone();
+    for (name, pool) in pools.iter() {
+        if let Some(folder) = pool.host_dir()
+            && agent.host.reaches(&folder.to_string_lossy(), disk).await?
+        {
+            let message = format!(
+                "pool {name} is on it; take it out of its folder, or give the pool another"
+            );
+            return Ok(Some(Reason::SharedStorage.wait(message)));
         }
     }
     for other in agent.other_volumes.on(client, node).await? {

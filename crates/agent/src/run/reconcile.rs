@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use holystone_api::disk::{DiskStatus, LocalDisk, State};
 use holystone_api::kubernetes::Volume;
+use holystone_api::pool::PoolVolume;
 use holystone_api::reason::Reason;
 use holystone_api::{Event, Object, Write};
-use holystone_erase::Bandwidth;
 use holystone_runtime::{Error, Next};
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
@@ -37,18 +37,13 @@ pub struct Reconciler<'a> {
 
 impl<'a> Reconciler<'a> {
     pub(super) fn new(agent: &'a Agent) -> Self {
-        let tasks = Tasks::new(agent.disk_queue.clone());
-        tasks.bandwidth.set(agent.config().erase_bandwidth);
+        let tasks = Tasks::new(agent.disk_queue.clone(), agent.bandwidth.clone());
         let metrics = AgentMetrics::new(
             agent.context.client.metrics(),
             &agent.caches.disks,
             &agent.installation,
         );
         Self { agent, tasks, slots: Mutex::default(), retries: Mutex::default(), metrics }
-    }
-
-    pub fn bandwidth(&self) -> &Bandwidth {
-        &self.tasks.bandwidth
     }
 
     /// Jobs that outlived the last agent count against the limit from the start.
@@ -106,12 +101,21 @@ impl<'a> Reconciler<'a> {
         if !self.agent.installation.looks_after(&disk, &config) {
             return Ok(Next::OnChange);
         }
+        let mut pool = self.agent.pool_reports.lock().get(name).cloned();
+        if disk.is_in_pool() && pool.is_none() {
+            // Its pool's first report wakes it.
+            return Ok(Next::OnChange);
+        }
         let (disk, later_state) = match backups::compare(self.agent, &disk).await? {
             Age::Current => (disk, None),
             Age::Lagging => return Ok(Next::OnChange),
             Age::Restored(live, seen) => (live, Some(seen)),
         };
-        let mut view = gather::view(self.agent, &disk, &config, &scan, &self.tasks).await?;
+        // The report may be older than the object.
+        if let Some((pool, volume)) = pool.as_mut().zip(PoolVolume::of(&disk)) {
+            pool.volume = volume;
+        }
+        let mut view = gather::view(self.agent, &disk, &config, &scan, pool, &self.tasks).await?;
         view.later_state = later_state;
         let mut step = self.plan(&mut view);
         if step.needs_live_view {
@@ -149,7 +153,10 @@ impl<'a> Reconciler<'a> {
             }
             TaskOrder::Start(work) => {
                 let reporter = self.tasks.add(name, &work);
-                self.agent.host.start(&disk.spec, work, reporter);
+                match view.pool.as_ref().zip(self.agent.stores.as_deref()) {
+                    Some((pool, stores)) => stores.start_work(&pool.volume, work, reporter),
+                    None => self.agent.host.start(&disk.spec, work, reporter),
+                }
             }
             // Only a task whose end this step has seen: one that ended since still has its result to give.
             TaskOrder::End if view.task.as_ref().is_some_and(|task| task.ended.is_some()) => {
@@ -177,7 +184,11 @@ impl<'a> Reconciler<'a> {
                 released.push((entry.agent_path.clone(), found.id_for_eraser().to_owned()));
             }
         }
-        if self.agent.host.deactivate(released).await {
+        let has_stopped = match view.pool.as_ref().zip(self.agent.stores.as_deref()) {
+            Some((pool, stores)) => stores.deactivate(&pool.volume).await,
+            None => self.agent.host.deactivate(released).await,
+        };
+        if has_stopped {
             let message = "stopped the arrays and volume groups that were left on it";
             self.agent.context.events.publish(Event::normal(view.disk, "Deactivated", message));
             // At once, before udev finds them again.

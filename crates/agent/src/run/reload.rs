@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holystone_erase::Bandwidth;
-
+use super::pools::POOLS;
 use super::{Agent, discovery};
 use crate::config::{Config, ConfigError, Files};
 use crate::host::SCAN;
@@ -12,7 +11,7 @@ use crate::host::SCAN;
 /// A change counts once it has stood this long, so that a file is not read while it is being written.
 const SETTLING_TIME: Duration = Duration::from_millis(200);
 
-pub(super) async fn keep_reloading(agent: &Agent, bandwidth: &Bandwidth, files: Files) {
+pub(super) async fn keep_reloading(agent: &Agent, files: Files) {
     let read = || Files::read(&agent.settings.config_dir);
     let mut last = Ok(files);
     loop {
@@ -24,9 +23,7 @@ pub(super) async fn keep_reloading(agent: &Agent, bandwidth: &Bandwidth, files: 
         tokio::time::sleep(SETTLING_TIME).await;
         if found == read() {
             last = found;
-            if let Err(error) =
-                last.clone().and_then(|files| take_configuration(agent, bandwidth, &files))
-            {
+            if let Err(error) = last.clone().and_then(|files| take_configuration(agent, &files)) {
                 agent.warn(
                     "ConfigurationRefused",
                     &format!("{error}; the last good configuration stays in force"),
@@ -36,18 +33,16 @@ pub(super) async fn keep_reloading(agent: &Agent, bandwidth: &Bandwidth, files: 
     }
 }
 
-fn take_configuration(
-    agent: &Agent,
-    bandwidth: &Bandwidth,
-    files: &Files,
-) -> Result<(), ConfigError> {
-    let (config, warnings) = Config::parse(files)?;
+fn take_configuration(agent: &Agent, files: &Files) -> Result<(), ConfigError> {
+    let (config, pools, warnings) = Config::parse_with_pools(files)?;
     for warning in &warnings {
         agent.warn("ConfigurationIgnored", warning);
     }
-    bandwidth.set(config.erase_bandwidth);
+    agent.bandwidth.set(config.erase_bandwidth);
     *agent.config.lock() = Arc::new(config);
+    *agent.pools.lock() = Arc::new(pools);
 
+    agent.pool_queue.add(POOLS);
     agent.node_queue.add(SCAN);
     agent.node_queue.add(discovery::PRUNE);
 

@@ -159,6 +159,9 @@ impl<'a> StepBuilder<'a> {
         if !matches!(self.status.contents, Contents::Used | Contents::Unexplained) {
             self.annotate(names::QUARANTINED, None);
         }
+        if self.status.contents != Contents::Unknown {
+            self.annotate(names::REQUEST, None);
+        }
         if self.decision.is_none() && disk.spec.decision.is_some() {
             self.spec.insert("decision".into(), Value::Null);
         }

@@ -10,7 +10,7 @@ use std::time::Duration;
 pub use builder::StepBuilder;
 use holystone_api::Plan;
 use holystone_api::disk::DiskStatus;
-pub use view::{Live, View, is_for, path_taken_by};
+pub use view::{InPool, Live, View, failing, is_for, path_taken_by};
 
 use crate::host::tasks::Work;
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use holystone_api::disk::{DiskKind, Erasure, Identity, LocalDisk, State};
 use holystone_api::fate::{Facts, Fate, fate};
 use holystone_api::kubernetes::{Class, Node, Volume};
+use holystone_api::pool::PoolVolume;
 use holystone_api::reason::Reason;
 use holystone_api::release::ReleaseState;
 use holystone_api::{Object, Wait, names};
@@ -25,6 +26,8 @@ pub struct View<'a> {
     pub config: &'a Config,
     pub installation: &'a Installation,
     pub disk: &'a LocalDisk,
+    /// `None` for a whole disk.
+    pub pool: Option<InPool>,
     /// What the agent has seen of the disk, if that is later than `disk`.
     pub later_state: Option<LastSeen>,
     /// The disk's size, or why it is not at its path.
@@ -65,6 +68,19 @@ pub struct View<'a> {
     pub slot_is_free: bool,
     /// Present when the PV, class, pause and Job above were read live, as a step can ask.
     pub live: Option<Live>,
+}
+
+/// What a pool says of one of its volumes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct InPool {
+    pub volume: PoolVolume,
+    /// What its claim can use.
+    pub size: Result<u64, Unseen>,
+    /// A device of its pool, if the pool is missing although that is attached.
+    pub attached_as: Option<String>,
+    pub fault: Option<Wait>,
+    /// Why it is not being made, grown or removed.
+    pub waiting: Option<Wait>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -123,6 +139,9 @@ impl View<'_> {
 
     /// Why the disk is no good for a claim, although it is there.
     pub fn fault(&self) -> Option<Wait> {
+        if let Some(pool) = &self.pool {
+            return pool.fault.clone();
+        }
         let is_for_readers =
             self.entry().is_some_and(|(class, _)| class.access_mode == "ReadOnlyMany");
         let mut faults = self.found.as_ref()?.faults.clone();
@@ -133,9 +152,7 @@ impl View<'_> {
         let what = descriptions.join("; ");
         Some(match faults.first()?.condition {
             Condition::Full => Reason::DiskFull.wait(format!("{what}; make room on it")),
-            _ => Reason::DiskFailing.wait(format!(
-                "{what}; save any data that is needed, then repair or replace the disk"
-            )),
+            _ => failing(&what),
         })
     }
 
@@ -154,6 +171,21 @@ impl View<'_> {
         })
     }
 
+    /// Whether its class or its pool is still the agent's to serve. An unknown pool makes its volumes unreadable.
+    pub fn is_configured(&self) -> bool {
+        self.pool.is_some() || self.entry().is_some()
+    }
+
+    /// What a PV offers of a disk of this size.
+    pub fn capacity(&self, size: u64) -> u64 {
+        if self.pool.is_some() { size } else { volume::capacity(size) }
+    }
+
+    /// A pool's volume has no path that a Job could mount.
+    pub fn erases_in_job(&self) -> bool {
+        self.config.use_job_for_cleaning && self.pool.is_none()
+    }
+
     pub fn is_device(&self) -> bool {
         self.disk.spec.identity.kind == DiskKind::Device
     }
@@ -170,6 +202,9 @@ impl View<'_> {
         self.volumes_by_name.iter().find(|found| match Identity::of(found) {
             Some(identity) if identity.id != spec.identity.id => false,
             None if self.size.is_err() => false,
+            Some(_) if self.pool.is_some() => {
+                found.metadata.label(names::NODE).is_none() && !self.is_for_another_node(found)
+            }
             _ => volume::was_published_for(found, &spec.node, &spec.path),
         })
     }
@@ -223,6 +258,11 @@ pub fn is_for(erasure: &Erasure, volume: &Volume) -> bool {
         release.volume_uid == volume.metadata.uid
             && volume.claim().is_some_and(|claim| claim.uid == release.claim_uid)
     })
+}
+
+pub fn failing(what: &str) -> Wait {
+    Reason::DiskFailing
+        .wait(format!("{what}; save any data that is needed, then repair or replace the disk"))
 }
 
 pub fn path_taken_by(other: &str) -> Wait {

@@ -1,5 +1,6 @@
 //! The agent's PVs, named and shaped as the static provisioner's are.
 
+mod pool_pv;
 mod wanted;
 
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use holystone_api::kubernetes::{Node, Volume};
 use holystone_api::{Object, Write, names, quantity};
 use serde_json::{Value, json};
 
+pub use self::pool_pv::PoolPv;
 pub use self::wanted::{WantedVolume, note_fs_type};
 use crate::config::Config;
 use crate::installation::Installation;

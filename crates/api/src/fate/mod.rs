@@ -160,7 +160,9 @@ pub(crate) fn disposal(facts: &Facts, policy: &Policy) -> Result<Disposal, Fate>
     let (volume, native) = (facts.volume, facts.volume.native_policy());
     let is_abandoned = facts.is_abandoned();
     let recycles = policy.opt_in == Some(Reclaim::Recycle) && !is_abandoned;
-    let after = if recycles { After::OfferAgain } else { After::RemovePv };
+    // A pool's space is offered again as part of the pool.
+    let keeps_pv = recycles && volume.name_in_pool().is_none();
+    let after = if keeps_pv { After::OfferAgain } else { After::RemovePv };
     let by = |by| Ok(Disposal { by, how: policy.erase_method, after });
     if facts.is_agents() {
         return match (policy.opt_in, native) {

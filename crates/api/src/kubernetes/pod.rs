@@ -86,6 +86,16 @@ impl Pod {
             .filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str()))
     }
 
+    /// Those, and the claims that are made for its ephemeral volumes.
+    pub fn all_claim_names(&self) -> impl Iterator<Item = String> {
+        self.claim_names().map(String::from).chain(self.ephemeral_claim_names())
+    }
+
+    pub fn ephemeral_claim_names(&self) -> impl Iterator<Item = String> {
+        let ephemeral = self.spec.volumes.iter().filter(|volume| volume.ephemeral.is_some());
+        ephemeral.map(|volume| format!("{}-{}", self.metadata.name, volume.name))
+    }
+
     pub fn is_ready(&self) -> bool {
         self.status.phase == "Running" && true_condition(&self.status.conditions, "Ready").is_some()
     }

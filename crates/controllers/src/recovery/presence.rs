@@ -31,8 +31,7 @@ impl Pin {
     /// the volume cannot be lost with a node: it is not local, or its affinity is not understood or names no node.
     pub fn of_volume(volume: &Volume) -> Vec<Self> {
         let pins = || {
-            volume.path()?;
-            let selector = volume.required_nodes()?;
+            let selector = volume.required_nodes().filter(|_| volume.is_on_a_node())?;
             selector.admits(&Node::default())?;
             let terms = selector.node_selector_terms.iter().map(Self::of_term);
             Some(terms.collect::<Option<Vec<_>>>()?.concat()).filter(|pins| !pins.is_empty())
@@ -131,7 +130,7 @@ pub struct Located {
 
 impl Located {
     pub fn is_local(&self) -> bool {
-        self.volume.path().is_some() && self.volume.required_nodes().is_some()
+        self.volume.is_on_a_node() && self.volume.required_nodes().is_some()
     }
 
     pub fn facts(&self) -> Facts<'_> {

@@ -137,7 +137,7 @@ impl Queues {
     }
 
     fn add_volume(&self, volume: &Volume) {
-        if volume.path().is_some() {
+        if volume.is_on_a_node() {
             self.volumes.add(volume.name());
         }
         if let Some(claim) = volume.claim() {

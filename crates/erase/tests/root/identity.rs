@@ -15,6 +15,7 @@ tests![
     subvolumes_differ,
     devices_overlap,
     folders_overlap,
+    a_mount_that_is_newer_than_the_table_overlaps_too,
 ];
 
 fn overlap(a: &Path, b: &Path) -> bool {
@@ -114,4 +115,13 @@ fn folders_overlap() {
     let footprint = disk(&a.path).footprint;
     assert!(footprint.shares_filesystem(&disk(&ab.path).footprint));
     assert!(!footprint.shares_filesystem(&disk(&other.path).footprint));
+}
+
+fn a_mount_that_is_newer_than_the_table_overlaps_too() {
+    let ext4 = Mounted::filesystem("ext4");
+    fs::create_dir(ext4.path.join("a")).unwrap();
+    let table = mountinfo::read().unwrap();
+    let whole = Mounted::new("--bind", &ext4.path);
+    let footprint = examine(&whole.path).unwrap().unwrap().footprint(&table).unwrap();
+    assert!(footprint.overlaps(&disk(&ext4.path.join("a")).footprint));
 }

@@ -58,5 +58,6 @@ pub(crate) fn kubelet(cgroup: &str) -> Value {
         "kubeAPIBurst": 1000,
         // How long a changed ConfigMap takes to reach a pod.
         "syncFrequency": "10s",
+        "volumeStatsAggPeriod": "10s",
     })
 }

@@ -17,6 +17,7 @@ const NEEDED: &[Package] = &[
     ("btrfs-progs", &["btrfs", "mkfs.btrfs"]),
     ("busybox-static", &["busybox"]),
     ("containerd", &["containerd", "ctr"]),
+    ("cryptsetup-bin", &["cryptsetup"]),
     ("e2fsprogs", &["chattr", "mkfs.ext4", "resize2fs"]),
     ("fdisk", &["sfdisk"]),
     ("iproute2", &["ip"]),

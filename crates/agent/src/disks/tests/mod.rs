@@ -89,6 +89,7 @@ fn step_with(
         config: &config,
         installation: &Installation::default(),
         disk: &disk,
+        pool: None,
         found: None,
         found_has_owner: false,
         was_given_up: false,

@@ -1,0 +1,209 @@
+//! The orderings that a cluster cannot be made to show at will. Sizes are in bytes, and the unit is 4.
+
+use holystone_api::Operation;
+use holystone_api::pool::Request;
+use serde_json::Value;
+
+use super::*;
+use crate::config::{Config, Files};
+
+fn name(number: u32) -> VolumeName {
+    format!("pvc-{number}.block").parse().unwrap()
+}
+
+fn disk_name(number: u32) -> String {
+    LocalDisk::name_for("n1", &name(number).identity())
+}
+
+#[derive(Default)]
+struct Case {
+    free: u64,
+    volumes: Vec<(u32, u64)>,
+    spares: Vec<(u32, u64)>,
+    disks: Vec<Arc<LocalDisk>>,
+    running: Vec<u32>,
+    failed: Vec<u32>,
+    is_unreadable: bool,
+    has_undecodable_disk: bool,
+}
+
+impl Case {
+    fn disk(
+        mut self,
+        number: u32,
+        wanted: u64,
+        granted: u64,
+        request: Option<&[u32]>,
+        status: Value,
+    ) -> Self {
+        let mut annotations = json!({ names::WANTED_BYTES: wanted.to_string(), names::GRANTED_BYTES: granted.to_string() });
+        if let Some(together) = request {
+            let mut request = Request::default();
+            request.together = together.iter().copied().map(disk_name).collect();
+            annotations[names::REQUEST] = json!(request).to_string().into();
+        }
+        let created = jiff::Timestamp::from_second(number.into()).unwrap();
+        let metadata = json!({ "name": disk_name(number), "annotations": annotations, "creationTimestamp": created });
+        let spec = DiskSpec::in_pool("n1", "fast", "p", &name(number));
+        self.disks.push(
+            serde_json::from_value(json!({ "metadata": metadata, "spec": spec, "status": status }))
+                .unwrap(),
+        );
+        self
+    }
+
+    fn asking(self, number: u32, wanted: u64, granted: u64, together: &[u32]) -> Self {
+        self.disk(number, wanted, granted, Some(together), json!({}))
+    }
+
+    /// What is done, such as `1: grant 8` or `2: Make(8)`.
+    fn plan(&self) -> Vec<String> {
+        let files = Files(vec![("pools".into(), b"[{name: p, volumeGroup: g}]".to_vec())]);
+        let sizes = |list: &[(u32, u64)]| {
+            list.iter().map(|(number, size)| (name(*number), *size)).collect()
+        };
+        let inventory = Inventory {
+            free: self.free,
+            unit: 4,
+            volumes: sizes(&self.volumes),
+            spares: sizes(&self.spares),
+            ..Inventory::default()
+        };
+        let listed =
+            if self.is_unreadable { Err(Absence::Unreadable("EIO".into())) } else { Ok(inventory) };
+        let outcome = plan(&View {
+            node: "n1",
+            installation: &Installation::default(),
+            config: &Config::parse_with_pools(&files).unwrap().1,
+            listings: &[("p".to_owned(), listed)].into(),
+            objects: &[],
+            disks: &self.disks,
+            disks_are_complete: !self.has_undecodable_disk,
+            volumes: &[],
+            running: &self.running.iter().copied().map(name).collect(),
+            failures: &self
+                .failed
+                .iter()
+                .map(|number| (name(*number), "it failed".to_owned()))
+                .collect(),
+        });
+        let mut done = Vec::new();
+        for number in 1..9 {
+            let mut note = |what: String| done.push(format!("{number}: {what}"));
+            for write in
+                outcome.writes.iter().filter(|write| write.target.name == disk_name(number))
+            {
+                note(match &write.operation {
+                    Operation::Patch(patch) => {
+                        match patch["metadata"]["annotations"][names::GRANTED_BYTES].as_str() {
+                            Some(bytes) => format!("grant {bytes}"),
+                            None => "take back".into(),
+                        }
+                    }
+                    _ => "delete".into(),
+                });
+            }
+            for (.., change) in
+                outcome.changes.iter().filter(|(_, changed, _)| *changed == name(number))
+            {
+                note(format!("{change:?}"));
+            }
+            for (_, status) in
+                outcome.found.iter().filter(|(spec, _)| spec.identity == name(number).identity())
+            {
+                note(format!("found {:?}", status.contents));
+            }
+            if let Some(wait) =
+                outcome.reports.get(&disk_name(number)).and_then(|report| report.waiting.as_ref())
+            {
+                note(wait.reason.clone());
+            }
+        }
+        done
+    }
+}
+
+fn pool(free: u64) -> Case {
+    Case { free, ..Case::default() }
+}
+
+#[test]
+fn space_is_granted_before_it_is_taken_and_counted_once() {
+    assert_eq!(
+        pool(12).asking(1, 5, 0, &[]).asking(2, 5, 0, &[]).asking(3, 4, 0, &[]).plan(),
+        ["1: grant 8", "2: PoolFull", "3: grant 4"]
+    );
+    assert_eq!(
+        pool(12).asking(1, 5, 0, &[]).asking(2, 5, 8, &[]).plan(),
+        ["1: PoolFull", "2: Make(8)"]
+    );
+    let being_zeroed = Case { spares: vec![(2, 8)], running: vec![2], ..pool(8) };
+    assert_eq!(being_zeroed.asking(1, 8, 0, &[]).asking(2, 8, 8, &[]).plan(), ["1: grant 8"]);
+}
+
+#[test]
+fn a_pods_claims_get_space_together_or_not_at_all() {
+    assert_eq!(pool(12).asking(1, 8, 0, &[1, 2]).plan(), ["1: Provisioning"]);
+    assert_eq!(
+        pool(12).asking(1, 8, 0, &[1, 2]).asking(2, 8, 0, &[1, 2]).plan(),
+        ["1: PoolFull", "2: PoolFull"]
+    );
+    let half_granted =
+        pool(16).asking(1, 8, 0, &[]).asking(2, 8, 8, &[2, 3]).asking(3, 8, 0, &[2, 3]);
+    assert_eq!(half_granted.plan(), ["1: PoolFull", "2: Make(8)", "3: grant 8"]);
+}
+
+#[test]
+fn a_grant_is_taken_back_only_while_nothing_can_come_of_it() {
+    let withdrawn = |case: Case| case.asking(1, 0, 8, &[]).plan();
+    assert_eq!(withdrawn(pool(8)), ["1: take back"]);
+    assert!(withdrawn(Case { running: vec![1], ..pool(8) }).is_empty());
+    assert!(withdrawn(Case { volumes: vec![(1, 8)], ..pool(0) }).is_empty());
+    assert!(withdrawn(Case { is_unreadable: true, ..pool(8) }).is_empty());
+    let taken_by_another_program = Case { failed: vec![1], ..pool(4) };
+    assert_eq!(
+        taken_by_another_program.asking(1, 8, 8, &[]).plan(),
+        ["1: take back", "1: ProvisioningFailed"]
+    );
+}
+
+#[test]
+fn a_volume_that_has_been_used_is_never_made_again() {
+    assert!(
+        pool(99)
+            .disk(1, 8, 8, Some(&[]), json!({ "state": "Bound", "contents": "Used" }))
+            .plan()
+            .is_empty()
+    );
+}
+
+#[test]
+fn only_a_bound_volume_grows() {
+    let growing = |state| {
+        Case { volumes: vec![(1, 8)], ..pool(8) }
+            .disk(1, 16, 16, None, json!({ "state": state, "contents": "Used" }))
+            .plan()
+    };
+    assert_eq!(growing("Bound"), ["1: Grow(16)"]);
+    assert_eq!(growing("Held"), ["1: take back"]);
+}
+
+#[test]
+fn only_an_erased_volume_leaves_its_pool_and_then_its_object_goes() {
+    let there = || Case { volumes: vec![(1, 8)], ..pool(0) };
+    let with =
+        |case: Case, contents| case.disk(1, 8, 8, None, json!({ "contents": contents })).plan();
+    assert_eq!(with(there(), "Clean"), ["1: Remove"]);
+    assert_eq!(with(pool(8), "Clean"), ["1: delete"]);
+    assert!(with(Case { is_unreadable: true, ..pool(8) }, "Clean").is_empty());
+    for dirty in ["Unknown", "Doubted", "Used", "Adopted", "Unexplained"] {
+        assert!(with(there(), dirty).is_empty(), "{dirty}");
+    }
+}
+
+#[test]
+fn a_volume_with_no_object_gets_one_and_only_a_spare_is_removed() {
+    let strays = || Case { volumes: vec![(1, 8)], spares: vec![(2, 8)], ..pool(0) };
+    assert_eq!(strays().plan(), ["1: found Unexplained", "2: RemoveSpare"]);
+    assert!(Case { has_undecodable_disk: true, ..strays() }.plan().is_empty());
+}

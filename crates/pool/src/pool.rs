@@ -1,0 +1,241 @@
+//! A pool's volumes, whatever the store.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use holystone_api::pool::VolumeName;
+use holystone_erase::{Control, LoopDevice, Request};
+use parking_lot::{Condvar, Mutex};
+
+use crate::encryption::{self, Keys};
+use crate::files::Files;
+use crate::lvm::Lvm;
+use crate::store::Store;
+use crate::tool::Context;
+use crate::{Absence, Inventory, Location, Place, filesystem};
+
+/// What all pools of a node share.
+pub struct Host {
+    node_proc: PathBuf,
+    keys: Keys,
+    /// The volumes that are being worked on.
+    busy: Mutex<BTreeSet<VolumeName>>,
+    turn_ended: Condvar,
+}
+
+/// The sole right to work on a volume.
+pub struct Turn {
+    host: Arc<Host>,
+    name: VolumeName,
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.host.busy.lock().remove(&self.name);
+        self.host.turn_ended.notify_all();
+    }
+}
+
+impl Host {
+    /// Without a folder for `keys`, no volume can be encrypted.
+    pub fn new(node_proc: &Path, keys: Option<PathBuf>) -> Arc<Self> {
+        let (node_proc, keys) = (node_proc.to_owned(), Keys { folder: keys });
+        Arc::new(Self { node_proc, keys, busy: Mutex::default(), turn_ended: Condvar::new() })
+    }
+
+    pub fn try_turn(self: &Arc<Self>, name: &VolumeName) -> Option<Turn> {
+        let is_free = self.busy.lock().insert(name.clone());
+        is_free.then(|| Turn { host: self.clone(), name: name.clone() })
+    }
+
+    pub fn turn(self: &Arc<Self>, name: &VolumeName) -> Turn {
+        self.turn_ended.wait_while(&mut self.busy.lock(), |busy| !busy.insert(name.clone()));
+        Turn { host: self.clone(), name: name.clone() }
+    }
+}
+
+pub struct Pool {
+    host: Arc<Host>,
+    store: Box<dyn Store>,
+    /// Held while space changes hands or is counted.
+    space: Mutex<()>,
+}
+
+impl Pool {
+    pub fn new(host: &Arc<Host>, location: &Location) -> Self {
+        let node_proc = host.node_proc.clone();
+        let store: Box<dyn Store> = match location.clone() {
+            Location::Folder { on_host, in_agent } => {
+                Box::new(Files { folder: in_agent, on_host, node_proc })
+            }
+            Location::VolumeGroup(group) => Box::new(Lvm { group, node_proc }),
+        };
+        Self { host: host.clone(), store, space: Mutex::new(()) }
+    }
+
+    fn with_space<T>(&self, work: impl FnOnce(&dyn Store) -> T) -> T {
+        let _space = self.space.lock();
+        work(&*self.store)
+    }
+
+    pub fn list(&self, known: Option<&Place>) -> Result<Inventory, Absence> {
+        let mut inventory = self.with_space(|store| store.list(known))?;
+        for name in inventory.volumes.keys().filter(|name| name.encrypted) {
+            if let Err(error) = self.host.keys.require(name) {
+                inventory.locked.insert(name.clone(), error.to_string());
+            }
+        }
+        Ok(inventory)
+    }
+
+    /// Makes the volume, unless there is one of that name.
+    pub fn make(&self, name: &VolumeName, bytes: u64, control: &Control) -> io::Result<()> {
+        let _turn = self.host.turn(name);
+        if self.store.size(name)?.is_some() {
+            return Ok(());
+        }
+        self.with_spare(name, bytes, control, |spare| {
+            if name.encrypted {
+                self.host.keys.format(name, spare)?;
+                let decrypted = self.host.keys.open(name, spare)?;
+                let formatted = filesystem::format(&decrypted, name.content, false);
+                formatted.and(encryption::close(name))?;
+            } else {
+                filesystem::format(spare, name.content, true)?;
+            }
+            self.with_space(|store| store.promote_spare(name))
+        })
+    }
+
+    /// Only the store's part. The device and the filesystem follow when the kubelet asks.
+    pub fn grow(&self, name: &VolumeName, bytes: u64, control: &Control) -> io::Result<()> {
+        // It takes no turn until its space is zeroed, so that pods can start and stop meanwhile.
+        let size = self.store.size(name)?.ok_or_else(|| io::Error::other("the volume is gone"))?;
+        if size >= bytes {
+            return Ok(());
+        }
+        self.with_spare(name, bytes - size, control, |_| {
+            let _turn = self.host.turn(name);
+            self.with_space(|store| store.append_spare(name))
+        })
+    }
+
+    fn with_spare(
+        &self,
+        name: &VolumeName,
+        bytes: u64,
+        control: &Control,
+        finish: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let work = || {
+            self.remove_spare(name)?;
+            let spare = self.with_space(|store| store.add_spare(name, bytes))?;
+            // Read through a new key, old data is noise.
+            if self.store.spares_are_dirty() && !name.encrypted {
+                let zeroed = holystone_erase::erase(&spare, &Request::default(), control);
+                zeroed.map_err(io::Error::other).trying_to("zero the new space")?;
+            }
+            finish(&spare)
+        };
+        work().inspect_err(|_| drop(self.remove_spare(name)))
+    }
+
+    /// No claim has ever had a spare.
+    pub fn remove_spare(&self, name: &VolumeName) -> io::Result<()> {
+        if name.encrypted && self.store.size(name)?.is_none() {
+            encryption::close(name)?;
+        }
+        self.with_space(|store| store.remove_spare(name))
+    }
+
+    /// Gives an erased volume's space back, or clears up after one that was never made.
+    pub fn remove(&self, name: &VolumeName) -> io::Result<()> {
+        let turn = self.host.turn(name);
+        self.close(&turn)?;
+        self.with_space(|store| store.remove(name).and_then(|()| store.remove_spare(name)))?;
+        if name.encrypted { self.host.keys.destroy(name) } else { Ok(()) }
+    }
+
+    pub fn add_device(&self, device: &Path) -> io::Result<()> {
+        self.with_space(|store| store.add_device(device))
+    }
+
+    /// The device that pods use, if the volume has one now.
+    pub fn device(&self, name: &VolumeName) -> io::Result<Option<PathBuf>> {
+        encryption::mapping(name)?.map_or_else(|| self.store.device(name), |open| Ok(Some(open)))
+    }
+
+    /// Gives the device that pods use.
+    pub(crate) fn open(&self, turn: &Turn) -> io::Result<PathBuf> {
+        let device = self.store.open(&turn.name, true)?;
+        if turn.name.encrypted { self.host.keys.open(&turn.name, &device) } else { Ok(device) }
+    }
+
+    /// Like [`Self::open`], for a volume that has grown since it was opened.
+    pub(crate) fn reopen(&self, turn: &Turn) -> io::Result<PathBuf> {
+        let device = self.open(turn)?;
+        if turn.name.encrypted {
+            encryption::resize(&turn.name)?;
+        }
+        Ok(device)
+    }
+
+    pub(crate) fn close(&self, turn: &Turn) -> io::Result<()> {
+        encryption::close(&turn.name)?;
+        self.store.close(&turn.name)
+    }
+
+    /// Takes the volume away from pods, and gives the device that is to be erased or checked. Fails as busy if the
+    /// volume is in use.
+    pub fn for_eraser(&self, name: &VolumeName) -> io::Result<Erasable<'_>> {
+        let turn = self.host.turn(name);
+        // Which also shows that it is the pool's own.
+        self.store.size(name)?.ok_or_else(|| io::Error::other("the volume is gone"))?;
+        self.close(&turn)?;
+        let whole = self.store.open(name, false)?;
+        let mut erasable = Erasable { pool: self, turn, header: None, device: whole };
+        if name.encrypted {
+            // An earlier agent may have left its own.
+            for earlier in LoopDevice::on(&erasable.device)?.into_iter().filter(LoopDevice::is_own)
+            {
+                earlier.detach()?;
+            }
+            let header = LoopDevice::attach(&erasable.device, Some(VolumeName::HEADER_BYTES))?;
+            erasable.device = header.path();
+            erasable.header = Some(header);
+        }
+        Ok(erasable)
+    }
+}
+
+/// A volume that no pod can get until this is dropped.
+pub struct Erasable<'a> {
+    pool: &'a Pool,
+    turn: Turn,
+    header: Option<LoopDevice>,
+    /// Of an encrypted volume it shows only the header, which has the key to all the rest.
+    pub device: PathBuf,
+}
+
+impl Erasable<'_> {
+    /// A loop device's own way to write zeros only changes the file's map, and leaves the data on the disk.
+    pub fn must_write_zeros(&self) -> bool {
+        self.device != self.pool.store.path(&self.turn.name)
+    }
+
+    /// For once the header is gone.
+    pub fn destroy_key(&self) -> io::Result<()> {
+        self.pool.host.keys.destroy(&self.turn.name)
+    }
+}
+
+impl Drop for Erasable<'_> {
+    fn drop(&mut self) {
+        let detached = self.header.take().map_or(Ok(()), LoopDevice::detach);
+        if let Err(error) = detached.and_then(|()| self.pool.close(&self.turn)) {
+            tracing::warn!("{}: {error}", self.turn.name);
+        }
+    }
+}
