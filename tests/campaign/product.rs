@@ -39,9 +39,10 @@ impl Product {
             replica(format!("agent-{node}"), agent.env("JOB_CONTAINER_IMAGE", HOLYSTONE_IMAGE))
         });
         let controllers = (1..=2).map(|number| {
-            let controller = controller_command(&estate.cluster, "reclaim,recovery,growth,unstick")
-                .args(["--leader-elect=true", "--leader-elect-lease-duration=3s"])
-                .args(["--recycler-image", HOLYSTONE_IMAGE]);
+            let controller =
+                controller_command(&estate.cluster, "reclaim,recovery,growth,unstick,provision")
+                    .args(["--leader-elect=true", "--leader-elect-lease-duration=3s"])
+                    .args(["--recycler-image", HOLYSTONE_IMAGE]);
             replica(format!("controller-{number}"), controller)
         });
         let (agents, controllers) =

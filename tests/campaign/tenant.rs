@@ -2,6 +2,7 @@
 //!
 //! The API server comes and goes, so each step is repeated until it is seen to have happened.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,12 +11,13 @@ use holystone_lab::{consistently, eventually, eventually_within};
 use serde_json::{Value, json};
 
 use crate::common::{Handle, Objects, holystone, manifests, text};
-use crate::estate::{BLOCK, Estate, Lane, MARKED_BLOCKS, Medium, Plot, Reclaim};
+use crate::estate::{BLOCK, DISK_SIZE, Estate, Lane, MARKED_BLOCKS, Medium, Plot, Reclaim};
 
 /// A claim queues for a disk, whose last tenant may have met one fault after another.
 const QUEUE_LIMIT: Duration = Duration::from_secs(280);
 /// How long held data is watched: longer than an erasure takes to start.
 const HOLD_CHECK: Duration = Duration::from_secs(1);
+const SCHEDULER_BACK_OFF: Duration = Duration::from_secs(2);
 /// After this long, a deleted claim is taken to be one that kube-controller-manager has missed.
 const MISSED_AFTER: Duration = Duration::from_secs(20);
 
@@ -73,10 +75,13 @@ impl<'a> Tenant<'a> {
     async fn live(&self, exit: Exit) -> Result<Stay> {
         let mut claim = manifests::claim(&self.estate.tenants, &self.name, self.lane.class);
         claim["spec"]["volumeMode"] = self.lane.volume_mode().into();
+        if self.lane.medium == Medium::Pool {
+            claim["spec"]["resources"]["requests"]["storage"] = DISK_SIZE.to_string().into();
+        }
         self.create(&self.claim, claim).await?;
         let (volume, mut claim_uid) = self.until_bound().await?;
         let disk =
-            self.estate.disk_behind(&eventually("its PV", async || volume.get().await).await?)?;
+            &self.estate.disk_behind(&eventually("its PV", async || volume.get().await).await?)?;
         self.create(&self.pod, self.pod_manifest(exit)).await?;
         self.until_written(disk, exit).await?;
 
@@ -105,7 +110,7 @@ impl<'a> Tenant<'a> {
     fn pod_manifest(&self, exit: Exit) -> Value {
         let me = &self.name;
         let (search, mark) = match self.lane.medium {
-            Medium::Block => {
+            Medium::Block | Medium::Pool => {
                 let blocks = MARKED_BLOCKS.map(|block| block.to_string()).join(" ");
                 let write = format!("dd of=/dev/data bs={BLOCK} seek=$at conv=notrunc,fsync");
                 (
@@ -128,7 +133,7 @@ impl<'a> Tenant<'a> {
         let mut pod = manifests::pod(&self.estate.tenants, me, me, &script);
         // A network of its own would be most of a pod's cost.
         pod["spec"]["hostNetwork"] = true.into();
-        if self.lane.medium == Medium::Block {
+        if self.lane.is_raw() {
             let container = &mut pod["spec"]["containers"][0];
             container["volumeMounts"] = Value::Null;
             container["volumeDevices"] = json!([{ "name": "data", "devicePath": "/dev/data" }]);
@@ -148,8 +153,19 @@ impl<'a> Tenant<'a> {
 
     /// Returns the PV and the claim's UID.
     async fn until_bound(&self) -> Result<(Handle, String)> {
+        let chosen_at = Cell::new(None);
         eventually_within(QUEUE_LIMIT, "a disk", async || {
             let claim = self.claim.get().await?;
+            // In the scheduler's place, also after a full pool has given the claim back.
+            let has_node = claim["metadata"]["annotations"][names::SELECTED_NODE].is_string();
+            if self.lane.medium == Medium::Pool
+                && !has_node
+                && claim["spec"]["volumeName"].is_null()
+                && chosen_at.get().is_none_or(|at: Instant| at.elapsed() > SCHEDULER_BACK_OFF)
+            {
+                chosen_at.set(Some(Instant::now()));
+                self.claim.annotate(names::SELECTED_NODE, Some(self.lane.node)).await?;
+            }
             ensure!(claim["status"]["phase"] == "Bound", "{}", claim["status"]);
             let volume = text(&claim["spec"]["volumeName"]);
             let volume = self.estate.cluster.object("PersistentVolume", "", volume);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -38,7 +39,7 @@ pub async fn all_in_service(estate: &Estate) -> Result<Finalizers> {
         Ok(finalizers)
     })
     .await?;
-    for disk in &estate.disks {
+    for disk in estate.disks.iter().chain(&estate.pools) {
         ensure!(disk.is_clean()?, "LEAK: {} is on offer with data on it", disk.path);
     }
     Ok(finalizers)
@@ -69,7 +70,10 @@ pub async fn every_stay_is_on_record(estate: &Estate, stays: &[Stay]) -> Result<
         ensure!(records == 1, "{records} records of claim {} on {}", stay.claim_uid, stay.disk);
     }
     let used = count(stays.iter().map(|stay| &stay.disk));
-    ensure!(used.len() == estate.disks.len(), "only these disks were used: {used:?}");
+    for disk in estate.disks.iter().chain(&estate.pools) {
+        let is_its = |path: &&String| Path::new(path).starts_with(&disk.path);
+        ensure!(used.keys().any(is_its), "{} was not used: {used:?}", disk.path);
+    }
     Ok(())
 }
 
@@ -81,9 +85,10 @@ pub fn print(
     seed: u64,
 ) {
     println!(
-        "\n{} tenants on {} disks in {time:.0?}, seed {seed}",
+        "\n{} tenants on {} disks and {} pools in {time:.0?}, seed {seed}",
         stays.len(),
-        estate.disks.len()
+        estate.disks.len(),
+        estate.pools.len()
     );
     println!("  by class: {:?}", count(stays.iter().map(|stay| stay.class)));
     println!("  by exit: {:?}", count(stays.iter().map(|stay| stay.exit)));

@@ -14,6 +14,12 @@ pub fn class(name: &str, reclaim_policy: &str) -> Value {
     })
 }
 
+/// As the chart makes it.
+pub fn csi_driver() -> Value {
+    let spec = json!({ "attachRequired": false, "fsGroupPolicy": "File" });
+    json!({ "apiVersion": "storage.k8s.io/v1", "kind": "CSIDriver", "metadata": { "name": "csi.holystone.dev" }, "spec": spec })
+}
+
 /// `parameters` are those besides `pool`.
 pub fn pool_class(name: &str, pool: &str, mut parameters: Value) -> Value {
     let mut class = class(name, "Delete");

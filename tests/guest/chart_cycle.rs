@@ -3,19 +3,20 @@
 use anyhow::{Context, Result, ensure};
 use holystone_api::names::RECLAIM;
 use holystone_lab::{
-    Bus, Cluster, GUEST_DEADLINE, Group, Guest, GuestOptions, MIB, Options, eventually_within,
+    Bus, Cluster, GUEST_DEADLINE, Group, Guest, GuestOptions, Image, MIB, Options,
+    eventually_within,
 };
 use serde_json::{Value, json};
 
 use crate::common::{Handle, Objects, binary, manifests, text};
-use crate::{chart, holds_secret};
+use crate::{chart, chart_pools, holds_secret};
 
 const CLASS: &str = "nvme";
 
 #[derive(Clone)]
 pub struct Installed {
-    cluster: Cluster,
-    guest: Guest,
+    pub cluster: Cluster,
+    pub guest: Guest,
 }
 
 pub fn group() -> Group<Installed> {
@@ -33,14 +34,18 @@ pub fn group() -> Group<Installed> {
             "an_nvme_disk_goes_round_across_a_reboot",
             an_nvme_disk_goes_round_across_a_reboot,
         )
+        .test_on_demand(
+            "pools_volumes_grow_and_outlast_a_reboot",
+            chart_pools::volumes_grow_and_outlast_a_reboot,
+        )
 }
 
 async fn install(cluster: Cluster) -> Result<Installed> {
-    cluster.load_holystone_image(binary()).await?;
+    cluster.load_image(Image::holystone(binary()).with_pool_tools()?).await?;
     let guest = cluster.add_guest(GuestOptions::named("guest").with_kubelet()).await?;
     guest.sh("mkdir /mnt/nvme").await?;
     let class = json!({ "name": CLASS, "hostDir": "/mnt/nvme", "storageClass": true });
-    chart::install(&cluster, &json!({ "classes": [class] })).await?;
+    chart::install(&cluster, &json!({ "classes": [class], "pools": chart_pools::pools() })).await?;
     Ok(Installed { cluster, guest })
 }
 
@@ -98,7 +103,8 @@ async fn an_nvme_disk_goes_round_across_a_reboot(installed: Installed) -> Result
     ensure!(holds_secret(&disk)?);
     let record = installed.release(&claim).await?;
     ensure!(!holds_secret(&disk)? && text(&record["identity"]).starts_with("wwid:"), "{record}");
-    let disks = cluster.list("LocalDisk", "").await?;
+    let mut disks = cluster.list("LocalDisk", "").await?;
+    disks.retain(|disk| disk["spec"]["storageClass"] == CLASS);
     ensure!(disks.len() == 1, "{disks:?}");
 
     let next = cluster.create(manifests::claim("default", "next", CLASS)).await?;

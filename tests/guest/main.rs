@@ -6,14 +6,20 @@ mod agent;
 #[path = "../install/chart.rs"]
 mod chart;
 mod chart_cycle;
+mod chart_pools;
 #[path = "../common/mod.rs"]
 mod common;
 mod drives;
 mod erasing;
+mod keys;
 mod machine;
+mod pool_site;
+mod pools;
 #[path = "../agent/site.rs"]
 mod site;
 mod stacks;
+#[path = "../pools/tenant.rs"]
+mod tenant;
 
 use std::process::ExitCode;
 
@@ -39,6 +45,11 @@ fn main() -> ExitCode {
         erasing::udevs_probe_is_waited_for,
         stacks::an_array_is_stopped_once_all_of_its_disks_are_released,
         drives::an_nvme_warning_withdraws_a_free_disk_and_warns_a_claim,
+        pools::a_volume_group_gives_only_zeroed_space_and_spares_other_volumes,
+    )
+    .test_on_demand(
+        "keys::a_power_cut_at_each_step_loses_and_leaves_nothing",
+        keys::a_power_cut_at_each_step_loses_and_leaves_nothing,
     )
     .test_on_demand(
         "stacks::a_volume_group_is_deactivated_unless_it_is_open",

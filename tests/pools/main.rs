@@ -20,7 +20,7 @@ fn main() -> ExitCode {
         chart,
         pods::a_deleted_volume_is_held_restored_and_erased,
         pods::a_block_tenant_keeps_its_space_and_finds_nothing_of_the_last,
-        pods::xfs_grows_in_use_and_shows_in_the_kubelets_metrics,
+        pods::xfs_grows_in_use,
         pods::a_claim_that_waits_for_held_space_says_so,
         pods::an_ephemeral_volume_has_no_undo_period,
         pods::a_running_pod_outlasts_the_agent_and_a_reader_cannot_write,

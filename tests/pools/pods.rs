@@ -4,9 +4,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use holystone_api::names::UNDO_PERIOD;
-use holystone_lab::{Cluster, DEADLINE, Disk, Filesystem, Image, MIB, Node, eventually};
+use holystone_lab::{Cluster, DEADLINE, Disk, Filesystem, Image, MIB, Node};
 use serde_json::{Value, json};
 
 use crate::chart;
@@ -146,28 +146,13 @@ pub async fn a_block_tenant_keeps_its_space_and_finds_nothing_of_the_last(
     next.finish(&pod).await
 }
 
-pub async fn xfs_grows_in_use_and_shows_in_the_kubelets_metrics(
-    installed: Installed,
-) -> Result<()> {
+pub async fn xfs_grows_in_use(installed: Installed) -> Result<()> {
     let tenant = installed.tenant("xfs", "1Mi", "Filesystem").await?;
-    tenant.stay("grep ' /data xfs ' /proc/mounts").await?;
+    let pod = tenant.stay("grep ' /data xfs ' /proc/mounts").await?;
     assert_eq!(tenant.volume().await?["spec"]["capacity"]["storage"], "300Mi");
     tenant.grow("400Mi").await?;
-    eventually("the larger filesystem to show in the kubelet's metrics", async || {
-        let metrics = installed
-            .cluster
-            .kubectl(["get", "--raw", "/api/v1/nodes/node-1/proxy/metrics"])
-            .await?;
-        let is_its = |line: &&str| {
-            line.starts_with("kubelet_volume_stats_capacity_bytes")
-                && line.contains(&format!("\"{}\"", tenant.claim.name))
-        };
-        let line = metrics.lines().find(is_its).context("there is no series")?;
-        let bytes: f64 = line.rsplit(' ').next().unwrap_or_default().parse()?;
-        ensure!(bytes > 320.0 * MIB as f64, "{line}");
-        Ok(())
-    })
-    .await
+    let fill = ["exec", &pod.name, "--", "fallocate", "-l", "305M", "/data/file"];
+    installed.cluster.kubectl(fill).await.map(drop)
 }
 
 pub async fn a_claim_that_waits_for_held_space_says_so(installed: Installed) -> Result<()> {

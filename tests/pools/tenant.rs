@@ -77,9 +77,9 @@ impl Tenant {
             let found = object.get().await?;
             ensure!(
                 condition(&found),
-                "{} {:?}",
-                found["status"],
-                object.events("FailedMount").await?
+                "{:?} {}",
+                object.events("FailedMount").await?,
+                found["status"]
             );
             Ok(found)
         })

@@ -1,0 +1,59 @@
+//! Pools in volume groups.
+
+use anyhow::{Result, ensure};
+use holystone_lab::{Bus, MIB};
+use serde_json::json;
+
+use crate::agent::Machine;
+use crate::common::{Objects, text};
+use crate::pool_site::PoolSite;
+use crate::{holds_secret, write_secret};
+
+pub async fn a_volume_group_gives_only_zeroed_space_and_spares_other_volumes(
+    machine: Machine,
+) -> Result<()> {
+    let Machine { cluster, guest } = &machine;
+    let site = PoolSite::new(cluster, guest, "volumeGroup: NAME", json!({})).await?;
+    let (disk, group) = (guest.disk(Bus::Nvme, 32 * MIB).await?, &site.name);
+    let device = disk.device();
+    // All seven extents are dirty. Somebody else's volume has one, under a name that could be Holystone's.
+    let other = format!("/dev/{group}/pvc-other.block");
+    let prepare = format!(
+        "{}; vgcreate -q {group} {device}; lvcreate -qy -l 1 -n pvc-other.block {group}; echo theirs >{other}",
+        write_secret(&device.to_string(), 1, 31)
+    );
+    guest.sh(&prepare).await?;
+    let _agent = site.start().await?;
+
+    let tenant = site.tenant("7Mi", "Block").await?;
+    let volume = tenant.volume().await?;
+    let path = format!("/dev/{group}/{}", text(&volume["spec"]["csi"]["volumeHandle"]));
+    let count_data = format!(
+        "blockdev --getsize64 {path}; dd if={path} bs=1M iflag=direct status=none | tr -d '\\0' | wc -c"
+    );
+    assert_eq!(guest.sh(&count_data).await?, "8388608\n0\n");
+    guest.sh(&write_secret(&path, 0, 1)).await?;
+
+    tenant
+        .claim
+        .patch(json!({ "spec": { "resources": { "requests": { "storage": "24Mi" } } } }))
+        .await?;
+    let handle = cluster.object("PersistentVolume", "", text(&volume["metadata"]["name"]));
+    tenant
+        .until(&handle, "to have grown", |volume| volume["spec"]["capacity"]["storage"] == "24Mi")
+        .await?;
+    assert_eq!(guest.sh(&count_data).await?, "25165824\n1048576\n");
+
+    tenant.claim.delete().await?;
+    tenant.until_erased(&volume).await?;
+    let left = guest.sh(&format!("lvs --noheadings -o lv_name {group}; head -n 1 {other}")).await?;
+    ensure!(left.split_whitespace().eq(["pvc-other.block", "theirs"]), "{left}");
+    // What is left of the dirt lies in that volume, and after the last extent.
+    guest
+        .sh(&format!(
+            "blkdiscard -fz {other}; vgremove -qy {group}; blkdiscard -fz -o 29M {device}"
+        ))
+        .await?;
+    assert!(!holds_secret(&disk)?);
+    Ok(())
+}
