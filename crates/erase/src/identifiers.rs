@@ -227,6 +227,13 @@ impl Identifiers {
         self.untrusted.extend(self.trusted.remove_entry(FILESYSTEM));
     }
 
+    /// Whether `name` ends in a trusted one, however that is punctuated.
+    pub(crate) fn is_ending_of(&self, name: &str) -> bool {
+        let plain = |value| letters_and_digits(&percent_decode_str(value).decode_utf8_lossy());
+        let mut values = self.trusted.values().map(|value| plain(value));
+        values.any(|value| !value.is_empty() && letters_and_digits(name).ends_with(&value))
+    }
+
     /// The first of each kind counts.
     pub(crate) fn add(&mut self, Identifier { kind, value, worth }: Identifier, is_own: bool) {
         if matches!(worth, Worth::Slot | Worth::Place) {

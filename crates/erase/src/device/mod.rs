@@ -1,6 +1,7 @@
 //! Erasing a block device.
 
 mod command;
+mod ends;
 mod medium;
 mod overwrite;
 mod passes;
@@ -13,6 +14,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::fs::{Advice, OFlags};
 use rustix::io::Errno;
 
+pub use self::ends::has_clean_ends;
 use self::medium::{Direct, Medium};
 pub use self::passes::Checkpoint;
 use crate::error::Context;
