@@ -15,6 +15,7 @@ mod pods;
 mod publishing;
 mod releasing;
 mod rules;
+mod selectors;
 mod site;
 
 use std::process::ExitCode;
@@ -162,6 +163,8 @@ fn main() -> ExitCode {
         devices::an_undone_release_stops_the_erasure,
         devices::a_reload_does_not_disturb_an_erasure,
         devices::erasures_take_turns,
+        selectors::only_a_blank_unused_disk_is_taken,
+        selectors::a_taken_disk_stays_its_claims,
         identities::a_copied_filesystem_is_a_disk_of_its_own,
         identities::a_disk_that_two_nodes_share_gets_one_volume,
         identities::two_installations_do_not_publish_a_disk_and_its_partition,

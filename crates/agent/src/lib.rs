@@ -14,6 +14,7 @@
 //! | `release` | Holds, erases and records a released volume |
 //! | `disks` | Checks, quarantines and offers a disk |
 //! | `discovery` | Which disk each entry and each PV is |
+//! | `selection` | Which of the node's devices a `devices` selector may have |
 //! | `run` | Watches, gathers views and carries steps out |
 //! | `preflight` | What a switch-over from the static provisioner would do |
 
@@ -26,6 +27,7 @@ mod job;
 pub mod preflight;
 mod release;
 mod run;
+mod selection;
 #[doc(hidden)]
 pub mod simulation;
 mod step;

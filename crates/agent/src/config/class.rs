@@ -5,10 +5,11 @@ use std::path::{Component, Path, PathBuf};
 use holystone_api::kubernetes::{NodeSelectorTerm, Requirement};
 use holystone_erase::{Cleaner, Verification};
 
-use super::field::{Field, Result};
+use super::devices::DeviceSelector;
+use super::field::{Field, Result, recognise};
 use super::pattern::NamePattern;
 
-const FIELDS: [&str; 11] = [
+const FIELDS: [&str; 12] = [
     "hostDir",
     "mountDir",
     "volumeMode",
@@ -20,6 +21,7 @@ const FIELDS: [&str; 11] = [
     "allowPlainFolders",
     "newDisks",
     "verify",
+    "devices",
 ];
 const ACCESS_MODES: [&str; 4] =
     ["ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany", "ReadWriteMany"];
@@ -39,6 +41,7 @@ pub struct ClassConfig {
     pub allow_plain_folders: bool,
     pub new_disks: NewDisks,
     pub verification: Verification,
+    pub(crate) devices: Option<DeviceSelector>,
 }
 
 /// What makes a disk clean that has no history.
@@ -64,10 +67,21 @@ impl ClassConfig {
             allow_plain_folders: false,
             new_disks: NewDisks::Check,
             verification: Verification::Sampled,
+            devices: None,
         };
         class.fields(&FIELDS, |name, field| {
             if field.yaml.text() == Some("") { Ok(()) } else { config.set(name, field) }
         })?;
+        // Unlike the other fields, it is an error when blank.
+        for (name, field) in class.map(|field| Ok(field.clone()))? {
+            if recognise(&name, &["devices"]).is_some() {
+                config.devices = Some(DeviceSelector::read(&field)?);
+            }
+        }
+        if config.devices.is_some() && config.new_disks != NewDisks::Check {
+            class.warn("newDisks is ignored, since a class with devices takes only blank disks");
+            config.new_disks = NewDisks::Check;
+        }
         for (name, folder) in [("hostDir", &config.host_dir), ("mountDir", &config.mount_dir)] {
             if folder.as_os_str().is_empty() {
                 return Err(class.error(format_args!("{name} is required")));
@@ -101,6 +115,7 @@ impl ClassConfig {
                     NamePattern::parse(&text).map_err(|error| field.error(error))?;
             }
             "selector" => self.selector = field.list(selector_term)?,
+            "devices" => {}
             "allowPlainFolders" => self.allow_plain_folders = field.boolean()?,
             "newDisks" => {
                 let choices = [

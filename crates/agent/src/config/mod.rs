@@ -1,6 +1,7 @@
 //! The static provisioner's configuration folder, with Holystone's own keys.
 
 mod class;
+mod devices;
 mod field;
 mod files;
 mod pattern;
@@ -14,6 +15,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 pub use class::{ClassConfig, NewDisks};
+pub use devices::DeviceSelector;
 pub use field::ConfigError;
 use field::{Field, Result};
 pub use files::Files;

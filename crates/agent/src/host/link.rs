@@ -65,6 +65,17 @@ impl Link {
     }
 }
 
+/// Makes `path` a link to `target`, or with `None` removes the link. Returns whether that changed anything.
+pub fn set(path: &Path, target: Option<&Path>) -> io::Result<bool> {
+    match std::fs::read_link(path) {
+        Ok(old) if Some(&*old) == target => return Ok(false),
+        Ok(_) => std::fs::remove_file(path)?,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        Err(error) => return Err(error),
+    }
+    target.map_or(Ok(()), |target| std::os::unix::fs::symlink(target, path)).map(|()| true)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,5 +1,7 @@
 //! All that the agent asks of its machine. [`simulated`] answers in place of [`linux`].
 
+pub mod blank;
+pub mod devices;
 mod folder_locks;
 pub mod found;
 pub mod last_seen;

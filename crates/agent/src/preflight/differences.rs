@@ -16,7 +16,12 @@ pub(super) fn list(view: &View) -> BTreeSet<String> {
         let exists = view.classes.iter().any(|class| class.name() == name);
         let absent =
             (!exists).then(|| "its StorageClass does not exist, so no disk is offered".to_owned());
-        let of_class = cleaning(class).into_iter().chain(leftovers(class)).chain(absent);
+        let selects = (class.devices.is_some() && view.scan.is_none()).then(|| {
+            "devices takes blank disks; to see which, run this on a node with --node NAME --scan"
+                .to_owned()
+        });
+        let of_class =
+            cleaning(class).into_iter().chain(leftovers(class)).chain(absent).chain(selects);
         notes.extend(of_class.map(|note| format!("class {name}: {note}")));
     }
     let general = [
@@ -81,7 +86,7 @@ fn cleaning(class: &ClassConfig) -> Option<String> {
 fn leftovers(class: &ClassConfig) -> Option<String> {
     let leaves_data =
         class.cleaner_command.first().is_none_or(|program| program.ends_with("/quick_reset.sh"));
-    (leaves_data && class.new_disks == NewDisks::Check).then(|| {
+    (leaves_data && class.new_disks == NewDisks::Check && class.devices.is_none()).then(|| {
         "a free device that quick_reset.sh has cleaned does not read as zeros, and is quarantined; \
          newDisks: erase would erase it instead"
             .into()

@@ -1,5 +1,6 @@
 //! What a switch-over from the static provisioner would do. Nothing here writes, to the cluster or to a disk.
 
+mod devices;
 mod differences;
 mod forecast;
 #[cfg(test)]
@@ -102,8 +103,10 @@ pub async fn run(client: &Client, source: Source, scope: Scope) -> Result<Report
         Scope::ThisNode(node) => (Some(node), Some(Scan::of(&config, &Prober::default()).await)),
     };
     let view = View { config, nodes, classes, volumes, jobs, only_node, scan };
-    let differences = warnings.into_iter().chain(differences::list(&view)).collect();
-    Ok(Report { disks: forecast::list(&view, Timestamp::now(), &is_clean), differences })
+    let (devices, errors) = devices::list(client, &view).await?;
+    let differences = warnings.into_iter().chain(differences::list(&view)).chain(errors).collect();
+    let disks = forecast::list(&view, Timestamp::now(), &is_clean).into_iter().chain(devices);
+    Ok(Report { disks: disks.collect(), differences })
 }
 
 fn is_clean(entry: &Entry) -> Result<bool, String> {

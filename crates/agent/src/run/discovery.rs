@@ -9,13 +9,14 @@ use holystone_api::disk::{DiskSpec, DiskStatus, LocalDisk};
 use holystone_api::kubernetes::Volume;
 use holystone_api::record::ErasureRecord;
 use holystone_api::{Labels, Object, Write, names};
-use holystone_erase::Health;
+use holystone_erase::{Bandwidth, Health};
 use holystone_runtime::{Error, Next, Query};
 use parking_lot::Mutex;
 use serde_json::json;
 
 use super::caches::wake_every_disk;
 use super::health_metrics::HealthMetrics;
+use super::selection::Selection;
 use super::taint::Taint;
 use super::{Agent, ConfiguredScan, backups};
 use crate::config::Config;
@@ -35,6 +36,7 @@ const PRUNE_PERIOD: Duration = Duration::from_secs(3600);
 pub struct Discovery<'a> {
     agent: &'a Agent,
     memory: Mutex<Memory>,
+    selection: Selection,
     taint: Taint,
     health_metrics: HealthMetrics,
 }
@@ -53,9 +55,10 @@ struct Memory {
 }
 
 impl<'a> Discovery<'a> {
-    pub(super) fn new(agent: &'a Agent) -> Self {
+    pub(super) fn new(agent: &'a Agent, bandwidth: Bandwidth) -> Self {
         let health_metrics = HealthMetrics::new(agent.context.client.metrics());
-        Self { agent, memory: Mutex::default(), taint: Taint::default(), health_metrics }
+        let selection = Selection::new(bandwidth);
+        Self { agent, memory: Mutex::default(), selection, taint: Taint::default(), health_metrics }
     }
 
     pub async fn perform(&self, task: String) -> Result<Next, Error> {
@@ -87,7 +90,7 @@ impl<'a> Discovery<'a> {
             self.memory.lock().scan = None;
             return Ok(Next::After(LOCK_RETRY));
         }
-        let mut scan = self.agent.host.scan(&config).await;
+        let mut scan = self.selection.scan(self.agent, &config).await;
         // Its figures change all the time, which is no reason to look at every disk again.
         self.memory.lock().health = std::mem::take(&mut scan.details.health);
         let scan = Some((config.clone(), Arc::new(scan)));
@@ -190,7 +193,8 @@ impl<'a> Discovery<'a> {
             .health
             .report(DISCOVERY, if problems.is_empty() { Ok(()) } else { Err(problems.join("; ")) });
         let has_taint = config.remove_taint && !config.taint_key.is_empty();
-        if has_taint && problems.is_empty() && survey.writes.is_empty() {
+        if has_taint && problems.is_empty() && survey.writes.is_empty() && !self.selection.is_busy()
+        {
             self.agent.node_queue.add(UNTAINT);
         }
         Ok(Next::OnChange)

@@ -3,6 +3,7 @@
 //! Two loops share an [`Agent`]: [`Discovery`] looks after the node as a whole, and [`Reconciler`] after each disk.
 
 mod backups;
+mod blank_devices;
 mod caches;
 mod discovery;
 mod gather;
@@ -14,6 +15,7 @@ mod other_volumes;
 mod reconcile;
 mod reload;
 mod retries;
+mod selection;
 mod taint;
 
 use std::path::PathBuf;
@@ -205,7 +207,7 @@ impl Agent {
         self.caches.wake_on_changes(&self.disk_queue, &self.node_queue, &self.scanned);
         self.node_queue.add(SCAN);
         self.node_queue.add(discovery::PRUNE);
-        let discovery = Discovery::new(self);
+        let discovery = Discovery::new(self, reconciler.bandwidth().clone());
         tokio::join!(
             self.disk_queue.run(WORKERS, |name| reconciler.reconcile(name)),
             self.node_queue.run(1, |task| discovery.perform(task)),

@@ -78,7 +78,7 @@ pub fn selecting(field: &str, value: &str) -> Query {
     Query { fields: format!("{field}={escaped}"), ..Query::default() }
 }
 
-async fn with_id(client: &Client, id: &str) -> Result<Vec<LocalDisk>, Error> {
+pub async fn with_id(client: &Client, id: &str) -> Result<Vec<LocalDisk>, Error> {
     let has_it = |disk: &LocalDisk| disk.spec.identity.id == id;
     match client.list_matching(&selecting("spec.identity.id", id), has_it).await {
         // Kubernetes before 1.31, and the CRD of an earlier release, cannot select by it.

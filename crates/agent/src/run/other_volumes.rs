@@ -4,6 +4,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use holystone_api::disk::DiskSpec;
 use holystone_api::kubernetes::{Node, NodeAffinity, PathSource, Volume};
 use holystone_api::reason::Reason;
 use holystone_api::{Meta, Object, Wait, names, object};
@@ -107,6 +108,19 @@ pub(super) async fn find(agent: &Agent, view: &View<'_>) -> Result<Option<Wait>,
                  folder, or see whether that PV is still needed with: holystone why pv/{0}",
                 other.name()
             ))));
+        }
+    }
+    Ok(None)
+}
+
+/// The name of a PV that no agent looks after, and that leads to this device.
+pub(super) async fn leading_to(agent: &Agent, device: &DiskSpec) -> Result<Option<String>, Error> {
+    let node = agent.caches.node();
+    for other in agent.other_volumes.on(&agent.context.client, node.as_deref()).await? {
+        if let Some(path) = other.path_on(node.as_deref())
+            && agent.host.reaches(path, device).await?
+        {
+            return Ok(Some(other.key()));
         }
     }
     Ok(None)
