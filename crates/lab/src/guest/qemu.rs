@@ -28,8 +28,7 @@ impl Guest {
     pub(super) fn qemu(&self) -> Command {
         let Parts { name, number, janitor, hub, system, home, kubelet, .. } = &*self.0;
         let libraries = system.join("qemu/usr/lib/x86_64-linux-gnu");
-        let has_kvm = File::options().read(true).write(true).open("/dev/kvm").is_ok();
-        let (accelerator, cpu) = if has_kvm { ("kvm", "host") } else { ("tcg", "Westmere") };
+        let (accelerator, cpu) = if has_kvm() { ("kvm", "host") } else { ("tcg", "Westmere") };
         // Emulating a second processor costs more than it gives, unless there is a kubelet to run.
         let (processors, memory) = if kubelet.is_some() { ("2", "2G") } else { ("1", "1G") };
         let (address, gateway) = (wiring::node_address(*number), wiring::gateway(*number));
@@ -89,6 +88,13 @@ impl Guest {
         let answer = tokio::time::timeout(GUEST_DEADLINE, exchange).await?;
         answer.with_context(|| format!("{command} {arguments}"))
     }
+}
+
+/// Some clouds offer a `/dev/kvm` with no hardware behind it, on which an ordinary kernel does not boot.
+fn has_kvm() -> bool {
+    let processors = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    processors.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
+        && File::options().read(true).write(true).open("/dev/kvm").is_ok()
 }
 
 /// A path as the value of one of QEMU's comma-separated options.
