@@ -164,6 +164,7 @@ fn main() -> ExitCode {
         devices::a_reload_does_not_disturb_an_erasure,
         devices::erasures_take_turns,
         selectors::only_a_blank_unused_disk_is_taken,
+        selectors::a_write_behind_the_check_is_noticed,
         selectors::a_taken_disk_stays_its_claims,
         identities::a_copied_filesystem_is_a_disk_of_its_own,
         identities::a_disk_that_two_nodes_share_gets_one_volume,

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use holystone_lab::{Cluster, Disk, Filesystem, MIB, Process, eventually};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::common::{Objects, binary, manifests, text};
 use crate::site::{MARKER, MARKERS, Site, mark, markers_left};
@@ -85,6 +85,36 @@ pub async fn only_a_blank_unused_disk_is_taken(cluster: Cluster) -> Result<()> {
     assert_eq!(site.disks().await?.len(), 2);
     let about_mounted = agent.log().matches("it is mounted").count();
     ensure!(about_mounted == 1, "{}", agent.log());
+    Ok(())
+}
+
+fn bytes_read(disk: &Disk) -> Result<u64> {
+    let stat = std::fs::read_to_string(path(disk).replace("/dev/", "/sys/block/") + "/stat")?;
+    Ok(stat.split_whitespace().nth(2).context("no count of sectors")?.parse::<u64>()? * 512)
+}
+
+pub async fn a_write_behind_the_check_is_noticed(cluster: Cluster) -> Result<()> {
+    let disk = cluster.disk(1024 * MIB).await?;
+    let site = selecting(&cluster, &[&disk], "").await?;
+    site.config.set("eraseBandwidth", "4Mi")?;
+    site.config.set("removeNodeNotReadyTaint", "true")?;
+    site.config.set("provisionerNotReadyNodeTaintKey", "no-disks")?;
+    let taint = json!({ "key": "no-disks", "effect": "NoSchedule" });
+    site.node().patch(json!({ "spec": { "taints": [taint] } })).await?;
+    let is_tainted = |node: &Value| node["spec"].to_string().contains("no-disks");
+
+    let before = bytes_read(&disk)?;
+    let _agent = start(&site)?;
+    eventually("the start of the disk to be read", async || {
+        (bytes_read(&disk)? > before + 8 * MIB).then_some(()).context("it is not")
+    })
+    .await?;
+    assert!(is_tainted(&site.node().get().await?));
+    disk.write_at(2 * MIB, MARKER)?;
+    site.config.set("eraseBandwidth", "0")?;
+    site.node().until_event("DevicePassedOver", "it holds data").await?;
+    site.node().until("to lose its taint", |node| !is_tainted(node)).await?;
+    assert!(site.is_empty("")?);
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use holystone_api::kubernetes::{NodeSelectorTerm, Requirement};
 use holystone_erase::{Cleaner, Verification};
 
 use super::devices::DeviceSelector;
-use super::field::{Field, Result, recognise};
+use super::field::{Field, Result};
 use super::pattern::NamePattern;
 
 const FIELDS: [&str; 12] = [
@@ -72,12 +72,7 @@ impl ClassConfig {
         class.fields(&FIELDS, |name, field| {
             if field.yaml.text() == Some("") { Ok(()) } else { config.set(name, field) }
         })?;
-        // Unlike the other fields, it is an error when blank.
-        for (name, field) in class.map(|field| Ok(field.clone()))? {
-            if recognise(&name, &["devices"]).is_some() {
-                config.devices = Some(DeviceSelector::read(&field)?);
-            }
-        }
+        config.devices = DeviceSelector::of(class)?;
         if config.devices.is_some() && config.new_disks != NewDisks::Check {
             class.warn("newDisks is ignored, since a class with devices takes only blank disks");
             config.new_disks = NewDisks::Check;
@@ -115,6 +110,7 @@ impl ClassConfig {
                     NamePattern::parse(&text).map_err(|error| field.error(error))?;
             }
             "selector" => self.selector = field.list(selector_term)?,
+            // It is read apart, since it must not be blank.
             "devices" => {}
             "allowPlainFolders" => self.allow_plain_folders = field.boolean()?,
             "newDisks" => {

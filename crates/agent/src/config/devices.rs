@@ -29,8 +29,19 @@ struct Glob {
 }
 
 impl DeviceSelector {
-    /// An unknown or blank field is an error, since leaving it out would select more disks.
-    pub(super) fn read(devices: &Field) -> Result<Self> {
+    /// The `devices` of a class or a pool. An unknown, blank or stray field is an error, since leaving it out would
+    /// select more disks.
+    pub(super) fn of(owner: &Field) -> Result<Option<Self>> {
+        let fields = owner.map(|field| Ok(field.clone()))?;
+        let among = |names| fields.iter().find(|(name, _)| recognise(name, names).is_some());
+        match (among(&["devices"]), among(&FIELDS)) {
+            (None, _) => Ok(None),
+            (Some(_), Some((_, stray))) => Err(stray.error("belongs under devices; indent it")),
+            (Some((_, devices)), None) => Self::read(devices).map(Some),
+        }
+    }
+
+    fn read(devices: &Field) -> Result<Self> {
         let (mut selector, names) = (Self::default(), FIELDS.join(", "));
         let given =
             if devices.is_null() { Vec::new() } else { devices.map(|it| Ok(it.clone()))? };
@@ -171,6 +182,7 @@ mod tests {
             ("{path: [], minSize: 1Gi}", "the list is empty"),
             ("{path: 'sd['}", "not a valid glob"),
             ("{path: /mnt/disks/a}", "neither a kernel name"),
+            ("{model: X1}, minSize: 1Gi", "fast.minSize: belongs under devices"),
             ("{minSize: 500}", "give a unit"),
             ("{minSize: 500GB}", "not a size"),
             ("{minSize: 2Ti, maxSize: 1Ti}", "larger than maxSize"),

@@ -108,9 +108,8 @@ fn a_loop_device_must_be_named_in_full() {
     let path = words.strip_prefix("new ").unwrap().strip_suffix(" -> /dev/loop3").unwrap();
 
     let removals = |id| {
-        let mut scan = Scan::default();
-        scan.entries = vec![entry("fast", path, id), entry("fast", "/fast/mine", id)];
-        links::misleading(&scan).len()
+        let entries = vec![entry("fast", path, id), entry("fast", "/fast/mine", id)];
+        links::misleading(&Scan { entries, ..Scan::default() }).len()
     };
     assert_eq!((removals(ID), removals("loop:other:7")), (0, 1));
 }
