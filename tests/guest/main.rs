@@ -11,6 +11,7 @@ mod common;
 mod drives;
 mod erasing;
 mod machine;
+mod selectors;
 #[path = "../agent/site.rs"]
 mod site;
 mod stacks;
@@ -59,6 +60,14 @@ fn main() -> ExitCode {
     .test_on_demand("erasing::a_full_thin_pool_is_no_obstacle", |machine: Machine| {
         erasing::a_full_thin_pool_is_no_obstacle(machine.guest)
     })
+    .test_on_demand(
+        "selectors::blank_drives_are_selected_by_model_and_size",
+        selectors::blank_drives_are_selected_by_model_and_size,
+    )
+    .test_on_demand(
+        "selectors::a_taken_drive_outlasts_a_reboot_and_a_new_name",
+        selectors::a_taken_drive_outlasts_a_reboot_and_a_new_name,
+    )
     .test_on_demand("machine::a_disk_outlasts_a_reboot_and_a_power_cut", |machine: Machine| {
         machine::a_disk_outlasts_a_reboot_and_a_power_cut(machine.guest)
     });
