@@ -19,6 +19,9 @@ classes: []
 #  - name: fast-disks
 #    hostDir: /mnt/fast-disks
 #    volumeMode: Filesystem
+#    devices:               # optional: the agent links the blank, unused disks that match into hostDir
+#      model: "Samsung*"    # also vendor, path, maxSize and rotational
+#      minSize: 500Gi
 #    storageClass:          # or `true`; leave it out if you make the class yourself
 #      reclaimPolicy: Delete
 #      annotations:

@@ -130,6 +130,11 @@ async fn explains_bad_values() -> Result<()> {
             "classes: [{name: a, hostDir: /a}, {name: b, hostDir: /b, mountDir: /a/}]",
             "cannot both be mounted",
         ),
+        ("classes: [{name: a, hostDir: /a, devices: {}}]", "devices"),
+        (
+            "{privileged: false, classes: [{name: a, hostDir: /a, devices: {path: x}}]}",
+            "needs privileged",
+        ),
         ("controller: {controllers: [recliam]}", "reclaim"),
         ("{admissionPolicies: {claimSize: true}, controller: {enabled: false}}", "needs growth"),
         ("common: {rbac: {create: true}}", "top level"),

@@ -28,5 +28,8 @@
 {{- if has .name $seen }}
 {{- fail (printf "classes: %s is listed twice" .name) }}
 {{- end }}
+{{- if and .devices (not (and $.Values.privileged $.Values.mountDevVolume)) }}
+{{- fail (printf "class %s: devices needs privileged and mountDevVolume" .name) }}
+{{- end }}
 {{- $seen = append $seen .name }}
 {{- end }}
