@@ -28,6 +28,9 @@
 {{- if has .name $seen }}
 {{- fail (printf "classes: %s is listed twice" .name) }}
 {{- end }}
+{{- if and .devices (not (and $.Values.privileged $.Values.mountDevVolume)) }}
+{{- fail (printf "class %s: devices needs privileged and mountDevVolume" .name) }}
+{{- end }}
 {{- $seen = append $seen .name }}
 {{- end }}
 {{- if and .Values.pools (not (and .Values.privileged .Values.mountDevVolume)) }}

@@ -4,6 +4,7 @@
 //! [`Reconciler`] after each disk and each volume in a pool.
 
 mod backups;
+mod blank_devices;
 mod caches;
 mod discovery;
 mod gather;
@@ -17,6 +18,7 @@ mod pools;
 mod reconcile;
 mod reload;
 mod retries;
+mod selection;
 mod taint;
 
 use std::path::PathBuf;
@@ -244,7 +246,7 @@ impl Agent {
         self.caches.wake_pools(&self.pool_queue);
         self.node_queue.add(SCAN);
         self.node_queue.add(discovery::PRUNE);
-        let discovery = Discovery::new(self);
+        let discovery = Discovery::new(self, reconciler.bandwidth().clone());
         tokio::join!(
             self.disk_queue.run(WORKERS, |name| reconciler.reconcile(name)),
             self.node_queue.run(1, |task| discovery.perform(task)),
