@@ -30,7 +30,7 @@ classes: []
 # Space from which volumes of the asked size are made. See docs/pools.md.
 pools: []
 #  - name: fast
-#    hostDir: /mnt/pool     # or volumeGroup: data
+#    hostDir: /mnt/pool     # or volumeGroup: data, to which `devices` can add blank disks
 #    storageClass: true     # or a map as above, which also takes `name` and `parameters`
 # Whether the scheduler looks at the pools' free space. An autoscaler cannot add nodes for claims while it does.
 storageCapacity: true

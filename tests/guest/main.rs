@@ -49,6 +49,10 @@ fn main() -> ExitCode {
         pools::a_volume_group_gives_only_zeroed_space_and_spares_other_volumes,
     )
     .test_on_demand(
+        "pools::blank_disks_join_a_volume_group",
+        pools::blank_disks_join_a_volume_group,
+    )
+    .test_on_demand(
         "keys::a_power_cut_at_each_step_loses_and_leaves_nothing",
         keys::a_power_cut_at_each_step_loses_and_leaves_nothing,
     )

@@ -20,7 +20,7 @@ pub async fn a_volume_group_gives_only_zeroed_space_and_spares_other_volumes(
     let other = format!("/dev/{group}/pvc-other.block");
     let prepare = format!(
         "{}; vgcreate -q {group} {device}; lvcreate -qy -l 1 -n pvc-other.block {group}; echo theirs >{other}",
-        write_secret(&device.to_string(), 1, 31)
+        write_secret(&device, 1, 31)
     );
     guest.sh(&prepare).await?;
     let _agent = site.start().await?;
@@ -55,5 +55,24 @@ pub async fn a_volume_group_gives_only_zeroed_space_and_spares_other_volumes(
         ))
         .await?;
     assert!(!holds_secret(&disk)?);
+    Ok(())
+}
+
+pub async fn blank_disks_join_a_volume_group(machine: Machine) -> Result<()> {
+    let Machine { cluster, guest } = &machine;
+    let store = "volumeGroup: NAME, devices: {minSize: 25Mi, maxSize: 25Mi}";
+    let site = PoolSite::new(cluster, guest, store, json!({})).await?;
+    let (_first, dirty) =
+        (guest.disk(Bus::Nvme, 25 * MIB).await?, guest.disk(Bus::Scsi, 25 * MIB).await?);
+    guest.sh(&write_secret(&dirty.device(), 10, 1)).await?;
+    let _agent = site.start().await?;
+    let pool = cluster.object("LocalPool", "", &format!("{0}.{0}", site.name));
+    assert_eq!(pool.get().await?["status"]["size"], "24Mi");
+
+    let _second = guest.disk(Bus::Scsi, 25 * MIB).await?;
+    pool.until("to have both disks", |pool| pool["status"]["size"] == "48Mi").await?;
+    site.tenant("40Mi", "Block").await?.volume().await?;
+    cluster.object("Node", "", &site.name).until_event("DevicePassedOver", "data").await?;
+    assert!(holds_secret(&dirty)?);
     Ok(())
 }

@@ -45,6 +45,10 @@ impl Absence {
 }
 
 impl Place {
+    pub fn is_on(&self, device: &Identifiers) -> bool {
+        self.devices.iter().any(|own| own.is_one_device_with(device))
+    }
+
     /// A store that was made anew is the pool from now on, unless a disk with the old one may still be there.
     pub(crate) fn must_succeed(&self, known: Option<&Self>) -> Result<(), Absence> {
         let Some(known) = known.filter(|known| known.id != self.id) else { return Ok(()) };

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use holystone_pool::Location;
 
-use super::Config;
 use super::class::absolute_folder;
 use super::field::{Field, Result};
+use super::{Config, DeviceSelector};
 
-const FIELDS: [&str; 4] = ["name", "hostDir", "mountDir", "volumeGroup"];
+const FIELDS: [&str; 5] = ["name", "hostDir", "mountDir", "volumeGroup", "devices"];
 /// It is part of a `LocalPool`'s name.
 const LONGEST_NAME: usize = 63;
 const LONGEST_GROUP_NAME: usize = 64;
@@ -21,6 +21,8 @@ pub type Pools = BTreeMap<String, PoolConfig>;
 #[non_exhaustive]
 pub struct PoolConfig {
     pub location: Location,
+    /// The blank disks that may join its volume group.
+    pub(crate) devices: Option<DeviceSelector>,
 }
 
 impl PoolConfig {
@@ -70,10 +72,15 @@ fn read(entry: &Field) -> Result<(String, PoolConfig)> {
             "name" => name = Some(field.parsed(pool_name)?),
             "hostDir" => on_host = Some(field.parsed(pool_folder)?),
             "mountDir" => in_agent = Some(field.parsed(pool_folder)?),
+            "devices" => {}
             _ => group = Some(field.parsed(group_name)?),
         }
         Ok(())
     })?;
+    let devices = DeviceSelector::of(entry)?;
+    if devices.is_some() && group.is_none() {
+        return Err(entry.error("devices needs a volumeGroup for the disks to join"));
+    }
     let location = match (on_host, in_agent, group) {
         (Some(on_host), in_agent, None) => {
             Location::Folder { in_agent: in_agent.unwrap_or(on_host.clone()), on_host }
@@ -81,7 +88,7 @@ fn read(entry: &Field) -> Result<(String, PoolConfig)> {
         (None, None, Some(group)) => Location::VolumeGroup(group),
         _ => return Err(entry.error("needs either hostDir or volumeGroup")),
     };
-    Ok((name.ok_or_else(|| entry.error("name is required"))?, PoolConfig { location }))
+    Ok((name.ok_or_else(|| entry.error("name is required"))?, PoolConfig { location, devices }))
 }
 
 fn pool_name(text: &str) -> std::result::Result<String, String> {
@@ -138,6 +145,7 @@ mod tests {
             ("[{name: Fast, hostDir: /p}]", "small letters"),
             ("[{name: a}]", "either hostDir or volumeGroup"),
             ("[{name: a, hostDir: /p, volumeGroup: g}]", "either hostDir or volumeGroup"),
+            ("[{name: a, hostDir: /p, devices: {model: x}}]", "needs a volumeGroup"),
             ("[{name: a, hostDir: p}]", "not an absolute path"),
             ("[{name: a, hostDir: /dev/sdb}]", "cannot hold a pool"),
             ("[{name: a, volumeGroup: --all}]", "not the name of a volume group"),

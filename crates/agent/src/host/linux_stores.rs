@@ -146,6 +146,18 @@ impl Stores for LinuxStores {
         })
     }
 
+    fn add_device<'a>(
+        &'a self,
+        pool: &'a str,
+        device: &'a str,
+    ) -> BoxFuture<'a, Result<(), String>> {
+        let path = PathBuf::from(device);
+        let added = self.ask(pool, device, move |pool| {
+            pool.add_device(&path).map_err(|error| error.to_string())
+        });
+        added.map(|added| added.map_err(|error| error.to_string()).flatten()).boxed()
+    }
+
     fn user<'a>(
         &'a self,
         volume: &'a PoolVolume,

@@ -52,6 +52,15 @@ pub trait Stores: Send + Sync {
         change: Change,
     ) -> BoxFuture<'a, Result<(), String>>;
 
+    /// Adds a blank device to the pool's volume group, which is made if there is none.
+    fn add_device<'a>(
+        &'a self,
+        _pool: &'a str,
+        _device: &'a str,
+    ) -> BoxFuture<'a, Result<(), String>> {
+        ready(Err("this machine has no volume groups".into())).boxed()
+    }
+
     /// What has the volume on the node.
     fn user<'a>(
         &'a self,

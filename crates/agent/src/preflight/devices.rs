@@ -1,4 +1,4 @@
-//! What the classes' `devices` selectors would take on this node, and why not the rest.
+//! What the `devices` selectors would take on this node, and why not the rest.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,9 +7,11 @@ use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::Volume;
 use holystone_api::{Object, names};
 use holystone_erase::{Control, DeviceState, ListedDevice};
+use holystone_pool::{Host, Pool};
 use holystone_runtime::{Client, Error, Query};
 
 use super::{Forecast, Outcome, View};
+use crate::config::{PoolConfig, Pools};
 use crate::host::blank::{self, NotBlank};
 use crate::host::devices::{Listing, describe};
 use crate::host::look;
@@ -20,8 +22,9 @@ use crate::selection::{self, Choice, Obstacle, Taker, Verdict, links};
 pub(super) async fn list(
     client: &Client,
     view: &View,
+    pools: &Pools,
 ) -> Result<(Vec<Forecast>, Vec<String>), Error> {
-    let (config, takers) = (&view.config, &Taker::classes(&view.config));
+    let (config, takers) = (&view.config, &Taker::all(&view.config, pools));
     let (Some(node), Some(scan), [_, ..]) = (&view.only_node, &view.scan, &takers[..]) else {
         return Ok(Default::default());
     };
@@ -39,6 +42,12 @@ pub(super) async fn list(
     let is_wanted = |device: &_| takers.iter().any(|taker| taker.selector.matches(device));
     let listing = &Listing::of(&Prober::default(), is_wanted).await;
 
+    let host = Host::new(Path::new("/proc"), None);
+    let place = |(name, pool): (&String, &PoolConfig)| {
+        Some((name.clone(), Pool::new(&host, &pool.location).list(None).ok()?.place))
+    };
+    let pools = &pools.iter().filter_map(place).collect();
+
     let forecast = |device: &ListedDevice, outcome, detail: String| Forecast {
         node: node.clone(),
         path: device.path.clone(),
@@ -47,23 +56,38 @@ pub(super) async fn list(
         detail: format!("{detail} ({})", describe(device)),
     };
     let mut forecasts = Vec::new();
-    for Choice { taker, device, verdict } in
-        selection::choices(&selection::View { config, takers, listing, scan, disks, volumes })
-    {
+    for Choice { taker, device, verdict } in selection::choices(&selection::View {
+        config,
+        takers,
+        listing,
+        scan,
+        disks,
+        volumes,
+        pools,
+    }) {
         let link = match verdict {
+            Verdict::Taken if taker.class().is_none() => {
+                forecasts.push(forecast(device, Outcome::Adopted, format!("in {taker} already")));
+                continue;
+            }
             // Its entry has a row.
             Verdict::Taken => continue,
-            Verdict::Unlinked(link) => Ok((Outcome::Adopted, link)),
+            Verdict::Unlinked(link) => Ok((Outcome::Adopted, format!(", as {}", link.host_path))),
             Verdict::Candidate(state) => check(view, node, taker, device, state, &all_disks)
                 .map_err(Obstacle::from)
-                .and_then(|()| links::new(config, taker.name, device, state))
-                .map(|link| (Outcome::Offered, link)),
+                .and_then(|()| {
+                    taker.class().map(|class| links::new(config, class, device, state)).transpose()
+                })
+                .map(|link| {
+                    (
+                        Outcome::Offered,
+                        link.map(|it| format!(", as {}", it.host_path)).unwrap_or_default(),
+                    )
+                }),
             Verdict::PassedOver(obstacle) => Err(obstacle),
         };
         forecasts.push(match link {
-            Ok((outcome, link)) => {
-                forecast(device, outcome, format!("taken by {taker}, as {}", link.host_path))
-            }
+            Ok((outcome, link)) => forecast(device, outcome, format!("taken by {taker}{link}")),
             Err(why) => {
                 forecast(device, Outcome::Ignored, format!("passed over for {taker}: {why}"))
             }

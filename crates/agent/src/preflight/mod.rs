@@ -84,7 +84,7 @@ pub async fn run(client: &Client, source: Source, scope: Scope) -> Result<Report
                 .collect(),
         ),
     };
-    let (config, warnings) = Config::parse(&files)?;
+    let (config, pools, warnings) = Config::parse_with_pools(&files)?;
     let (all, cleanups) = (Query::default(), Query { labels: "pvuuid".into(), ..Query::default() });
     let (nodes, classes, volumes, jobs) = tokio::try_join!(
         client.list::<Node>(&all),
@@ -103,7 +103,7 @@ pub async fn run(client: &Client, source: Source, scope: Scope) -> Result<Report
         Scope::ThisNode(node) => (Some(node), Some(Scan::of(&config, &Prober::default()).await)),
     };
     let view = View { config, nodes, classes, volumes, jobs, only_node, scan };
-    let (devices, errors) = devices::list(client, &view).await?;
+    let (devices, errors) = devices::list(client, &view, &pools).await?;
     let differences = warnings.into_iter().chain(differences::list(&view)).chain(errors).collect();
     let disks = forecast::list(&view, Timestamp::now(), &is_clean).into_iter().chain(devices);
     Ok(Report { disks: disks.collect(), differences })

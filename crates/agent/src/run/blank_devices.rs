@@ -61,8 +61,16 @@ impl BlankDevices {
         let is_wanted = |device: &_| takers.iter().any(|taker| taker.selector.matches(device));
         let listing = &Listing::of(&self.prober, is_wanted).await;
         let (disks, volumes) = (&agent.caches.disks.all()?, &agent.caches.volumes.all()?);
-        let choices =
-            selection::choices(&selection::View { config, takers, listing, scan, disks, volumes });
+        let pools = &agent.pool_places.lock().clone().unwrap_or_default();
+        let choices = selection::choices(&selection::View {
+            config,
+            takers,
+            listing,
+            scan,
+            disks,
+            volumes,
+            pools,
+        });
         let candidates = choices.iter().filter(|it| matches!(it.verdict, Verdict::Candidate(_)));
         let candidates: BTreeSet<&str> = candidates.map(|it| &*it.device.path).collect();
         self.checks.retain(|path| candidates.contains(path));

@@ -9,7 +9,7 @@ use holystone_api::disk::{DiskSpec, DiskStatus, LocalDisk};
 use holystone_api::kubernetes::Volume;
 use holystone_api::record::ErasureRecord;
 use holystone_api::{Labels, Object, Write, names};
-use holystone_erase::{Bandwidth, Health};
+use holystone_erase::Health;
 use holystone_runtime::{Error, Next, Query};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -55,9 +55,9 @@ struct Memory {
 }
 
 impl<'a> Discovery<'a> {
-    pub(super) fn new(agent: &'a Agent, bandwidth: Bandwidth) -> Self {
+    pub(super) fn new(agent: &'a Agent) -> Self {
         let health_metrics = HealthMetrics::new(agent.context.client.metrics());
-        let selection = Selection::new(bandwidth);
+        let selection = Selection::new(agent.bandwidth.clone());
         Self { agent, memory: Mutex::default(), selection, taint: Taint::default(), health_metrics }
     }
 

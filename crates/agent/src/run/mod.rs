@@ -21,6 +21,7 @@ mod retries;
 mod selection;
 mod taint;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +30,7 @@ use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::Node;
 use holystone_api::{Event, names};
 use holystone_erase::Bandwidth;
+use holystone_pool::Place;
 use holystone_runtime::{Client, Context, Error, Health, Queue, shutdown};
 use parking_lot::Mutex;
 
@@ -82,6 +84,8 @@ struct Agent {
     scanned: Scanned,
     pools: Mutex<Arc<Pools>>,
     pool_reports: pools::Reports,
+    /// Where each pool that can take a disk is. `None` until the pools are listed, also after a disk has joined one.
+    pool_places: Mutex<Option<BTreeMap<String, Place>>>,
     other_volumes: OtherVolumes,
     unshared: other_nodes::Unshared,
     /// Keyed by `LocalDisk` name.
@@ -229,6 +233,7 @@ impl Agent {
             journal: Journal::default(),
             pools: Mutex::default(),
             pool_reports: Mutex::default(),
+            pool_places: Mutex::default(),
             pool_queue: context.queue("pools"),
             config: Mutex::new(Arc::new(config)),
             scanned: Scanned::default(),
@@ -246,7 +251,7 @@ impl Agent {
         self.caches.wake_pools(&self.pool_queue);
         self.node_queue.add(SCAN);
         self.node_queue.add(discovery::PRUNE);
-        let discovery = Discovery::new(self, reconciler.bandwidth().clone());
+        let discovery = Discovery::new(self);
         tokio::join!(
             self.disk_queue.run(WORKERS, |name| reconciler.reconcile(name)),
             self.node_queue.run(1, |task| discovery.perform(task)),

@@ -7,14 +7,15 @@ use std::time::{Duration, Instant};
 use holystone_api::disk::{DiskSpec, DiskStatus, LocalDisk, State};
 use holystone_api::pool::{LocalPool, PoolClass, PoolVolume, VolumeName};
 use holystone_api::{Labels, Object, Operation, Write, names};
-use holystone_pool::Absence;
 use holystone_pool::csi::Refusal;
+use holystone_pool::{Absence, Inventory, Place};
 use holystone_runtime::{Cache, Error, Next, Query};
 use parking_lot::Mutex;
 
 use super::pool_metrics::PoolMetrics;
 use super::{Agent, backups};
 use crate::config::Pools;
+use crate::host::SCAN;
 use crate::host::stores::{Change, Lookup, NotStarted, Stores};
 use crate::pools::{self, Listings};
 use crate::step::InPool;
@@ -151,7 +152,8 @@ impl<'a> PoolKeeper<'a> {
         let is_current = |(of, _, until): &(Arc<Pools>, _, Instant)| {
             of == config && now < *until && objects.len() >= config.len()
         };
-        if let Some((_, listings, _)) = earlier.filter(is_current) {
+        let has_new_disk = self.agent.pool_places.lock().is_none();
+        if let Some((_, listings, _)) = earlier.filter(is_current).filter(|_| !has_new_disk) {
             return listings;
         }
         let mut listings = Listings::new();
@@ -167,6 +169,7 @@ impl<'a> PoolKeeper<'a> {
             };
             listings.insert(name.clone(), listed);
         }
+        self.note_places(config, &listings);
         let (listings, mut memory) = (Arc::new(listings), self.memory.lock());
         if memory.changes_ended == changes_ended && problem.is_none() {
             memory.listings = Some((
@@ -176,6 +179,23 @@ impl<'a> PoolKeeper<'a> {
             ));
         }
         listings
+    }
+
+    fn note_places(&self, config: &Pools, listings: &Listings) {
+        let place = |(name, listed): (&String, &Result<Inventory, Absence>)| match listed {
+            Ok(inventory) => Some((name.clone(), inventory.place.clone())),
+            // A volume group that does not exist is made.
+            Err(Absence::Missing { attached_as: None, .. }) => {
+                Some((name.clone(), Place::default()))
+            }
+            Err(_) => None,
+        };
+        let places = Some(listings.iter().filter_map(place).collect());
+        let has_changed =
+            std::mem::replace(&mut *self.agent.pool_places.lock(), places.clone()) != places;
+        if has_changed && config.values().any(|pool| pool.devices.is_some()) {
+            self.agent.node_queue.add(SCAN);
+        }
     }
 
     /// Returns how soon a change that failed is due again.

@@ -1,4 +1,5 @@
-//! Links the blank disks that classes select into their folders, and says why the others are passed over.
+//! Links the blank disks that classes select into their folders, adds those that pools select to their volume groups,
+//! and says why the others are passed over.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,6 +11,7 @@ use parking_lot::Mutex;
 use super::Agent;
 use super::blank_devices::{BlankDevices, Finding, Standing};
 use super::discovery::SURVEY;
+use super::pools::POOLS;
 use crate::config::Config;
 use crate::host::devices::describe;
 use crate::host::link;
@@ -53,7 +55,15 @@ impl Selection {
         if std::mem::take(&mut has_changed) {
             scan = agent.host.scan(config).await;
         }
-        let found = self.devices.find(agent, config, &scan, &Taker::classes(config)).await;
+        let pools = agent.pools.lock().clone();
+        let takers = Taker::all(config, &pools);
+        // Until then another agent may have them, and their own disks are not known. Their first listing asks for a scan.
+        if takers.iter().any(|taker| taker.class().is_none()) && agent.pool_places.lock().is_none()
+        {
+            self.is_busy.store(true, Ordering::Relaxed);
+            return scan;
+        }
+        let found = self.devices.find(agent, config, &scan, &takers).await;
         let mut is_busy = found.is_err();
         match found {
             Ok((findings, errors)) => {
@@ -85,6 +95,17 @@ impl Selection {
                 self.tell(agent, &device.path, CHECKING, message);
                 return false;
             }
+            Standing::Blank(state) if taker.class().is_none() => {
+                self.add_to_pool(
+                    agent,
+                    taker.name,
+                    &device.path,
+                    state.stable_link.as_deref(),
+                    &subject,
+                )
+                .await;
+                return false;
+            }
             Standing::Blank(state) => links::new(config, taker.name, &device, &state),
             Standing::Unlinked(link) => Ok(link),
             Standing::PassedOver(obstacle) => Err(obstacle),
@@ -100,6 +121,37 @@ impl Selection {
                 false
             }
         }
+    }
+
+    async fn add_to_pool(
+        &self,
+        agent: &Agent,
+        pool: &str,
+        path: &str,
+        link: Option<&str>,
+        subject: &str,
+    ) {
+        // Its `LocalPool` says why a pool cannot be listed.
+        if !agent.pool_places.lock().as_ref().is_some_and(|places| places.contains_key(pool)) {
+            return;
+        }
+        let Some(stores) = agent.stores.as_deref().filter(|_| !agent.context.client.is_dry_run())
+        else {
+            return tracing::info!("but for --dry-run: {subject} joins pool {pool}");
+        };
+        match stores.add_device(pool, link.unwrap_or(path)).await {
+            Ok(()) => publish(agent, TAKEN, format!("{subject} has joined pool {pool}")),
+            Err(cause) => {
+                return self.tell(
+                    agent,
+                    path,
+                    FAILED,
+                    format!("{subject} cannot join pool {pool}: {cause}"),
+                );
+            }
+        }
+        *agent.pool_places.lock() = None;
+        agent.pool_queue.add(POOLS);
     }
 
     async fn change(

@@ -4,6 +4,7 @@ pub mod links;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use holystone_api::Object;
@@ -11,8 +12,9 @@ use holystone_api::disk::{DiskKind, Identity, LocalDisk};
 use holystone_api::kubernetes::{Class, Volume};
 use holystone_api::names;
 use holystone_erase::{DeviceState, Likeness, ListedDevice};
+use holystone_pool::Place;
 
-use crate::config::{Config, DeviceSelector};
+use crate::config::{Config, DeviceSelector, Pools};
 use crate::host::blank::NotBlank;
 use crate::host::devices::Listing;
 use crate::host::recognition::{Known, first_id};
@@ -34,10 +36,18 @@ impl std::fmt::Display for Taker<'_> {
 }
 
 impl<'a> Taker<'a> {
-    pub fn classes(config: &'a Config) -> Vec<Self> {
+    fn classes(config: &'a Config) -> Vec<Self> {
         let classes = config.classes.iter();
         let selectors = classes.filter_map(|(name, class)| Some((name, class.devices.as_ref()?)));
         selectors.map(|(name, selector)| Self { kind: "class", name, selector }).collect()
+    }
+
+    pub fn all(config: &'a Config, pools: &'a Pools) -> Vec<Self> {
+        let selectors =
+            pools.iter().filter_map(|(name, pool)| Some((name, pool.devices.as_ref()?)));
+        let mut takers = Self::classes(config);
+        takers.extend(selectors.map(|(name, selector)| Self { kind: "pool", name, selector }));
+        takers
     }
 
     pub fn class(&self) -> Option<&'a str> {
@@ -55,6 +65,8 @@ pub struct View<'a, 't> {
     pub disks: &'a [Arc<LocalDisk>],
     /// The PVs with this node's label.
     pub volumes: &'a [Arc<Volume>],
+    /// Where each pool that could be listed is, by its name.
+    pub pools: &'a BTreeMap<String, Place>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -66,7 +78,7 @@ pub struct Choice<'a, 't> {
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict<'a> {
-    /// An entry of the class leads to it.
+    /// An entry of the class leads to it, or it is in the pool's volume group.
     Taken,
     /// The class took it before, and this link to it is gone.
     Unlinked(links::Change),
@@ -141,12 +153,23 @@ fn judge<'a>(
         }
         None => {}
     }
+    match view.pools.iter().find(|(_, place)| place.is_on(&state.identifiers)) {
+        Some((name, _)) if taker.class().is_none() && name == taker.name => {
+            return Ok(Verdict::Taken);
+        }
+        Some((name, _)) => return Err(Obstacle::Spoken(format!("pool {name}"))),
+        None => {}
+    }
     // The folder that could not be read may have an entry for it.
     if let Some(error) = view.scan.errors.first() {
         return Err(NotBlank::Unknown(error.clone()).into());
     }
     if !device.is_local_drive && !taker.selector.names(device) {
         return Err(Obstacle::NotNamed);
+    }
+    // A loop device is named after its file.
+    if state.id.starts_with("loop:pvc-") {
+        return Err(Obstacle::Spoken("a pool's volume".into()));
     }
     if let Some(disk) = view.disks.iter().find(|disk| may_be(disk, state)) {
         let link = links::again(view, taker, disk, device, state);

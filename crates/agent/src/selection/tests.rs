@@ -58,7 +58,15 @@ fn verdicts(change: impl FnOnce(&mut Node)) -> String {
     let config = &Config::from_texts(&[("storageClassMap", &node.classes)]).unwrap().0;
     let listing = &Listing { wanted: vec![(node.device, Ok(node.state))], ..Listing::default() };
     let (takers, scan) = (&Taker::classes(config), &node.scan);
-    let view = View { config, takers, listing, scan, disks: &node.disks, volumes: &node.volumes };
+    let view = View {
+        config,
+        takers,
+        listing,
+        scan,
+        disks: &node.disks,
+        volumes: &node.volumes,
+        pools: &BTreeMap::new(),
+    };
     let shown =
         |link: links::Change| format!("{} -> {}", link.host_path, link.target.unwrap().display());
     let words = |choice: Choice| match choice.verdict {
