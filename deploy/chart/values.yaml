@@ -19,10 +19,21 @@ classes: []
 #  - name: fast-disks
 #    hostDir: /mnt/fast-disks
 #    volumeMode: Filesystem
+#    devices:               # optional: the agent links the blank, unused disks that match into hostDir
+#      model: "Samsung*"    # also vendor, path, maxSize and rotational
+#      minSize: 500Gi
 #    storageClass:          # or `true`; leave it out if you make the class yourself
 #      reclaimPolicy: Delete
 #      annotations:
 #        holystone.dev/undo-period: 24h
+
+# Space from which volumes of the asked size are made. See docs/pools.md.
+pools: []
+#  - name: fast
+#    hostDir: /mnt/pool     # or volumeGroup: data, to which `devices` can add blank disks
+#    storageClass: true     # or a map as above, which also takes `name` and `parameters`
+# Whether the scheduler looks at the pools' free space. An autoscaler cannot add nodes for claims while it does.
+storageCapacity: true
 
 # New PVs: labels copied from the node, fixed labels, and whether the Node owns them.
 nodeLabels: []
@@ -76,6 +87,7 @@ startupProbe: {}
 
 controller:
   enabled: true
+  # With pools, provision runs too.
   # Each brings its own ClusterRole. statefulset, pv-protection and pvc-protection stand in for the stock ones.
   controllers: [reclaim, recovery, growth, unstick]
   replicas: 1

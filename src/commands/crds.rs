@@ -3,10 +3,9 @@
 use std::io::Write;
 
 use anyhow::Result;
-use holystone_api::crd;
 
 pub fn run() -> Result<()> {
-    for definition in crd::definitions().into_iter().chain([crd::record_chains()]) {
+    for definition in holystone_api::crd::all_definitions() {
         write!(std::io::stdout(), "---\n{}", serde_saphyr::to_string(&definition)?)?;
     }
     Ok(())

@@ -16,6 +16,7 @@ mod publishing;
 mod records;
 mod releasing;
 mod rules;
+mod selectors;
 mod site;
 
 use std::process::ExitCode;
@@ -86,7 +87,6 @@ fn main() -> ExitCode {
         publishing::the_static_provisioners_volumes_are_adopted_in_place,
         publishing::a_recreated_node_keeps_its_disks,
         known_disks::a_node_that_rejoins_under_a_new_name_keeps_its_data,
-        known_disks::a_forgotten_disk_that_returns_is_not_trusted,
         publishing::unexplained_data_is_quarantined_until_a_person_decides,
         publishing::a_cordoned_disk_is_offered_to_nobody,
         publishing::a_refused_volume_is_reported_and_tried_again,
@@ -169,6 +169,10 @@ fn main() -> ExitCode {
         devices::an_undone_release_stops_the_erasure,
         devices::a_reload_does_not_disturb_an_erasure,
         devices::erasures_take_turns,
+        known_disks::a_forgotten_disk_that_returns_is_not_trusted,
+        selectors::only_a_blank_unused_disk_is_taken,
+        selectors::a_write_behind_the_check_is_noticed,
+        selectors::a_taken_disk_stays_its_claims,
         identities::a_copied_filesystem_is_a_disk_of_its_own,
         identities::a_disk_that_two_nodes_share_gets_one_volume,
         identities::two_installations_do_not_publish_a_disk_and_its_partition,

@@ -1,15 +1,19 @@
 //! All that the agent asks of its machine. [`simulated`] answers in place of [`linux`].
 
+pub mod blank;
+pub mod devices;
 mod folder_locks;
 pub mod found;
 pub mod last_seen;
 pub mod link;
 pub mod linux;
+pub mod linux_stores;
 pub mod look;
 pub mod probe;
 pub mod recognition;
 pub mod scan;
 pub mod simulated;
+pub mod stores;
 pub mod tasks;
 mod wakeups;
 mod worker;

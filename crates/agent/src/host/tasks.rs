@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use holystone_api::policy::Treatment;
 use holystone_erase::{Bandwidth, Control, Outcome, Progress, Request};
-use holystone_node::Stated;
+use holystone_node::{Account, Stated};
 use holystone_runtime::Queue;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -57,14 +57,14 @@ type Running = (Task, Control, Stated);
 #[derive(Clone)]
 pub struct Tasks {
     running: Arc<Mutex<HashMap<String, Running>>>,
-    pub bandwidth: Bandwidth,
+    bandwidth: Bandwidth,
     queue: Queue,
 }
 
 impl Tasks {
     /// A task's disk is added to `queue` whenever the task has something to say.
-    pub fn new(queue: Queue) -> Self {
-        Self { running: Arc::default(), bandwidth: Bandwidth::default(), queue }
+    pub fn new(queue: Queue, bandwidth: Bandwidth) -> Self {
+        Self { running: Arc::default(), bandwidth, queue }
     }
 
     pub fn get(&self, disk: &str) -> Option<Task> {
@@ -122,11 +122,12 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    /// What the eraser says beyond its [`Ending`]. It must come before that.
-    pub(crate) fn state(&self, stated: Stated) {
+    /// Keeps what the eraser states beyond its outcome, for which an [`Ending`] has no room.
+    pub(crate) fn ending(&self, Account { outcome, stated }: Account) -> Ending {
         if let Some((.., known)) = self.tasks.running.lock().get_mut(&self.disk) {
             *known = stated;
         }
+        Ending::Erasure(outcome)
     }
 
     pub fn report(&self, task: Task) {

@@ -1,6 +1,6 @@
 //! Runs one check or erasure on a thread, and reports how far it has come.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,10 +13,14 @@ use super::tasks::{Ending, Reporter, STALLED_AFTER, Task, Work};
 const FIRST_REPORT: Duration = Duration::from_secs(1);
 const RAREST_REPORT: Duration = Duration::from_secs(15);
 
-pub async fn supervise(path: PathBuf, work: Work, reporter: Reporter) {
+pub async fn supervise(
+    perform: impl FnOnce(&Work, &Reporter) -> Ending + Send + 'static,
+    work: Work,
+    reporter: Reporter,
+) {
     let (mut task, reporter) = (Task::of(&work), Arc::new(reporter));
     let own = reporter.clone();
-    let mut worker = tokio::task::spawn_blocking(move || perform(&path, &work, &own));
+    let mut worker = tokio::task::spawn_blocking(move || perform(&work, &own));
     let started = Instant::now();
     let mut advanced_at = started;
     while task.ended.is_none() {
@@ -37,7 +41,7 @@ pub async fn supervise(path: PathBuf, work: Work, reporter: Reporter) {
     }
 }
 
-fn perform(path: &Path, work: &Work, reporter: &Reporter) -> Ending {
+pub fn perform_at(path: &Path, work: &Work, reporter: &Reporter) -> Ending {
     let control = &reporter.control;
     match work {
         Work::Check { identity } => Ending::Checked(
@@ -46,9 +50,7 @@ fn perform(path: &Path, work: &Work, reporter: &Reporter) -> Ending {
         ),
         Work::Erase(request) => {
             let invocation = Invocation::new(Some(path), request.clone()).with(reporter.treatment);
-            let account = invocation.run(control);
-            reporter.state(account.stated);
-            Ending::Erasure(account.outcome)
+            reporter.ending(invocation.run(control))
         }
     }
 }

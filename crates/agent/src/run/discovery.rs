@@ -15,6 +15,7 @@ use serde_json::json;
 
 use super::caches::wake_every_disk;
 use super::health_metrics::HealthMetrics;
+use super::selection::Selection;
 use super::taint::Taint;
 use super::{Agent, ConfiguredScan, backups, records};
 use crate::config::Config;
@@ -33,6 +34,7 @@ const LOCK_RETRY: Duration = Duration::from_millis(500);
 pub struct Discovery<'a> {
     agent: &'a Agent,
     memory: Mutex<Memory>,
+    selection: Selection,
     taint: Taint,
     health_metrics: HealthMetrics,
 }
@@ -53,7 +55,8 @@ struct Memory {
 impl<'a> Discovery<'a> {
     pub(super) fn new(agent: &'a Agent) -> Self {
         let health_metrics = HealthMetrics::new(agent.context.client.metrics());
-        Self { agent, memory: Mutex::default(), taint: Taint::default(), health_metrics }
+        let selection = Selection::new(agent.bandwidth.clone());
+        Self { agent, memory: Mutex::default(), selection, taint: Taint::default(), health_metrics }
     }
 
     pub async fn perform(&self, task: String) -> Result<Next, Error> {
@@ -85,7 +88,7 @@ impl<'a> Discovery<'a> {
             self.memory.lock().scan = None;
             return Ok(Next::After(LOCK_RETRY));
         }
-        let mut scan = self.agent.host.scan(&config).await;
+        let mut scan = self.selection.scan(self.agent, &config).await;
         // Its figures change all the time, which is no reason to look at every disk again.
         self.memory.lock().health = std::mem::take(&mut scan.details.health);
         let scan = Some((config.clone(), Arc::new(scan)));
@@ -104,7 +107,7 @@ impl<'a> Discovery<'a> {
     /// Matches the last scan with the `LocalDisk`s as they are now, and has every disk planned on the result.
     fn recognise_disks(&self) -> Result<Option<ConfiguredScan>, Error> {
         let Some((config, scan)) = self.memory.lock().scan.clone() else { return Ok(None) };
-        let now = Some((config, Arc::new(recognise(&scan, &self.agent.caches.disks.all()?))));
+        let now = Some((config, Arc::new(recognise(&scan, &self.agent.caches.whole_disks()?))));
         let mut scanned = self.agent.scanned.lock();
         if *scanned != now {
             *scanned = now;
@@ -124,11 +127,12 @@ impl<'a> Discovery<'a> {
         self.show_health();
         self.memory.lock().doubted_paths.extend(scan.details.possible_owners.keys().cloned());
         let volumes_by_name = self.look_for_earlier_volumes(&scan).await?;
-        let (disks, volumes, node) = (
-            self.agent.caches.disks.all()?,
+        let (disks, mut volumes, node) = (
+            self.agent.caches.whole_disks()?,
             self.agent.caches.volumes.all()?,
             &self.agent.settings.node_name,
         );
+        volumes.retain(|volume| volume.name_in_pool().is_none());
         let mut survey = discovery::plan(&discovery::View {
             node,
             config: &config,
@@ -188,7 +192,8 @@ impl<'a> Discovery<'a> {
             .health
             .report(DISCOVERY, if problems.is_empty() { Ok(()) } else { Err(problems.join("; ")) });
         let has_taint = config.remove_taint && !config.taint_key.is_empty();
-        if has_taint && problems.is_empty() && survey.writes.is_empty() {
+        if has_taint && problems.is_empty() && survey.writes.is_empty() && !self.selection.is_busy()
+        {
             self.agent.node_queue.add(UNTAINT);
         }
         Ok(Next::OnChange)

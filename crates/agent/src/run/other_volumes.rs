@@ -4,6 +4,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use holystone_api::disk::DiskSpec;
 use holystone_api::kubernetes::{Node, NodeAffinity, PathSource, Volume};
 use holystone_api::reason::Reason;
 use holystone_api::{Meta, Object, Wait, names, object};
@@ -78,7 +79,7 @@ pub(super) async fn find(agent: &Agent, view: &View<'_>) -> Result<Option<Wait>,
     let (client, disk, node) = (&agent.context.client, &view.disk.spec, view.node.as_deref());
     // Of two installations, the one that has published its disk was the first.
     if view.disk.status.persistent_volume.is_none() {
-        for other in agent.caches.disks.all()? {
+        for other in agent.caches.whole_disks()? {
             if !agent.installation.looks_after(&other, view.config)
                 && agent.host.reaches(&other.spec.path, disk).await?
             {
@@ -88,6 +89,17 @@ pub(super) async fn find(agent: &Agent, view: &View<'_>) -> Result<Option<Wait>,
                 );
                 return Ok(Some(Reason::SharedStorage.wait(message)));
             }
+        }
+    }
+    let pools = agent.pools.lock().clone();
+    for (name, pool) in pools.iter() {
+        if let Some(folder) = pool.host_dir()
+            && agent.host.reaches(&folder.to_string_lossy(), disk).await?
+        {
+            let message = format!(
+                "pool {name} is on it; take it out of its folder, or give the pool another"
+            );
+            return Ok(Some(Reason::SharedStorage.wait(message)));
         }
     }
     for other in agent.other_volumes.on(client, node).await? {
@@ -107,6 +119,19 @@ pub(super) async fn find(agent: &Agent, view: &View<'_>) -> Result<Option<Wait>,
                  folder, or see whether that PV is still needed with: holystone why pv/{0}",
                 other.name()
             ))));
+        }
+    }
+    Ok(None)
+}
+
+/// The name of a PV that no agent looks after, and that leads to this device.
+pub(super) async fn leading_to(agent: &Agent, device: &DiskSpec) -> Result<Option<String>, Error> {
+    let node = agent.caches.node();
+    for other in agent.other_volumes.on(&agent.context.client, node.as_deref()).await? {
+        if let Some(path) = other.path_on(node.as_deref())
+            && agent.host.reaches(path, device).await?
+        {
+            return Ok(Some(other.key()));
         }
     }
     Ok(None)

@@ -2,6 +2,7 @@
 
 mod backing;
 mod command;
+mod ends;
 mod medium;
 pub mod nvme;
 mod overwrite;
@@ -16,6 +17,7 @@ use rustix::fs::{Advice, OFlags};
 use rustix::io::Errno;
 
 pub use self::backing::Backing;
+pub use self::ends::has_clean_ends;
 pub use self::medium::Buffer;
 use self::medium::{Direct, Medium};
 pub use self::passes::Checkpoint;
