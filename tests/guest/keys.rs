@@ -61,6 +61,7 @@ pub async fn a_power_cut_at_each_step_loses_and_leaves_nothing(machine: Machine)
     let _agent = cut_power("").await?;
     let record = tenant.until_erased(&volume).await?;
     ensure!(record["claim"]["name"] == tenant.claim.name, "{record}");
+    assert_eq!(record["level"], "KeyDestroyed");
 
     // Even a copy of the key opens nothing: neither of the two headers is anywhere on the disk.
     let bytes = std::fs::read(disk.backing_file())?;

@@ -112,6 +112,7 @@ pub async fn a_deleted_volume_is_held_restored_and_erased(installed: Installed) 
         record["dataMayRemain"] == false && record["claim"]["name"] == tenant.claim.name,
         "{record}"
     );
+    assert_eq!([&record["level"], &record["cause"]], ["Overwritten", "Reclaim"]);
     assert!(!installed.disk_holds_secret()? && !installed.file_of(&volume).exists());
     installed
         .pool("held")
