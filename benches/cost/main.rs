@@ -6,6 +6,8 @@ mod agent;
 #[path = "../../tests/common/mod.rs"]
 mod common;
 mod figures;
+mod pool_io;
+mod pools;
 mod protection;
 mod recovery;
 mod recycling;
@@ -35,6 +37,9 @@ async fn main() -> Result<()> {
         ("agent", needs_root, agent::report().boxed_local()),
         ("disks", needs_root, agent::report_growth().boxed_local()),
         ("turnover", needs_root, turnover::report().boxed_local()),
+        ("pools", needs_root, pools::report().boxed_local()),
+        ("pool-io", needs_root, pool_io::report_files().boxed_local()),
+        ("pool-guest", needs_root, pool_io::report_guest().boxed_local()),
         ("protection", any_user, protection::report().boxed_local()),
         ("recycling", needs_root, recycling::report().boxed_local()),
         ("statefulset", any_user, statefulset::report().boxed_local()),

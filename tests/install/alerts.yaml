@@ -29,6 +29,24 @@ tests:
         eval_time: 50m
         exp_samples: [{labels: '{alertname="HolystoneAbsent"}', value: 1}]
 
+  - name: pools
+    interval: 1m
+    input_series:
+      - {series: 'up{job="holystone"}', values: 1x40}
+      - {series: 'holystone_disks{class="sized", state="Bound"}', values: 2x40}
+      - {series: 'holystone_pool_volumes{class="sized"}', values: 2x40}
+      - {series: 'holystone_pool_available{pool="gone"}', values: 0x40}
+      - {series: 'holystone_pool_available{pool="roomy"}', values: 1x40}
+      - {series: 'holystone_pool_bytes{pool="roomy", state="free"}', values: 5x40}
+      - {series: 'holystone_pool_bytes{pool="tight", state="free"}', values: 5x40}
+      - {series: 'holystone_pool_bytes{pool="tight", state="held"}', values: 95x40}
+    promql_expr_test:
+      - expr: count by (alertname, pool) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="HolystonePoolUnavailable", pool="gone"}', value: 1}
+          - {labels: '{alertname="HolystonePoolExhausted", pool="tight"}', value: 1}
+
   - name: disks that are failing
     interval: 1m
     input_series:

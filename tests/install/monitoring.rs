@@ -42,8 +42,15 @@ async fn every_query_is_valid() -> Result<()> {
 
 /// Checks the rules and the dashboard against what running components serve.
 pub async fn ensure_all_are_served(exposition: &str) -> Result<()> {
-    // Only an NVMe drive has the last two, so the guest's tests look for those.
-    let elsewhere = ["up", "holystone_disk_wear_ratio", "holystone_disk_media_errors"];
+    // Only an NVMe drive has the first two, and only a pool the next three. Other tests look for those.
+    let elsewhere = [
+        "holystone_disk_wear_ratio",
+        "holystone_disk_media_errors",
+        "holystone_pool_available",
+        "holystone_pool_bytes",
+        "holystone_pool_volumes",
+        "up",
+    ];
     let mut served = BTreeSet::from(elsewhere.map(str::to_owned));
     for declared in exposition.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
         let endings: &[&str] = match declared.split_once(' ') {

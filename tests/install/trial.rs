@@ -24,7 +24,7 @@ pub fn add_to(suite: Suite) -> Suite {
     suite
         .test("trial::on_plain_folders", || run(PLAIN_FOLDERS, &["Left out", "it is empty"]))
         .test_that_starts(Options::nodes(1), "trial::on_a_real_node", || {
-            run("node", &["Helm chart", "its pod finds it empty"])
+            run("node", &["Helm chart", "its pod finds it empty", "a volume of 20Mi from the pool"])
         })
 }
 

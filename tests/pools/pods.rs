@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use holystone_api::names::UNDO_PERIOD;
-use holystone_lab::{Cluster, DEADLINE, Disk, Filesystem, Image, MIB, Node};
+use holystone_lab::{Cluster, DEADLINE, Disk, Filesystem, Image, MIB, Node, eventually};
 use serde_json::{Value, json};
 
 use crate::chart;
@@ -72,6 +72,19 @@ impl Installed {
         Ok(bytes.chunks(512).any(|block| block.starts_with(SECRET.as_bytes())))
     }
 
+    async fn until_agent_serves(&self, series: &str) -> Result<()> {
+        eventually(series, async || {
+            let pods = self.cluster.list("Pod", chart::NAMESPACE).await?;
+            let mut names = pods.iter().map(|pod| text(&pod["metadata"]["name"]));
+            let agent = names.find(|name| name.contains("agent")).unwrap_or_default();
+            let path =
+                format!("/api/v1/namespaces/{}/pods/{agent}:8080/proxy/metrics", chart::NAMESPACE);
+            ensure!(self.cluster.kubectl(["get", "--raw", &path]).await?.contains(series));
+            Ok(())
+        })
+        .await
+    }
+
     async fn run(&self, words: &str) -> Result<String> {
         holystone(&self.cluster, &[]).args(words.split(' ')).run().await
     }
@@ -101,6 +114,13 @@ pub async fn a_deleted_volume_is_held_restored_and_erased(installed: Installed) 
         status["pools"][0]["held"] == 32 * MIB && status["volumes"][0]["use"] == "Held",
         "{status}"
     );
+    for series in [
+        r#"pool_bytes{pool="held",state="held"} 33554432"#,
+        r#"pool_available{pool="held"} 1"#,
+        r#"pool_volumes{class="held"} 1"#,
+    ] {
+        installed.until_agent_serves(series).await?;
+    }
     installed.run(&format!("restore -n default {}", tenant.claim.name)).await?;
     tenant.run("grep -q secret /data/file").await?;
 

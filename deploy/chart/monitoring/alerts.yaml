@@ -69,10 +69,24 @@ groups:
         expr: >-
           sum by (class) (holystone_disks) > 0
           unless sum by (class) (holystone_disks{state="Available"}) > 0
+          unless sum by (class) (holystone_pool_volumes) > 0
         for: 30m
         labels: {severity: info}
         annotations:
           summary: "Class {{ $labels.class }} has no free disk, so a new claim would wait."
+      - alert: HolystonePoolUnavailable
+        expr: holystone_pool_available == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} on {{ $labels.node }} is missing or failing. Run: holystone status"
+      - alert: HolystonePoolExhausted
+        expr: >-
+          sum by (pool) (holystone_pool_bytes{state="free"}) / sum by (pool) (holystone_pool_bytes) < 0.1
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Under a tenth of pool {{ $labels.pool }} is free on all nodes together, so new claims may wait."
       - alert: HolystoneReclaimStuck
         expr: >-
           sum by (reason) (holystone_reclaim_waiting_volumes{

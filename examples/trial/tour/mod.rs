@@ -34,7 +34,7 @@ async fn run_until_stopped(binary: &Path, plain_folders: bool) -> Result<()> {
     match no_node {
         Some(why) => say(format!(
             "Starting a throwaway Kubernetes control plane, with no real node: {why}.\n\
-             Left out: the kubelet and its pods, loop devices, and the Helm chart with its RBAC and\n\
+             Left out: the kubelet and its pods, loop devices, pools, and the Helm chart with its RBAC and\n\
              admission policies. Plain folders stand in for disks, and Holystone runs on the host."
         )),
         None => say("Starting a throwaway Kubernetes cluster with one real node."),

@@ -1,10 +1,10 @@
-//! Holystone and two disks: on a real node if there is one, else on the host.
+//! Holystone and two disks: on a real node, with a pool too, or else on the host.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use holystone_lab::{Cluster, Disk, Filesystem, MIB, Node, Process, eventually};
+use holystone_lab::{Cluster, Disk, Filesystem, Image, MIB, Node, Process, eventually};
 use serde_json::json;
 
 use super::say;
@@ -14,6 +14,8 @@ use crate::common::{Objects, manifests};
 pub const CLASS: &str = "local-disks";
 pub const EMPTY_DISK: &str = "disk-a";
 pub const USED_DISK: &str = "disk-b";
+pub const POOL: &str = "sized";
+const POOL_ON_NODE: &str = "/mnt/pool";
 const NODE: &str = "node-1";
 const DISKS_ON_NODE: &str = "/mnt/disks";
 
@@ -43,21 +45,23 @@ impl Stage {
 
     async fn on_node(cluster: &Cluster, node: &Node, binary: &Path) -> Result<Self> {
         let mut devices = Vec::new();
-        for name in [EMPTY_DISK, USED_DISK] {
+        let folders = [EMPTY_DISK, USED_DISK].map(|name| Path::new(DISKS_ON_NODE).join(name));
+        for folder in folders.into_iter().chain([POOL_ON_NODE.into()]) {
             let device = cluster.disk(64 * MIB).await?;
             device.format(Filesystem::Ext4).await?;
-            node.mount(&device, Path::new(DISKS_ON_NODE).join(name)).await?;
+            node.mount(&device, folder).await?;
             devices.push(device);
         }
         let disks = node.path(DISKS_ON_NODE);
         leave_old_data(&disks)?;
         say(format!(
-            "Two loop devices are mounted under {DISKS_ON_NODE} on {NODE}. Installing the Helm chart."
+            "Two loop devices are mounted under {DISKS_ON_NODE} on {NODE}, and a third at {POOL_ON_NODE} for a pool.\nInstalling the Helm chart."
         ));
 
-        cluster.load_holystone_image(binary).await?;
+        cluster.load_image(Image::holystone(binary).with_pool_tools()?).await?;
         let class = json!({ "name": CLASS, "hostDir": DISKS_ON_NODE, "storageClass": true });
-        chart::install(cluster, &json!({ "classes": [class] })).await?;
+        let pool = json!({ "name": POOL, "hostDir": POOL_ON_NODE, "storageClass": true });
+        chart::install(cluster, &json!({ "classes": [class], "pools": [pool] })).await?;
         eventually("Holystone's pods to run", async || {
             let pods = cluster.list("Pod", chart::NAMESPACE).await?;
             let states: Vec<_> =

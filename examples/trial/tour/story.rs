@@ -7,7 +7,7 @@ use holystone_lab::eventually;
 use serde_json::Value;
 
 use super::say;
-use super::stage::{CLASS, EMPTY_DISK, Stage, USED_DISK};
+use super::stage::{CLASS, EMPTY_DISK, POOL, Stage, USED_DISK};
 use crate::common::{Handle, Objects, manifests, text};
 
 const NAMESPACE: &str = "default";
@@ -63,7 +63,26 @@ pub async fn tell(stage: &Stage) -> Result<String> {
     start(stage, "bob", volume, "echo \"found: [$(ls -A /data | grep -vx lost+found)]\"").await?;
     let witness = if stage.has_kubelet() { ask_pod(stage).await? } else { look_at_folder(stage)? };
     say(format!("6. Claimed    The StatefulSet bob has the same disk, and {witness}."));
+    if stage.has_kubelet() {
+        tell_of_pool(stage).await?;
+    }
     Ok(text(&quarantined["metadata"]["name"]).to_owned())
+}
+
+async fn tell_of_pool(stage: &Stage) -> Result<()> {
+    let cluster = &stage.cluster;
+    let claim = cluster
+        .create(manifests::sized_claim(NAMESPACE, "carol", POOL, "20Mi", "Filesystem"))
+        .await?;
+    let overfill = "dd if=/dev/zero of=/data/file bs=1M count=21 2>&1 | grep 'No space left'";
+    let pod = cluster.create(manifests::pod(NAMESPACE, "carol", &claim.name, overfill)).await?;
+    pod.until_phase("Succeeded").await?;
+    let size = claim.get().await?["status"]["capacity"]["storage"].take();
+    say(format!(
+        "7. Sized      The claim carol has a volume of {} from the pool {POOL}, and its pod could not write more.",
+        text(&size)
+    ));
+    Ok(())
 }
 
 async fn disk_in_state(stage: &Stage, entry: &str, state: &str) -> Result<Value> {

@@ -20,8 +20,13 @@ type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
 const SHORT_BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 /// Erasing a large disk takes hours.
 const LONG_BUCKETS: [f64; 7] = [30.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0];
-const UNHEALTHY: [Reason; 4] =
-    [Reason::DiskFailing, Reason::DiskFull, Reason::DiskUnreadable, Reason::IdentityChanged];
+const UNHEALTHY: [Reason; 5] = [
+    Reason::DiskFailing,
+    Reason::DiskFull,
+    Reason::DiskUnreadable,
+    Reason::IdentityChanged,
+    Reason::KeyMissing,
+];
 const CAPACITY_STEP_GIB: u64 = 500;
 
 pub struct AgentMetrics {
@@ -167,14 +172,19 @@ fn follow_disks(
     let bytes = gauges("holystone_disk_bytes", "Size of the disks, by class and state");
     let unhealthy = gauges(
         "holystone_unhealthy_disks",
-        "Disks that are failing, full, unreadable or not recognised",
+        "Disks that are failing, full, unreadable, not recognised or without their key",
     );
+    let in_pools =
+        gauges("holystone_pool_volumes", "The disks of a class that are volumes in pools");
     disks.on_change(move |old, new| {
         for (disk, sign) in old.map(|old| (old, -1)).into_iter().chain(new.map(|new| (new, 1))) {
             if installation.is_anothers(&disk.metadata) {
                 continue;
             }
             let class = ("class", disk.spec.storage_class.escape_default().to_string());
+            if disk.is_in_pool() {
+                in_pools.get_or_create(&vec![class.clone()]).inc_by(sign);
+            }
             for reason in UNHEALTHY {
                 let applies = disk.status.waiting.as_ref().is_some_and(|it| it.kind() == reason);
                 let labels = vec![class.clone(), ("reason", reason.to_string())];
