@@ -32,6 +32,21 @@ pools: []
 # Whether the scheduler looks at the pools' free space. An autoscaler cannot add nodes for claims while it does.
 storageCapacity: true
 
+# Serve local-path-provisioner's classes in its place, and take over its volumes. See docs/local-path.md.
+localPath:
+  enabled: false
+  # The provisioner that its StorageClasses name. Its own chart uses cluster.local/RELEASE-NAME.
+  provisioner: rancher.io/local-path
+  # Where its ConfigMap is. k3s has it in kube-system.
+  namespace: local-path-storage
+  configMap: local-path-config
+  # Every base folder in its config.json. The agent touches nothing outside these. k3s has /var/lib/rancher/k3s/storage.
+  paths: [/opt/local-path-provisioner]
+  # A teardown script of your own finds its folder empty, so it cannot archive or keep the data. This accepts that.
+  eraseBeforeTeardown: false
+  # Let helperPod.yaml ask for privileges, volumes and the node's namespaces.
+  allowUnsafeHelperPod: false
+
 # New PVs: labels copied from the node, fixed labels, and whether the Node owns them.
 nodeLabels: []
 labelsForPV: {}
@@ -84,7 +99,7 @@ startupProbe: {}
 
 controller:
   enabled: true
-  # With pools, provision runs too.
+  # With pools, provision runs too, and with localPath.enabled, local-path.
   # Each brings its own ClusterRole. statefulset, pv-protection and pvc-protection stand in for the stock ones.
   controllers: [reclaim, recovery, growth, unstick]
   replicas: 1

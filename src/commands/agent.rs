@@ -47,6 +47,9 @@ pub struct Args {
     /// Tells this installation's disks from another's on the same node [default: the DaemonSet and --config-dir]
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     installation: Option<String>,
+    /// A base folder of local-path-provisioner, at the same path as on the node; it can be given several times
+    #[arg(long, value_name = "DIR", value_parser = base_folder)]
+    local_path_dir: Vec<PathBuf>,
     /// Where metrics and probes are served; empty turns them off
     #[arg(long, value_name = "ADDR", default_value = ":8080")]
     listen_address: String,
@@ -74,6 +77,16 @@ fn period(text: &str) -> Result<Duration> {
     Ok(period)
 }
 
+fn base_folder(text: &str) -> Result<PathBuf> {
+    let folder = PathBuf::from(text);
+    let is_plain = folder.is_absolute() && folder.iter().all(|name| name != "..");
+    anyhow::ensure!(
+        is_plain && folder.parent().is_some(),
+        "it must be an absolute path other than /, with no .."
+    );
+    Ok(folder)
+}
+
 pub async fn run(args: Args) -> Result<()> {
     args.log.start();
     let stop = shutdown::requested()?;
@@ -96,5 +109,6 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let mut options = Options::default();
     (options.state_dir, options.installation) = (Some(args.state_dir), args.installation);
+    options.local_path_dirs = args.local_path_dir;
     Ok(holystone_agent::run_with(settings, options, client, health, stop).await?)
 }

@@ -4,6 +4,7 @@
 mod chart;
 #[path = "../common/mod.rs"]
 mod common;
+mod local_path;
 mod placement;
 mod pods;
 mod site;
@@ -41,5 +42,5 @@ fn main() -> ExitCode {
         strays::a_lost_nodes_claim_is_recovered,
         strays::handback_leaves_volumes_for_a_later_agent,
     );
-    Suite::new().overlapping().group(chart).group(agents).run()
+    local_path::add_to(Suite::new().overlapping().group(chart).group(agents)).run()
 }

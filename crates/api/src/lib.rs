@@ -13,6 +13,7 @@ mod event;
 pub mod fate;
 pub mod kubernetes;
 mod labels;
+pub mod local_path;
 pub mod names;
 mod object;
 pub mod owner;

@@ -59,6 +59,10 @@ pub const REQUEST: &str = "holystone.dev/request";
 pub const WANTED_BYTES: &str = "holystone.dev/wanted-bytes";
 /// Annotation on the same: the bytes of the pool that the agent has set aside for it, before it touches the pool.
 pub const GRANTED_BYTES: &str = "holystone.dev/granted-bytes";
+/// Annotation on the LocalDisk and the PV of a plain folder: a JSON [`crate::local_path::Terms`].
+pub const LOCAL_PATH: &str = "holystone.dev/local-path";
+/// Annotation on that LocalDisk: a [`crate::local_path::Stage`].
+pub const FOLDER_STAGE: &str = "holystone.dev/folder-stage";
 /// Label on a CSIStorageCapacity: the LocalPool that it stands for.
 pub const POOL: &str = "holystone.dev/pool";
 /// Annotation on the LocalDisk CRD, and on the StorageClass that copies it: all destruction is stopped, for this reason.

@@ -68,6 +68,10 @@ pub enum Reason {
     Provisioning,
     ProvisioningFailed,
 
+    // A folder in local-path-provisioner's place.
+    TakingOver,
+    TearingDown,
+
     // The reclaim controller.
     BackOff,
     Binding,

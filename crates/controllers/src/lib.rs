@@ -25,6 +25,7 @@ enum Controller {
     Growth,
     Unstick,
     Provision,
+    LocalPath,
     Statefulset,
     PvProtection,
     PvcProtection,
@@ -45,6 +46,8 @@ pub struct Options {
     reclaim: reclaim::Flags,
     #[command(flatten, next_help_heading = "recovery")]
     recovery: recovery::Flags,
+    #[command(flatten, next_help_heading = "local-path")]
+    local_path: provision::local_path::Flags,
 }
 
 /// Runs the chosen controllers until one of them cannot go on.
@@ -59,6 +62,9 @@ pub async fn run(context: &Context, namespace: &str, options: &Options) -> anyho
         Controller::Growth => growth::run(context).boxed_local(),
         Controller::Unstick => unstick::run(context).boxed_local(),
         Controller::Provision => provision::run(context, namespace).boxed_local(),
+        Controller::LocalPath => {
+            provision::local_path::run(context, namespace, &options.local_path).boxed_local()
+        }
         Controller::Statefulset => statefulset::run(context).boxed_local(),
         Controller::PvProtection => protection::run_for_volumes(context).boxed_local(),
         Controller::PvcProtection => protection::run_for_claims(context).boxed_local(),

@@ -19,6 +19,7 @@ pub use guards::Guards;
 pub use invocation::{
     Approved, DEVICE_VARIABLE, FOLDER_VARIABLE, Invocation, method_of, unexpanded,
 };
+pub use node_folder::is_in_a_container;
 pub use record::{Subject, record};
 pub use storage::Storage;
 

@@ -34,6 +34,20 @@ impl NodeFolder {
     }
 }
 
+/// Whether a container has mounted this folder, which may lie anywhere in a mount of the caller's, or a part of it.
+pub fn is_in_a_container(folder: &Path, proc: &Path) -> Result<bool, Refusal> {
+    let folder =
+        folder.canonicalize().map_err(|cause| Refusal::cannot("find the folder", cause))?;
+    let own = mountinfo::read().map_err(unreadable)?;
+    let around = own.into_iter().filter_map(|mount| {
+        let rest = folder.strip_prefix(&mount.mount_point).ok()?;
+        Some(Mount { root: mount.root.join(rest), ..mount })
+    });
+    let volume = around.max_by_key(|mount| mount.mount_point.components().count());
+    let volume = volume.ok_or_else(|| unsuitable(&folder, "is in no mount"))?;
+    is_in_use(proc, &volume, &node_mounts(proc)?).map_err(unreadable)
+}
+
 pub fn node_mounts(proc: &Path) -> Result<Vec<Mount>, Refusal> {
     std::fs::read(proc.join("1/mountinfo"))
         .and_then(|table| mountinfo::parse(&table))

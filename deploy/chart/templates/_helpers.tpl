@@ -90,17 +90,28 @@ subjects:
 {{- end }}
 {{- end }}
 
-{{/* The classes and pools that have a folder. */}}
+{{- define "holystone.localPaths" -}}
+{{- $paths := list }}
+{{- if (.Values.localPath).enabled }}
+{{- range .Values.localPath.paths }}{{ $paths = append $paths (clean .) }}{{ end }}
+{{- end }}
+{{- uniq $paths | toJson }}
+{{- end }}
+
+{{/* The classes and pools that have a folder, and local-path's base folders. */}}
 {{- define "holystone.withFolders" -}}
 {{- $all := .Values.classes | default list }}
 {{- range .Values.pools }}
 {{- if .hostDir }}{{ $all = append $all (set (pick . "hostDir" "mountDir") "name" (printf "pool.%s" .name)) }}{{ end }}
 {{- end }}
+{{- range include "holystone.localPaths" . | fromJsonArray }}
+{{- $all = append $all (dict "hostDir" . "name" (printf "local-path.%s" .)) }}
+{{- end }}
 {{- toJson $all }}
 {{- end }}
 
 {{- define "holystone.controllers" -}}
-{{ concat .Values.controller.controllers (ternary (list "provision") list (not (empty .Values.pools))) | uniq | toJson }}
+{{ concat .Values.controller.controllers (ternary (list "provision") list (not (empty .Values.pools))) (ternary (list "local-path") list (not (not (.Values.localPath).enabled))) | uniq | toJson }}
 {{- end }}
 
 {{/* The node's folders that the agent mounts, by the path in its pod. Classes may share one. */}}

@@ -36,6 +36,9 @@ spec:
             - --node-proc=/node/proc
             - {{ printf "--installation=%s:%s/%s" .Release.Namespace (include "holystone.agentAccount" .) (include "holystone.fullname" .) | quote }}
             - --log-format={{ .Values.logFormat }}
+            {{- range include "holystone.localPaths" . | fromJsonArray }}
+            - {{ printf "--local-path-dir=%s" . | quote }}
+            {{- end }}
             {{- range .Values.agent.extraArgs }}
             - {{ quote . }}
             {{- end }}

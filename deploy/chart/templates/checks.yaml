@@ -33,6 +33,17 @@
 {{- if and .Values.pools (not (and .Values.privileged .Values.mountDevVolume)) }}
 {{- fail "pools need privileged and mountDevVolume, as the agent attaches and mounts their volumes" }}
 {{- end }}
+{{- range $base := include "holystone.localPaths" . | fromJsonArray }}
+{{- if eq $base "/" }}
+{{- fail "localPath.paths: / cannot be a base folder" }}
+{{- end }}
+{{- range concat ($.Values.classes | default list) ($.Values.pools | default list) }}
+{{- $other := printf "%s/" (clean (.hostDir | default "none")) }}
+{{- if or (hasPrefix $other (printf "%s/" $base)) (hasPrefix (printf "%s/" $base) $other) }}
+{{- fail (printf "localPath.paths: %s overlaps the hostDir of %s; give each its own folder" $base .name) }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- $pools := list }}
 {{- range .Values.pools }}
 {{- if eq (empty .hostDir) (empty .volumeGroup) }}

@@ -65,6 +65,19 @@ spec:
             {{- end }}
             {{- end }}
             {{- end }}
+            {{- if (.Values.localPath).enabled }}
+            {{- with .Values.localPath }}
+            - {{ printf "--local-path-provisioner=%s" .provisioner | quote }}
+            - --local-path-namespace={{ .namespace }}
+            - --local-path-config-map={{ .configMap }}
+            {{- if .eraseBeforeTeardown }}
+            - --local-path-erase-before-teardown
+            {{- end }}
+            {{- if .allowUnsafeHelperPod }}
+            - --local-path-allow-unsafe-helper-pod
+            {{- end }}
+            {{- end }}
+            {{- end }}
             {{- range $own.extraArgs }}
             - {{ quote . }}
             {{- end }}

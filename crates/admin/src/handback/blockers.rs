@@ -1,6 +1,6 @@
 //! Holystone's pods that still run. They would undo the changes of `handback`, or erase what it retains.
 
-use holystone_api::{Meta, Object, names, object};
+use holystone_api::{Meta, Object, local_path, names, object};
 use holystone_controllers::reclaim::has_stopped;
 use serde::Deserialize;
 
@@ -66,6 +66,12 @@ pub fn running_pods(view: &View) -> Vec<String> {
             && view.covers(&pod.spec.node_name)
     });
     let services = workloads.filter_map(|pod| {
+        if pod.metadata.label(local_path::HELPER_LABEL).is_some() {
+            return Some(format!(
+                "pod {} runs a setup or teardown script; wait until it has ended",
+                pod.key()
+            ));
+        }
         let remedy = pod.spec.containers.iter().find_map(|it| match it.subcommand()? {
             "controller" if view.only_node.is_some() => None,
             "agent" | "controller" => Some("is Holystone's; stop that, and wait until it is gone"),

@@ -48,10 +48,9 @@ pub fn published(view: &View) -> Vec<Published<'_>> {
 
 pub fn hand_back(view: &View, published: &[Published], now: Timestamp, plan: &mut Plan) {
     let disks = || {
-        view.disks
-            .iter()
-            .map(Arc::as_ref)
-            .filter(|disk| view.covers(&disk.spec.node) && !disk.is_in_pool())
+        view.disks.iter().map(Arc::as_ref).filter(|disk| {
+            view.covers(&disk.spec.node) && !disk.is_in_pool() && !disk.is_local_path()
+        })
     };
     let by_identity: BTreeMap<_, _> =
         disks().map(|disk| ((&*disk.spec.node, &*disk.spec.identity.id), disk)).collect();
@@ -117,20 +116,20 @@ pub fn is_agents(volume: &Volume) -> bool {
 }
 
 /// Why the provisioner must not erase a volume, or offer it, or do either.
-struct Protection {
+pub struct Protection {
     retained: Option<String>,
     reserved: Option<String>,
 }
 
-struct Case<'a> {
-    view: &'a View,
-    volume: &'a Volume,
-    disk: Option<&'a LocalDisk>,
-    now: Timestamp,
+pub struct Case<'a> {
+    pub view: &'a View,
+    pub volume: &'a Volume,
+    pub disk: Option<&'a LocalDisk>,
+    pub now: Timestamp,
 }
 
 impl Case<'_> {
-    fn protection(&self) -> Option<Protection> {
+    pub fn protection(&self) -> Option<Protection> {
         let is_unclaimed = self.volume.spec.claim_ref.is_none() || self.volume.is_reserved();
         let facts = Facts::new(self.volume, self.view.class_of(self.volume));
         // A pending `disk erase` is cancelled, and no provisioner is to carry it out.
@@ -243,7 +242,7 @@ fn give_to_provisioner(
     Some(Step::new(edit.write()?, effect))
 }
 
-fn keep(mut edit: VolumeEdit, protection: Protection) -> (VolumeEdit, String) {
+pub fn keep(mut edit: VolumeEdit, protection: Protection) -> (VolumeEdit, String) {
     let mut notes = Vec::new();
     if let Some(why) = protection.retained {
         edit = edit.policy(Reclaim::Retain);

@@ -5,6 +5,7 @@
 mod blockers;
 mod disks;
 mod leftovers;
+mod local_path;
 mod other_volumes;
 mod placeholder;
 mod plan;

@@ -6,7 +6,7 @@ use holystone_api::Write;
 use jiff::Timestamp;
 
 use super::view::View;
-use super::{blockers, disks, leftovers, other_volumes, pools};
+use super::{blockers, disks, leftovers, local_path, other_volumes, pools};
 
 /// A stage starts only when all of the one before has succeeded.
 #[derive(Debug, Default)]
@@ -32,6 +32,7 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
     let published = disks::published(view);
     disks::hand_back(view, &published, now, &mut plan);
     pools::leave(view, &mut plan);
+    local_path::hand_back(view, now, &mut plan);
     leftovers::cleanup_jobs(view, &published, &mut plan);
     leftovers::claim_finalizers(view, &published, &mut plan);
     let volumes: Vec<_> = match view.only_node {
@@ -41,7 +42,8 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
         }
         None => view.volumes.iter().map(|volume| &**volume).collect(),
     };
-    let others = volumes.into_iter().filter(|volume| !disks::is_agents(volume));
+    let others =
+        volumes.into_iter().filter(|volume| !disks::is_agents(volume) && !volume.is_local_path());
     plan.volumes.extend(others.filter_map(|volume| other_volumes::step(view, volume, now)));
     if view.only_node.is_none() {
         leftovers::of_the_controller(view, &mut plan);

@@ -428,3 +428,25 @@ fn one_nodes_handback_leaves_the_rest_alone() {
         "Retain"
     );
 }
+
+#[test]
+fn a_plain_folder_goes_to_local_path_provisioner_and_is_retained_while_it_is_held() {
+    let handed_back = |world: World| {
+        let identity = holystone_api::local_path::Folder::identity("pv");
+        let world = world
+            .annotated(PROVISIONED_BY, holystone_api::local_path::PROVISIONER)
+            .annotated(holystone_api::names::LOCAL_PATH, r#"{"provisioner":"lp"}"#)
+            .with("LocalDisk", json!({ "spec": { "identity": identity } }));
+        let end = world.handed_back();
+        let metadata = &end["PersistentVolume"]["metadata"];
+        assert_eq!(metadata["annotations"][PROVISIONED_BY], "lp");
+        assert!(metadata["labels"][NODE].is_null() && end["LocalDisk"].is_null(), "{end}");
+        policy(&end).clone()
+    };
+    assert_eq!(handed_back(World::bound()), "Delete");
+    assert_eq!(handed_back(World::released()), "Delete");
+    assert_eq!(
+        handed_back(World::released().annotated(holystone_api::names::UNDO_PERIOD, "1h")),
+        "Retain"
+    );
+}

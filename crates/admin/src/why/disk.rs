@@ -118,6 +118,10 @@ fn waiting(world: &World, disk: &LocalDisk, wait: &Wait, place: &str) -> Finding
                 .risky_remedy("Once the cause is fixed, to try again", retry)
         }
         Reason::Queued | Reason::EarlierJob | Reason::Provisioning => quoting(Verdict::Waiting),
+        Reason::TakingOver | Reason::TearingDown => {
+            let warning = world.last_warning(disk).unwrap_or_default();
+            saying(world.patience(status.since), &format!("{}{warning}", wait.message))
+        }
         Reason::InUse | Reason::InUseByNode | Reason::ClaimExists | Reason::JobTerminating => {
             quoting(world.patience(status.since))
         }

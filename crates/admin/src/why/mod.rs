@@ -8,6 +8,7 @@ pub(crate) mod disk;
 mod finalizers;
 mod finding;
 mod gather;
+mod local_path;
 mod node;
 pub(crate) mod pending;
 mod pod;

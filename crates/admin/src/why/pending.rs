@@ -6,7 +6,7 @@ use holystone_api::{Object, names};
 use super::finding::{Finding, Named, Verdict, kubectl};
 use super::supply::{Need, Survey, is_coming};
 use super::world::World;
-use super::{pod, pool, volume};
+use super::{local_path, pod, pool, volume};
 use crate::text::{quoted, size};
 
 const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
@@ -46,6 +46,9 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
             return Finding::new(claim, verdict, "SchedulerBypassed", message);
         }
         _ => {}
+    }
+    if let Some(finding) = local_path::explain_pending(world, claim, &warning) {
+        return finding;
     }
     let survey = search.need.survey();
     if survey.first_free.is_none()

@@ -8,9 +8,11 @@
 //! | Is reserved, or does not exist | [`vacant`], which checks, quarantines or [`offer`]s the disk |
 //!
 //! A pool's volume differs only before its first PV and after its erasure, which [`pooled`] plans.
+//! So does a plain folder, for which [`local_path`] does.
 
 mod identity;
 mod in_service;
+mod local_path;
 mod observe;
 mod offer;
 mod pooled;
@@ -48,6 +50,9 @@ pub fn plan(view: &View, now: Timestamp) -> Step {
     }
     if let Some(step) = pooled::first_step(view, now) {
         return step;
+    }
+    if local_path::begin(view, &mut next).is_break() {
+        return next.finish();
     }
     identity::note(view, &mut next);
     if let Some(volume) = view.volume() {

@@ -6,7 +6,7 @@ use holystone_api::reason::Reason;
 use holystone_api::{Object, Wait, Write, names};
 use serde_json::{Value, json};
 
-use super::{identity, pooled, refresh};
+use super::{identity, local_path, pooled, refresh};
 use crate::step::{StepBuilder, View, waits};
 use crate::volume;
 
@@ -88,6 +88,9 @@ pub fn offer(view: &View, next: &mut StepBuilder, event: DiskEvent) {
 fn new_volume(view: &View, claim_ref: Value) -> Result<Option<Write>, Wait> {
     if let Some(pool) = &view.pool {
         return pooled::new_volume(view, pool, claim_ref).map(Some);
+    }
+    if let Some(folder) = &view.folder {
+        return local_path::new_volume(view, folder, claim_ref).map(Some);
     }
     let disk = &view.disk.spec;
     let (Some((_, entry)), Ok(size)) = (view.entry(), &view.size) else { return Ok(None) };

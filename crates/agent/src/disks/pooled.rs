@@ -74,7 +74,7 @@ pub fn plan(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
     ControlFlow::Break(())
 }
 
-fn bound_to(ClaimRef { namespace, name, uid }: &ClaimRef) -> Value {
+pub fn bound_to(ClaimRef { namespace, name, uid }: &ClaimRef) -> Value {
     json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": name, "uid": uid })
 }
 

@@ -8,7 +8,7 @@ use holystone_api::reason::Reason;
 use holystone_api::{Object, Wait};
 
 use super::offer::{is_withheld, offer};
-use super::pooled;
+use super::{local_path, pooled};
 use crate::config::NewDisks;
 use crate::host::tasks::{Ending, Work};
 use crate::release;
@@ -18,7 +18,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 pub fn plan(view: &View, next: &mut StepBuilder) {
     next.status.available_since = None;
-    if pooled::plan(view, next).is_break() {
+    if pooled::plan(view, next).is_break() || local_path::end(view, next).is_break() {
         return;
     }
     if let Err(cause) = &view.size {

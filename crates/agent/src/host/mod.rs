@@ -1,6 +1,7 @@
 //! All that the agent asks of its machine. [`simulated`] answers in place of [`linux`].
 
 mod folder_locks;
+pub mod folders;
 pub mod found;
 pub mod last_seen;
 pub mod link;

@@ -22,6 +22,10 @@ pub enum Age {
 
 /// Notes the disk in the journal unless what is there is later.
 pub(super) async fn compare(agent: &Agent, disk: &LocalDisk) -> Result<Age, Error> {
+    // The controller has just made it, as after `handback`, and knows nothing of an earlier one's count.
+    if disk.is_local_path() && sequence(disk) == 0 {
+        agent.journal.forget(disk.name()).await;
+    }
     match last_seen(agent, disk.name()).await? {
         Some(seen) if seen == LastSeen::of(disk) => Ok(Age::Current),
         Some(seen) if seen.sequence > sequence(disk) => {
@@ -31,7 +35,7 @@ pub(super) async fn compare(agent: &Agent, disk: &LocalDisk) -> Result<Age, Erro
             })
         }
         // A request can be withdrawn and made again, and an erased volume is about to be forgotten.
-        _ if disk.is_in_pool()
+        _ if (disk.is_in_pool() || disk.is_local_path())
             && matches!(disk.status.contents, Contents::Unknown | Contents::Clean) =>
         {
             Ok(Age::Current)

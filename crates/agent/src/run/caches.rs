@@ -63,10 +63,10 @@ impl Caches {
         self.nodes.get(&self.node_name).ok().flatten()
     }
 
-    /// Those that are no pool's volumes.
+    /// Those that are neither pools' volumes nor plain folders in local-path-provisioner's place.
     pub fn whole_disks(&self) -> Result<Vec<Arc<LocalDisk>>, Error> {
         let mut disks = self.disks.all()?;
-        disks.retain(|disk| !disk.is_in_pool());
+        disks.retain(|disk| is_whole(disk));
         Ok(disks)
     }
 
@@ -110,7 +110,7 @@ impl Caches {
                 let identifiers = disk.metadata.annotation(names::IDENTIFIERS).map(str::to_owned);
                 (disk.spec.path.clone(), disk.spec.storage_class.clone(), identifiers)
             };
-            if old.map(facts) != new.map(facts) && !old.or(new).is_some_and(LocalDisk::is_in_pool) {
+            if old.map(facts) != new.map(facts) && old.or(new).is_some_and(is_whole) {
                 surveys.add(SURVEY);
             }
         });
@@ -131,6 +131,7 @@ impl Caches {
                 }
                 let scan = scanned.lock().as_ref().map(|(_, scan)| scan.clone());
                 is_routine &= volume.name_in_pool().is_some()
+                    || volume.is_local_path()
                     || scan.is_some_and(|it| is_in_place(volume, at_path.iter().flatten(), &it));
             }
             // A survey's cost grows with the number of disks, so an ordinary release must not need one.
@@ -151,6 +152,10 @@ impl Caches {
             }
         });
     }
+}
+
+fn is_whole(disk: &LocalDisk) -> bool {
+    !disk.is_in_pool() && !disk.is_local_path()
 }
 
 /// Whether the PV, a `LocalDisk` and the entry at the PV's path are all of one disk and class.

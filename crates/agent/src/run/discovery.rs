@@ -131,7 +131,7 @@ impl<'a> Discovery<'a> {
             self.agent.caches.volumes.all()?,
             &self.agent.settings.node_name,
         );
-        volumes.retain(|volume| volume.name_in_pool().is_none());
+        volumes.retain(|volume| volume.name_in_pool().is_none() && !volume.is_local_path());
         let mut survey = discovery::plan(&discovery::View {
             node,
             config: &config,

@@ -10,7 +10,7 @@ use holystone_api::{Object, names};
 use holystone_runtime::Error;
 use serde_json::Value;
 
-use super::{Agent, given_up, other_nodes, other_volumes};
+use super::{Agent, given_up, local_path, other_nodes, other_volumes};
 use crate::config::{Config, NewDisks};
 use crate::host::look::Look;
 use crate::host::scan::Scan;
@@ -31,7 +31,9 @@ pub(super) async fn view<'a>(
     let is_free = matches!(disk.status.contents, Contents::Clean | Contents::Offered);
     let with_attributes = spec.identity.kind != DiskKind::Device
         && (is_free || disk.status.root_attributes.is_none());
+    let (folder, at_folder) = local_path::look(agent, disk, config).await?.unzip();
     let Look { size, found, attached_as, root_attributes } = match &pool {
+        _ if let Some(look) = at_folder => look,
         Some(pool) => {
             Look { attached_as: pool.attached_as.clone(), ..Look::bare(pool.size.clone()) }
         }
@@ -59,6 +61,9 @@ pub(super) async fn view<'a>(
         // Fails if that `LocalDisk` cannot be decoded.
         overlap = overlap.or(agent.caches.disks.get(&name)?.map(|other| other.spec.path.clone()));
     }
+    if folder.is_some() {
+        overlap = local_path::overlapping(agent, disk)?;
+    }
     let is_absent_with_data = |other: &Arc<LocalDisk>| {
         matches!(other.status.contents, Contents::Used | Contents::Adopted | Contents::Unexplained)
             && scan.paths_to(&other.spec.identity).next().is_none()
@@ -73,6 +78,7 @@ pub(super) async fn view<'a>(
         installation: &agent.installation,
         disk,
         pool,
+        folder,
         later_state: None,
         size,
         found_has_owner: found
@@ -197,6 +203,7 @@ async fn update_permit(agent: &Agent, view: &View<'_>) {
     // A cached Job may be gone, so it is no reason to permit anything.
     if agent.context.client.is_dry_run()
         || view.pool.is_some()
+        || view.folder.is_some()
         || (job.is_some() && view.live.is_none())
     {
         return;
@@ -216,6 +223,7 @@ async fn look_at_unclaimed(agent: &Agent, view: &mut View<'_>) -> Result<(), Err
         // It has yet to be made.
         Some(pool) if pool.volume.request.is_some() && view.size.is_err() => return Ok(()),
         Some(pool) => vec![pool.volume.name.stem().to_owned()],
+        None if let Some(own) = &view.folder => vec![own.folder.volume.clone()],
         None => volume::candidate_names(&entry, &spec.node, &spec.storage_class).to_vec(),
     };
     let last =
@@ -236,7 +244,7 @@ async fn look_at_unclaimed(agent: &Agent, view: &mut View<'_>) -> Result<(), Err
         }
         Some(_) => return Ok(()),
     }
-    if view.size.is_ok() && view.task.is_none() && view.job.is_none() {
+    if (view.size.is_ok() || view.folder.is_some()) && view.task.is_none() && view.job.is_none() {
         // No pod runs on a node that has never had a kubelet, and none needs ruling out on a disk with no past.
         let has_kubelet =
             view.node.as_ref().is_none_or(|node| !node.status.node_info.kubelet_version.is_empty());
@@ -244,6 +252,9 @@ async fn look_at_unclaimed(agent: &Agent, view: &mut View<'_>) -> Result<(), Err
         match view.pool.as_ref().zip(agent.stores.as_deref()) {
             Some((pool, _)) if pool.volume.request.is_some() && spec.decision.is_none() => {}
             Some((pool, stores)) => view.user = stores.user(&pool.volume, must_know_pods).await?,
+            None if view.folder.is_some() => {
+                local_path::look_for_users(agent, view, must_know_pods).await?
+            }
             None => {
                 view.user = agent.host.user(spec, names, must_know_pods).await?;
                 look_for_rivals(agent, view).await?;

@@ -9,6 +9,7 @@ mod discovery;
 mod gather;
 mod given_up;
 mod health_metrics;
+mod local_path;
 mod metrics;
 mod other_nodes;
 mod other_volumes;
@@ -36,6 +37,7 @@ use self::other_volumes::OtherVolumes;
 use self::pools::PoolKeeper;
 use self::reconcile::Reconciler;
 use crate::config::{Config, Files, Pools};
+use crate::host::folders::Folders;
 use crate::host::last_seen::Journal;
 use crate::host::linux::Linux;
 use crate::host::linux_stores::LinuxStores;
@@ -57,6 +59,8 @@ pub struct Options {
     pub state_dir: Option<PathBuf>,
     /// Tells this installation from others on the node. The default is made of the DaemonSet and the configuration folder.
     pub installation: Option<String>,
+    /// The base folders below which it serves claims in local-path-provisioner's place.
+    pub local_path_dirs: Vec<PathBuf>,
 }
 
 /// What the last scan found, and the configuration that it went by. Disks are planned on this pair.
@@ -71,6 +75,7 @@ struct Agent {
     host: Box<dyn Machine>,
     /// `None` on a machine that can have no pools.
     stores: Option<Box<dyn Stores>>,
+    folders: Folders,
     /// The limit for all that the node erases or zeroes.
     bandwidth: Bandwidth,
     journal: Journal,
@@ -123,6 +128,7 @@ pub async fn run_with(
     agent.stores =
         Some(Box::new(LinuxStores::new(&settings, &context.health, state_dir, bandwidth, dry_run)));
     agent.pools = Mutex::new(Arc::new(pools));
+    agent.folders = Folders::new(options.local_path_dirs, &settings.node_proc);
     agent.installation = Installation::new(options.installation, &settings);
     match options
         .state_dir
@@ -223,6 +229,7 @@ impl Agent {
             other_volumes: OtherVolumes::default(),
             unshared: Default::default(),
             stores: None,
+            folders: Folders::default(),
             bandwidth: Bandwidth::new(config.erase_bandwidth),
             journal: Journal::default(),
             pools: Mutex::default(),

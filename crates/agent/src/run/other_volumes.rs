@@ -104,6 +104,7 @@ pub(super) async fn find(agent: &Agent, view: &View<'_>) -> Result<Option<Wait>,
     for other in agent.other_volumes.on(client, node).await? {
         let Some(path) = other.path_on(node) else { continue };
         let leads_here = Path::new(path).starts_with(&disk.path)
+            || super::local_path::is_around(agent, view, path)
             || (other.spec.node_affinity.is_some() && agent.host.reaches(path, disk).await?);
         if !leads_here {
             continue;

@@ -6,7 +6,7 @@ use holystone_api::disk::{DiskStatus, LocalDisk, State};
 use holystone_api::kubernetes::Volume;
 use holystone_api::pool::PoolVolume;
 use holystone_api::reason::Reason;
-use holystone_api::{Event, Object, Write};
+use holystone_api::{Event, Object, Operation, Write};
 use holystone_runtime::{Error, Next};
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
@@ -15,7 +15,7 @@ use serde_json::json;
 use super::backups::{self, Age};
 use super::metrics::AgentMetrics;
 use super::retries::Retries;
-use super::{Agent, discovery, gather};
+use super::{Agent, discovery, gather, local_path};
 use crate::disks;
 use crate::host::scan::Scan;
 use crate::host::tasks::{Slots, Tasks};
@@ -98,7 +98,9 @@ impl<'a> Reconciler<'a> {
         let Some((config, scan)) = self.agent.scanned.lock().clone() else {
             return Ok(Next::OnChange);
         };
-        if !self.agent.installation.looks_after(&disk, &config) {
+        let is_in_own_base =
+            disk.is_local_path() && self.agent.folders.site(&disk.spec.path).is_some();
+        if !self.agent.installation.looks_after(&disk, &config) && !is_in_own_base {
             return Ok(Next::OnChange);
         }
         let mut pool = self.agent.pool_reports.lock().get(name).cloned();
@@ -136,7 +138,14 @@ impl<'a> Reconciler<'a> {
         if let Some(pause) = pause {
             return Ok(Next::After(pause));
         }
+        if let Some(order) = step.folder {
+            local_path::carry_out(self.agent, &view, order).await?;
+        }
         self.send(&view, &step).await?;
+        if view.folder.is_some() && view.size.is_err() {
+            // No scan sees it come back.
+            self.agent.disk_queue.add_after(name, self.agent.settings.discovery_period);
+        }
         for event in step.plan.events {
             self.agent.context.events.publish(event);
         }
@@ -236,7 +245,11 @@ impl<'a> Reconciler<'a> {
         if let Some(job) = Job::created_by(write) {
             self.agent.host.permit(&disk.spec, job.permit_token()).await?;
         }
-        self.agent.context.write_all(std::slice::from_ref(write)).await
+        self.agent.context.write_all(std::slice::from_ref(write)).await?;
+        if write.target.kind == LocalDisk::KIND && matches!(write.operation, Operation::Delete(_)) {
+            self.agent.journal.forget(disk.name()).await;
+        }
+        Ok(())
     }
 
     /// With no PV or Job made, the disk is as it was: it need not be read through again, and has lost nothing.

@@ -27,6 +27,8 @@ pub struct StepBuilder<'a> {
     pub before: Vec<Write>,
     /// Sent after it.
     pub after: Vec<Write>,
+    /// Sent in place of any change to the `LocalDisk`.
+    pub instead: Option<Write>,
     /// All of the step but its writes.
     pub step: Step,
     needs_an_admin: bool,
@@ -44,6 +46,7 @@ impl<'a> StepBuilder<'a> {
             annotations: Map::new(),
             before: Vec::new(),
             after: Vec::new(),
+            instead: None,
             step: Step::default(),
             needs_an_admin: false,
         }
@@ -171,7 +174,7 @@ impl<'a> StepBuilder<'a> {
         {
             self.count_change_after(sequence(disk));
         }
-        let own_write = self.own_write();
+        let own_write = self.instead.take().or_else(|| self.own_write());
         let writes = self.before.into_iter().chain(own_write).chain(self.after).collect();
         let plan = Plan { writes, waiting: self.status.waiting, ..self.step.plan };
         Step { plan, ..self.step }

@@ -1,6 +1,7 @@
 //! One step in a disk's life: what it is decided on, and what it consists of.
 
 mod builder;
+mod folder;
 mod view;
 pub mod waits;
 pub mod withdraw;
@@ -8,6 +9,7 @@ pub mod withdraw;
 use std::time::Duration;
 
 pub use builder::StepBuilder;
+pub use folder::{FolderOrder, InFolder};
 use holystone_api::Plan;
 use holystone_api::disk::DiskStatus;
 pub use view::{InPool, Live, View, failing, is_for, path_taken_by};
@@ -30,6 +32,7 @@ pub struct Step {
     pub ended: Option<Ended>,
     /// Try to stop the arrays and volume groups that the node has activated on the disk.
     pub deactivate: bool,
+    pub folder: Option<FolderOrder>,
 }
 
 #[derive(Debug, Default, PartialEq)]

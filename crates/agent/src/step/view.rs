@@ -12,6 +12,7 @@ use holystone_api::{Object, Wait, names};
 use holystone_erase::Condition;
 use jiff::Timestamp;
 
+use super::InFolder;
 use crate::config::{ClassConfig, Config, NewDisks};
 use crate::host::found::{Found, Unseen};
 use crate::host::last_seen::LastSeen;
@@ -28,6 +29,8 @@ pub struct View<'a> {
     pub disk: &'a LocalDisk,
     /// `None` for a whole disk.
     pub pool: Option<InPool>,
+    /// Only for a folder in local-path-provisioner's place.
+    pub folder: Option<InFolder>,
     /// What the agent has seen of the disk, if that is later than `disk`.
     pub later_state: Option<LastSeen>,
     /// The disk's size, or why it is not at its path.
@@ -173,17 +176,17 @@ impl View<'_> {
 
     /// Whether its class or its pool is still the agent's to serve. An unknown pool makes its volumes unreadable.
     pub fn is_configured(&self) -> bool {
-        self.pool.is_some() || self.entry().is_some()
+        self.pool.is_some() || self.folder.is_some() || self.entry().is_some()
     }
 
     /// What a PV offers of a disk of this size.
     pub fn capacity(&self, size: u64) -> u64 {
-        if self.pool.is_some() { size } else { volume::capacity(size) }
+        if self.pool.is_some() || self.folder.is_some() { size } else { volume::capacity(size) }
     }
 
-    /// A pool's volume has no path that a Job could mount.
+    /// A pool's volume has no path that a Job could mount, and a folder is emptied in moments.
     pub fn erases_in_job(&self) -> bool {
-        self.config.use_job_for_cleaning && self.pool.is_none()
+        self.config.use_job_for_cleaning && self.pool.is_none() && self.folder.is_none()
     }
 
     pub fn is_device(&self) -> bool {

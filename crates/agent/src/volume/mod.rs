@@ -1,5 +1,6 @@
 //! The agent's PVs, named and shaped as the static provisioner's are.
 
+mod folder_pv;
 mod pool_pv;
 mod wanted;
 
@@ -10,6 +11,7 @@ use holystone_api::kubernetes::{Node, Volume};
 use holystone_api::{Object, Write, names, quantity};
 use serde_json::{Value, json};
 
+pub use self::folder_pv::FolderPv;
 pub use self::pool_pv::PoolPv;
 pub use self::wanted::{WantedVolume, note_fs_type};
 use crate::config::Config;

@@ -160,8 +160,8 @@ pub(crate) fn disposal(facts: &Facts, policy: &Policy) -> Result<Disposal, Fate>
     let (volume, native) = (facts.volume, facts.volume.native_policy());
     let is_abandoned = facts.is_abandoned();
     let recycles = policy.opt_in == Some(Reclaim::Recycle) && !is_abandoned;
-    // A pool's space is offered again as part of the pool.
-    let keeps_pv = recycles && volume.name_in_pool().is_none();
+    // A pool's space is offered again as part of the pool, and a folder's as part of its filesystem.
+    let keeps_pv = recycles && volume.name_in_pool().is_none() && !volume.is_local_path();
     let after = if keeps_pv { After::OfferAgain } else { After::RemovePv };
     let by = |by| Ok(Disposal { by, how: policy.erase_method, after });
     if facts.is_agents() {

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
-const ACCESS_MODES: [&str; 2] = ["ReadWriteOnce", "ReadWriteOncePod"];
+pub const ACCESS_MODES: [&str; 2] = ["ReadWriteOnce", "ReadWriteOncePod"];
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -25,11 +25,11 @@ pub struct Spec {
     pub access_modes: Vec<String>,
     pub resources: ClaimResources,
     storage_class_name: Option<String>,
-    volume_mode: String,
+    pub volume_mode: String,
     pub volume_name: String,
-    selector: Option<IgnoredAny>,
-    data_source: Option<IgnoredAny>,
-    data_source_ref: Option<IgnoredAny>,
+    pub selector: Option<IgnoredAny>,
+    pub data_source: Option<IgnoredAny>,
+    pub data_source_ref: Option<IgnoredAny>,
     volume_attributes_class_name: Option<String>,
 }
 

@@ -6,9 +6,12 @@
 //! | `resize` | Asks for a bound claim's volume to grow, and keeps the claim's status in step |
 //! | `capacity` | Tells the scheduler what each pool has free |
 //! | `shortage` | Says why no pool has room for a claim |
+//!
+//! `local_path` is a controller of its own, which asks for plain folders in the same way.
 
 mod capacity;
 mod claim;
+pub(crate) mod local_path;
 mod request;
 mod resize;
 mod run;

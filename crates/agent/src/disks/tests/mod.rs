@@ -2,6 +2,7 @@
 
 mod backups;
 mod hardware;
+mod local_path;
 mod rules;
 
 use std::sync::Arc;
@@ -90,6 +91,7 @@ fn step_with(
         installation: &Installation::default(),
         disk: &disk,
         pool: None,
+        folder: None,
         found: None,
         found_has_owner: false,
         was_given_up: false,

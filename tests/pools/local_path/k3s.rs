@@ -1,0 +1,143 @@
+//! The chart, with its roles and admission policies, on a node that is set up as k3s does it.
+
+use std::os::unix::fs::PermissionsExt;
+
+use anyhow::{Result, ensure};
+use holystone_lab::{Cluster, Filesystem, MIB};
+use serde_json::{Value, json};
+
+use super::setting::{MAKE, REMOVE, Setting, held, is_labelled};
+use crate::chart;
+use crate::common::{Objects, binary, manifests, text};
+
+pub async fn install(cluster: Cluster) -> Result<Setting> {
+    let setting = Setting {
+        node: cluster.node("node-1")?,
+        provisioner: "rancher.io/local-path".into(),
+        namespace: "kube-system".into(),
+        base: "/var/lib/rancher/k3s/storage".into(),
+        cluster,
+    };
+    let (cluster, disk) = (&setting.cluster, setting.cluster.disk(64 * MIB).await?);
+    disk.format(Filesystem::Ext4).await?;
+    setting.node.mount(&disk, "/var/lib/rancher").await?;
+    setting.configure(&format!("{MAKE}chmod 700 \"${{VOL_DIR}}/..\""), REMOVE).await?;
+    cluster.load_holystone_image(binary()).await?;
+    let values =
+        json!({ "enabled": true, "namespace": setting.namespace, "paths": [setting.base] });
+    chart::install(cluster, &json!({ "localPath": values })).await?;
+    Ok(setting)
+}
+
+pub async fn a_new_folder_is_held_restored_and_erased(setting: Setting) -> Result<()> {
+    let mut annotations = held();
+    annotations["defaultVolumeType"] = "local".into();
+    let class = setting.class(annotations, json!({})).await?;
+    let tenant = setting.tenant(&class).await?;
+    let mut pod = tenant.pod("echo secret >/data/file");
+    pod["spec"]["securityContext"] = json!({ "runAsUser": 1000 });
+    tenant.finish(&setting.cluster.create(pod).await?).await?;
+    let volume = tenant.volume().await?;
+    let (name, claim) = (text(&volume["metadata"]["name"]), &tenant.claim.name);
+    assert_eq!(volume["spec"]["local"]["path"], format!("{}/{name}_default_{claim}", setting.base));
+    assert_eq!(setting.node.path(&setting.base).metadata()?.permissions().mode() & 0o777, 0o700);
+
+    setting.hold(&tenant, &volume).await?;
+    let status: Value =
+        serde_json::from_str(&setting.run(&format!("status --class {class} -o json")).await?)?;
+    ensure!(status["volumes"][0]["use"] == "Held", "{status}");
+    let why = setting.why(&format!("pv/{name}")).await?;
+    ensure!(why.contains("holystone restore"), "{why}");
+    setting.run(&format!("restore -n default {claim}")).await?;
+    setting.until_state(&volume, "Bound").await?;
+    assert!(setting.folder(&volume).join("file").exists());
+
+    setting.hold(&tenant, &volume).await?;
+    setting.run(&format!("reclaim --yes {name}")).await?;
+    assert_eq!(tenant.until_erased(&volume).await?["claim"]["name"], *claim);
+    assert!(!setting.folder(&volume).exists() && setting.pv(&volume).find().await?.is_none());
+    Ok(())
+}
+
+pub async fn a_host_path_volume_is_taken_over_and_not_erased_under_its_pod(
+    setting: Setting,
+) -> Result<()> {
+    let (class, path) =
+        (setting.class(json!({}), json!({})).await?, format!("{}/earlier", setting.base));
+    let tenant = setting.provisioned_earlier(&class, &path).await?;
+    let volume = tenant.volume().await?;
+    setting.node.write(format!("{path}/file"), "secret")?;
+    // As after a forced deletion: a container has the folder, and neither the claim nor the kubelet's folder shows it.
+    let mut pod = tenant.pod("trap exit TERM; sleep 86400 & wait");
+    pod["spec"]["volumes"] = json!([{ "name": "data", "hostPath": { "path": path } }]);
+    let pod = setting.cluster.create(pod).await?;
+    pod.until_phase("Running").await?;
+    setting.until_state(&volume, "Bound").await?;
+
+    tenant.claim.delete().await?;
+    setting.until_waiting(&volume, "InUse").await?;
+    assert!(setting.folder(&volume).join("file").exists());
+    pod.delete().await?;
+    tenant.until_erased(&volume).await?;
+    assert!(!setting.folder(&volume).exists());
+    Ok(())
+}
+
+pub async fn a_pattern_gives_no_claim_old_data_or_a_way_out(setting: Setting) -> Result<()> {
+    let parameters = json!({ "pathPattern": "named/{{ .PVC.Annotations.dir }}", "allowUnsafePathPattern": "true" });
+    let class = setting.class(json!({}), parameters).await?;
+    let old = format!("{}/named/old/file", setting.base);
+    setting.node.write(&old, "secret")?;
+    std::os::unix::fs::symlink("/mnt", setting.node.path(format!("{}/named/link", setting.base)))?;
+    let first = setting.placed(&class, json!({ "dir": "first" })).await?;
+    let volume = first.volume().await?;
+    for (dir, words) in [
+        ("old", "holds data"),
+        ("../../out", "not below the base folder"),
+        ("link/out", "a link or a file is in its way"),
+        ("first", "shares storage"),
+        ("first/inside", "shares storage"),
+    ] {
+        let claim = setting.placed(&class, json!({ "dir": dir })).await?.claim;
+        claim.until_event("ProvisioningFailed", words).await?;
+        let request =
+            setting.disk(&json!({ "metadata": { "name": format!("pvc-{}", claim.uid().await?) } }));
+        let why = setting.why(&format!("pvc/{}", claim.name)).await?;
+        ensure!(request.find().await?.is_none() || why.contains(words), "{why}");
+        claim.delete().await?;
+        request.until_gone().await?;
+    }
+    assert!(setting.node.path(&old).exists() && !setting.node.path("/mnt/out").exists());
+    assert_eq!(setting.folder(&volume).read_dir()?.count(), 0);
+
+    let block = setting.cluster.unique_name("block");
+    let mut block = manifests::sized_claim("default", &block, &class, "1Mi", "Block");
+    block["metadata"]["annotations"] = json!({ holystone_api::names::SELECTED_NODE: "node-1" });
+    setting.cluster.create(block).await?.until_event("ProvisioningFailed", "asks for Block").await
+}
+
+pub async fn a_pv_outside_the_base_or_with_a_shared_folder_is_not_erased(
+    setting: Setting,
+) -> Result<()> {
+    let class = setting.class(json!({}), json!({})).await?;
+    for path in ["/mnt/elsewhere", &setting.base] {
+        let volume = setting.provisioned_earlier(&class, path).await?.volume().await?;
+        setting.pv(&volume).until_event("NotTakenOver", "not strictly below").await?;
+        assert!(!is_labelled(&setting.pv(&volume).get().await?));
+    }
+
+    // local-path-provisioner gives a claim that is made again the folder that its pattern names.
+    let path = format!("{}/shared", setting.base);
+    let (left, stayed) = (
+        setting.provisioned_earlier(&class, &path).await?,
+        setting.provisioned_earlier(&class, &path).await?,
+    );
+    setting.node.write(format!("{path}/file"), "secret")?;
+    let volume = left.volume().await?;
+    setting.until_state(&stayed.volume().await?, "Bound").await?;
+    left.claim.delete().await?;
+    let disk = setting.until_state(&volume, "Released").await?;
+    assert_eq!(disk["status"]["waiting"]["reason"], "SharedStorage");
+    assert!(setting.folder(&volume).join("file").exists());
+    Ok(())
+}
