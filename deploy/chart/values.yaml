@@ -19,6 +19,9 @@ classes: []
 #  - name: fast-disks
 #    hostDir: /mnt/fast-disks
 #    volumeMode: Filesystem
+#    devices:               # optional: the agent links the blank, unused disks that match into hostDir
+#      model: "Samsung*"    # also vendor, path, maxSize and rotational
+#      minSize: 500Gi
 #    storageClass:          # or `true`; leave it out if you make the class yourself
 #      reclaimPolicy: Delete
 #      annotations:
@@ -27,7 +30,7 @@ classes: []
 # Space from which volumes of the asked size are made. See docs/pools.md.
 pools: []
 #  - name: fast
-#    hostDir: /mnt/pool     # or volumeGroup: data
+#    hostDir: /mnt/pool     # or volumeGroup: data, to which `devices` can add blank disks
 #    storageClass: true     # or a map as above, which also takes `name` and `parameters`
 # Whether the scheduler looks at the pools' free space. An autoscaler cannot add nodes for claims while it does.
 storageCapacity: true

@@ -16,6 +16,7 @@
 //! | `disks` | Checks, quarantines and offers a disk |
 //! | `discovery` | Which disk each entry and each PV is |
 //! | `pools` | What the pools make, grow and remove |
+//! | `selection` | Which of the node's devices a `devices` selector may have |
 //! | `run` | Watches, gathers views and carries steps out |
 //! | `preflight` | What a switch-over from the static provisioner would do |
 
@@ -29,6 +30,7 @@ mod pools;
 pub mod preflight;
 mod release;
 mod run;
+mod selection;
 #[doc(hidden)]
 pub mod simulation;
 mod step;

@@ -4,6 +4,7 @@
 //! [`Reconciler`] after each disk and each volume in a pool.
 
 mod backups;
+mod blank_devices;
 mod caches;
 mod discovery;
 mod gather;
@@ -18,8 +19,10 @@ mod pools;
 mod reconcile;
 mod reload;
 mod retries;
+mod selection;
 mod taint;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +31,7 @@ use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::Node;
 use holystone_api::{Event, names};
 use holystone_erase::Bandwidth;
+use holystone_pool::Place;
 use holystone_runtime::{Client, Context, Error, Health, Queue, shutdown};
 use parking_lot::Mutex;
 
@@ -85,6 +89,8 @@ struct Agent {
     scanned: Scanned,
     pools: Mutex<Arc<Pools>>,
     pool_reports: pools::Reports,
+    /// Where each pool that can take a disk is. `None` until the pools are listed, also after a disk has joined one.
+    pool_places: Mutex<Option<BTreeMap<String, Place>>>,
     other_volumes: OtherVolumes,
     unshared: other_nodes::Unshared,
     /// Keyed by `LocalDisk` name.
@@ -234,6 +240,7 @@ impl Agent {
             journal: Journal::default(),
             pools: Mutex::default(),
             pool_reports: Mutex::default(),
+            pool_places: Mutex::default(),
             pool_queue: context.queue("pools"),
             config: Mutex::new(Arc::new(config)),
             scanned: Scanned::default(),
