@@ -61,6 +61,10 @@ async fn confines_an_agent(cluster: Cluster) -> Result<()> {
     let ours = volume("ours", &format!("{own}-0b5e6f1c-1111-2222-3333-444455556666"), &label);
     create(&agent, VOLUMES, &ours).await?;
     refused(create(&stranger, VOLUMES, &ours).await, "own node")?;
+    let mut folder = ours.clone();
+    folder["metadata"]["annotations"][holystone_api::names::PROVISIONED_BY] =
+        holystone_api::local_path::PROVISIONER.into();
+    refused(create(&agent, VOLUMES, &folder).await, "only below one of localPath.paths")?;
     let mut unadopted = ours.clone();
     unadopted["metadata"]["labels"].take();
     cluster.create(unadopted).await?;

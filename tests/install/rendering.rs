@@ -138,6 +138,11 @@ async fn explains_bad_values() -> Result<()> {
         ("controller: {controllers: [recliam]}", "reclaim"),
         ("{admissionPolicies: {claimSize: true}, controller: {enabled: false}}", "needs growth"),
         ("common: {rbac: {create: true}}", "top level"),
+        ("localPath: {enabled: true, paths: [opt]}", "paths"),
+        (
+            "{localPath: {enabled: true, paths: [/a/b]}, classes: [{name: a, hostDir: /a}]}",
+            "overlaps",
+        ),
         ("enableWindows: true", "Linux only"),
         ("image: mirror/local-volume-provisioner:v2", "your build of Holystone"),
         ("updateStrategy: {rollingUpdate: {maxSurge: 1}}", "two agents"),

@@ -157,8 +157,10 @@ pub async fn forget(client: &Client, name: &str, person: &dyn Person) -> Result<
     });
     let gone = disk.status.state == State::Missing
         || client.get::<Node>("", &disk.spec.node).await?.is_none();
+    // No scan would find it again, and no new claim gets a folder with data.
+    let is_idle_folder = disk.is_local_path() && disk.status.state != State::Erasing;
     ensure!(
-        gone || is_out_of_sight,
+        gone || is_out_of_sight || is_idle_folder,
         "{name} is still there; take it out of its folder first, or cordon or erase it"
     );
     own_volume(client, &disk).await?;

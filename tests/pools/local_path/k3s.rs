@@ -3,12 +3,13 @@
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Result, ensure};
+use holystone_api::names::{REPLACE_LOST_AFTER, SELECTED_NODE};
 use holystone_lab::{Cluster, Filesystem, MIB};
 use serde_json::{Value, json};
 
 use super::setting::{MAKE, REMOVE, Setting, held, is_labelled};
 use crate::chart;
-use crate::common::{Objects, binary, manifests, text};
+use crate::common::{AgentConfig, Objects, agent_command, binary, manifests, text};
 
 pub async fn install(cluster: Cluster) -> Result<Setting> {
     let setting = Setting {
@@ -25,7 +26,8 @@ pub async fn install(cluster: Cluster) -> Result<Setting> {
     cluster.load_holystone_image(binary()).await?;
     let values =
         json!({ "enabled": true, "namespace": setting.namespace, "paths": [setting.base] });
-    chart::install(cluster, &json!({ "localPath": values })).await?;
+    let controller = json!({ "extraArgs": ["--max-lost-nodes-percent=100"] });
+    chart::install(cluster, &json!({ "localPath": values, "controller": controller })).await?;
     Ok(setting)
 }
 
@@ -112,7 +114,7 @@ pub async fn a_pattern_gives_no_claim_old_data_or_a_way_out(setting: Setting) ->
 
     let block = setting.cluster.unique_name("block");
     let mut block = manifests::sized_claim("default", &block, &class, "1Mi", "Block");
-    block["metadata"]["annotations"] = json!({ holystone_api::names::SELECTED_NODE: "node-1" });
+    block["metadata"]["annotations"] = json!({ SELECTED_NODE: "node-1" });
     setting.cluster.create(block).await?.until_event("ProvisioningFailed", "asks for Block").await
 }
 
@@ -138,6 +140,47 @@ pub async fn a_pv_outside_the_base_or_with_a_shared_folder_is_not_erased(
     left.claim.delete().await?;
     let disk = setting.until_state(&volume, "Released").await?;
     assert_eq!(disk["status"]["waiting"]["reason"], "SharedStorage");
+    setting.run(&format!("disk forget --yes {}", setting.disk(&volume).name)).await?;
+    setting.pv(&volume).until_gone().await?;
     assert!(setting.folder(&volume).join("file").exists());
+    let volume = stayed.volume().await?;
+    stayed.claim.delete().await?;
+    stayed.until_erased(&volume).await.map(drop)
+}
+
+pub async fn a_retained_folder_outlasts_its_pv_and_can_be_adopted(setting: Setting) -> Result<()> {
+    let class = setting.class(json!({}), json!({})).await?;
+    let tenant = setting.placed(&class, json!({})).await?;
+    let volume = tenant.volume().await?;
+    std::fs::write(setting.folder(&volume).join("file"), "secret")?;
+    setting
+        .pv(&volume)
+        .patch(json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } }))
+        .await?;
+    tenant.claim.delete().await?;
+    setting.until_state(&volume, "Retained").await?;
+    setting.pv(&volume).delete().await?;
+    setting.until_state(&volume, "Quarantined").await?;
+
+    let heir = setting.tenant(&class).await?;
+    let disk = setting.disk(&volume).name;
+    setting.run(&format!("disk adopt --yes {disk} --claim default/{}", heir.claim.name)).await?;
+    heir.run("grep -q secret /data/file").await
+}
+
+pub async fn a_lost_nodes_claim_is_recovered(setting: Setting) -> Result<()> {
+    let cluster = &setting.cluster;
+    let node = cluster.create(manifests::node(&cluster.unique_name("lost"))).await?;
+    let agent = agent_command(cluster, &node.name, &AgentConfig::new(cluster)?);
+    let base = cluster.temp_dir()?.display().to_string();
+    let agent = agent.args(["--local-path-dir", &base]).spawn(&node.name)?;
+    let class = setting.class(json!({ REPLACE_LOST_AFTER: "0s" }), json!({})).await?;
+    let tenant = setting.provisioned_on(&node.name, &class, &format!("{base}/earlier")).await?;
+    std::fs::create_dir(format!("{base}/earlier"))?;
+    setting.pv(&tenant.volume().await?).until("to be taken over", is_labelled).await?;
+    agent.kill().await?;
+    node.delete().await?;
+    tenant.claim.until_gone().await?;
+    assert!(std::fs::exists(format!("{base}/earlier"))?);
     Ok(())
 }

@@ -7,13 +7,16 @@ mod switch;
 use holystone_lab::{Group, Options, Suite, tests};
 
 pub fn add_to(suite: Suite) -> Suite {
-    let chart = Group::with_setup("local_path_chart", Options::nodes(1), k3s::install);
+    let chart =
+        Group::with_setup("local_path_chart", Options::nodes(1), k3s::install).concurrency(6);
     let chart = tests!(
         chart,
         k3s::a_new_folder_is_held_restored_and_erased,
         k3s::a_host_path_volume_is_taken_over_and_not_erased_under_its_pod,
         k3s::a_pattern_gives_no_claim_old_data_or_a_way_out,
         k3s::a_pv_outside_the_base_or_with_a_shared_folder_is_not_erased,
+        k3s::a_retained_folder_outlasts_its_pv_and_can_be_adopted,
+        k3s::a_lost_nodes_claim_is_recovered,
     );
     // A pause and a handback concern the whole cluster.
     let alone = Group::with_setup("local_path", Options::nodes(1), switch::prepare).concurrency(1);

@@ -58,10 +58,15 @@ impl Setting {
 
     /// A claim, bound to a `hostPath` PV as local-path-provisioner makes them.
     pub async fn provisioned_earlier(&self, class: &str, path: &str) -> Result<Tenant> {
+        self.node.create_dir(path)?;
+        self.provisioned_on("node-1", class, path).await
+    }
+
+    /// The same on any node, with no folder.
+    pub async fn provisioned_on(&self, node: &str, class: &str, path: &str) -> Result<Tenant> {
         let tenant = self.tenant(class).await?;
         let uid = tenant.claim.uid().await?;
-        self.node.create_dir(path)?;
-        let mut volume = manifests::local_volume(&format!("pvc-{uid}"), class, "node-1", path);
+        let mut volume = manifests::local_volume(&format!("pvc-{uid}"), class, node, path);
         volume["metadata"]["annotations"] = json!({ PROVISIONED_BY: self.provisioner });
         let spec = &mut volume["spec"];
         (spec["local"], spec["hostPath"]) =

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use holystone_api::names::PROVISIONED_BY;
+use holystone_api::names::{FOUND_INSTEAD, PROVISIONED_BY};
 use holystone_lab::{
     BUSYBOX_IMAGE, Cluster, Disk, Filesystem, MIB, Process, consistently, free_port,
 };
@@ -127,7 +127,8 @@ pub async fn an_unmounted_base_is_not_an_erased_volume(cluster: Cluster) -> Resu
     // As the kubelet does for a pod that starts meanwhile.
     std::fs::create_dir(&folder)?;
     tenant.claim.delete().await?;
-    setting.until_state(&volume, "Missing").await?;
+    let instead = |disk: &Value| disk["metadata"]["annotations"][FOUND_INSTEAD].is_string();
+    setting.disk(&volume).until("to tell the bare folder from its own", instead).await?;
     let next = setting.placed(&class, json!({})).await?;
     next.claim.until_event("ProvisioningFailed", "may not be mounted").await?;
     let records = setting.cluster.list("ErasureRecord", "").await?;

@@ -74,7 +74,7 @@ async fn base_is_away(agent: &Agent, site: &Site) -> Result<Option<Wait>, Error>
             agent.folders.site(&other.spec.path).filter(|it| has_data && it.base == site.base)
         {
             match agent.folders.look(&theirs, &other).await.0.size {
-                Err(Unseen::Missing(_)) => missing = Some(other),
+                Err(Unseen::Missing(_) | Unseen::Unconfirmed(_)) => missing = Some(other),
                 _ => return Ok(None),
             }
         }
@@ -102,6 +102,7 @@ pub(super) fn overlapping(agent: &Agent, disk: &LocalDisk) -> Result<Option<Stri
             && overlap(&other.spec.path, &disk.spec.path)
             && other.name() != disk.name()
             && counts(other)
+            && agent.folders.site(&other.spec.path).is_some()
     };
     Ok(agent.caches.disks.all()?.into_iter().find(overlaps).map(|other| other.spec.path.clone()))
 }

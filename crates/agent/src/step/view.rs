@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holystone_api::disk::{DiskKind, Erasure, Identity, LocalDisk, State};
+use holystone_api::disk::{Contents, DiskKind, Erasure, Identity, LocalDisk, State};
 use holystone_api::fate::{Facts, Fate, fate};
 use holystone_api::kubernetes::{Class, Node, Volume};
 use holystone_api::pool::PoolVolume;
@@ -234,6 +234,19 @@ impl View<'_> {
 
     /// Why the disk can be neither offered nor erased, although it is there.
     pub fn conflict(&self) -> Option<Wait> {
+        if let Some(other) = self.overlap.as_ref().filter(|_| self.folder.is_some()) {
+            let remedy = match self.disk.status.contents {
+                Contents::Unknown => "a claim needs a folder of its own".to_owned(),
+                _ => format!(
+                    "once it has no claim, leave the data to that one with: holystone disk forget {}",
+                    self.disk.name()
+                ),
+            };
+            return Some(
+                Reason::SharedStorage
+                    .wait(format!("it shares storage with another volume, at {other:?}; {remedy}")),
+            );
+        }
         if let Some(other) = &self.overlap {
             let message =
                 format!("it shares storage with {other:?}; take one of the two out of its folder");

@@ -48,8 +48,9 @@ struct Status {
 impl Neighbour {
     /// Whether it is that provisioner, or a helper pod that one has left behind, and has not ended.
     pub fn is_rival(&self, provisioner: &str) -> bool {
-        let is_rival =
-            |it: &Container| it.provisions_as(provisioner) || it.variable("VOL_DIR").is_some();
+        let is_rival = |it: &Container| {
+            it.provisions_as(provisioner) || it.variable("VOL_SIZE_BYTES").is_some()
+        };
         !matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
             && self.metadata.label(holystone_api::local_path::HELPER_LABEL).is_none()
             && self.spec.containers.iter().any(is_rival)
