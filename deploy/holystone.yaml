@@ -965,11 +965,19 @@ spec:
       reason: Forbidden
     - expression: >-
         variables.resource != 'persistentvolumes' || variables.versions.all(o, o.spec.?csi.driver.orValue('') == 'csi.holystone.dev'
+          || o.metadata.?annotations[?'pv.kubernetes.io/provisioned-by'].orValue('') == 'holystone.dev/local-path'
           ? o.metadata.?labels[?'holystone.dev/node'].hasValue() : has(o.spec.local) &&
           [o.metadata.?annotations[?'pv.kubernetes.io/provisioned-by'].orValue('')].all(owner,
             owner.startsWith(variables.provisioner)
               && owner.substring(size(variables.provisioner)).matches('^(-[0-9a-f-]{36})?$')))
       messageExpression: "'the agent of ' + variables.node + ' may change only local PVs that were published for its own node'"
+      reason: Forbidden
+    - expression: >-
+        variables.resource != 'persistentvolumes' || request.operation != 'CREATE' || variables.versions.all(o,
+          o.metadata.?annotations[?'pv.kubernetes.io/provisioned-by'].orValue('') != 'holystone.dev/local-path'
+            || [].exists(base,
+              o.spec.?hostPath.path.orValue(o.spec.?local.path.orValue('')).startsWith(string(base) + '/')))
+      message: an agent may publish a plain folder only below one of localPath.paths
       reason: Forbidden
     - expression: >-
         !(variables.resource in ['localdisks', 'localpools', 'erasurerecords'])

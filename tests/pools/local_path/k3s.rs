@@ -102,8 +102,7 @@ pub async fn a_pattern_gives_no_claim_old_data_or_a_way_out(setting: Setting) ->
     ] {
         let claim = setting.placed(&class, json!({ "dir": dir })).await?.claim;
         claim.until_event("ProvisioningFailed", words).await?;
-        let request =
-            setting.disk(&json!({ "metadata": { "name": format!("pvc-{}", claim.uid().await?) } }));
+        let request = setting.request_of(&claim).await?;
         let why = setting.why(&format!("pvc/{}", claim.name)).await?;
         ensure!(request.find().await?.is_none() || why.contains(words), "{why}");
         claim.delete().await?;

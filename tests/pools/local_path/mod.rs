@@ -22,6 +22,7 @@ pub fn add_to(suite: Suite) -> Suite {
     let alone = Group::with_setup("local_path", Options::nodes(1), switch::prepare).concurrency(1);
     let alone = tests!(
         alone,
+        switch::a_claim_that_is_deleted_at_any_stage_leaks_nothing,
         switch::scripts_run_and_teardown_finds_the_folder_erased,
         switch::an_unmounted_base_is_not_an_erased_volume,
         switch::there_and_back,

@@ -93,6 +93,10 @@ impl Setting {
         )
     }
 
+    pub async fn request_of(&self, claim: &Handle) -> Result<Handle> {
+        Ok(self.disk(&json!({ "metadata": { "name": format!("pvc-{}", claim.uid().await?) } })))
+    }
+
     pub fn folder(&self, volume: &Value) -> PathBuf {
         let spec = &volume["spec"];
         self.node.path(spec["local"]["path"].as_str().unwrap_or(text(&spec["hostPath"]["path"])))

@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use holystone_api::names::{FOUND_INSTEAD, PROVISIONED_BY};
 use holystone_lab::{
-    BUSYBOX_IMAGE, Cluster, Disk, Filesystem, MIB, Process, consistently, free_port,
+    BUSYBOX_IMAGE, Cluster, Command, Disk, Filesystem, MIB, Match, Moment, Process, consistently,
+    free_port,
 };
 use serde_json::{Value, json};
 
@@ -45,18 +46,19 @@ async fn new_setting(
     Ok((setting, disk, config))
 }
 
+fn agent_command(setting: &Setting, config: &AgentConfig) -> Command {
+    let agent = common::agent_command(&setting.cluster, "node-1", config);
+    agent.args(["--discovery-period=200ms", "--local-path-dir", &setting.base])
+}
+
 /// The controller has no more than the chart's roles.
 async fn start_holystone(
     setting: &Setting,
     config: &AgentConfig,
     flags: &[&str],
 ) -> Result<[Process; 2]> {
-    let Setting { cluster, provisioner, namespace, base, .. } = setting;
-    let agent = common::agent_command(cluster, "node-1", config).args([
-        "--discovery-period=200ms",
-        "--local-path-dir",
-        base,
-    ]);
+    let Setting { cluster, provisioner, namespace, .. } = setting;
+    let agent = agent_command(setting, config);
     let controller = common::controller_command(cluster, CONTROLLERS)
         .args([
             "--namespace=default",
@@ -81,8 +83,8 @@ async fn stop(processes: [Process; 2]) -> Result<()> {
 }
 
 pub async fn scripts_run_and_teardown_finds_the_folder_erased(cluster: Cluster) -> Result<()> {
-    let setup =
-        r#"mkdir "$VOL_DIR" && echo "$* $VOL_MODE $VOL_SIZE_BYTES $VOL_USER" >"$VOL_DIR/seed""#;
+    let setup = r#"[ "$VOL_USER" != nobody ] || { echo no such user; exit 3; }
+        mkdir "$VOL_DIR" && echo "$* $VOL_MODE $VOL_SIZE_BYTES $VOL_USER" >"$VOL_DIR/seed""#;
     let teardown =
         r#"set -e; echo "$8 found [$(ls -A "$VOL_DIR")]" >"$VOL_DIR.log"; rmdir "$VOL_DIR""#;
     let (setting, _disk, config) = new_setting(cluster, setup, teardown).await?;
@@ -95,6 +97,11 @@ pub async fn scripts_run_and_teardown_finds_the_folder_erased(cluster: Cluster) 
 
     let holystone =
         start_holystone(&setting, &config, &["--local-path-erase-before-teardown"]).await?;
+    let failing = setting.placed(&class, json!({ "user": "nobody" })).await?.claim;
+    failing.until_event("ProvisioningFailed", "exit code 3: no such user").await?;
+    let request = setting.request_of(&failing).await?;
+    failing.delete().await?;
+    request.until_gone().await?;
     let volume = tenant.volume().await?;
     let (folder, path) = (setting.folder(&volume), text(&volume["spec"]["hostPath"]["path"]));
     assert_eq!(
@@ -138,6 +145,41 @@ pub async fn an_unmounted_base_is_not_an_erased_volume(cluster: Cluster) -> Resu
     tenant.until_erased(&volume).await?;
     assert!(!folder.exists() && setting.folder(&next.volume().await?).exists());
     stop(holystone).await
+}
+
+pub async fn a_claim_that_is_deleted_at_any_stage_leaks_nothing(cluster: Cluster) -> Result<()> {
+    let (setting, _disk, config) = new_setting(cluster, MAKE, REMOVE).await?;
+    let class = setting.class(json!({}), json!({})).await?;
+    let [agent, controller] = start_holystone(&setting, &config, &[]).await?;
+    agent.kill().await?;
+    // The agent's writes are the grant, the note of the folder, the PV, and the mark that a claim has it.
+    for write in 1..=4 {
+        let proxy = setting.cluster.proxy().await?;
+        let stop = proxy.stop_at(Match::writes().except_resource("events"), write, Moment::Before);
+        let crashing = agent_command(&setting, &config).kubeconfig(proxy.kubeconfig());
+        let crashing = crashing.spawn(&setting.cluster.unique_name("agent"))?;
+        let claim = setting.placed(&class, json!({})).await?.claim;
+        let request = setting.request_of(&claim).await?;
+        request.until("to exist", |_| true).await?;
+        stop.reached().await?;
+        crashing.kill().await?;
+        claim.delete().await?;
+        claim.until_gone().await?;
+        let agent =
+            agent_command(&setting, &config).spawn(&setting.cluster.unique_name("agent"))?;
+        request.until_gone().await?;
+        agent.kill().await?;
+    }
+    let left: Vec<_> = setting
+        .node
+        .path(&setting.base)
+        .read_dir()?
+        .map(|it| Ok(it?.file_name()))
+        .collect::<Result<_>>()?;
+    assert_eq!(left, ["lost+found"]);
+    let volumes = setting.cluster.list("PersistentVolume", "").await?;
+    assert!(volumes.iter().all(|volume| volume["spec"]["storageClassName"] != class));
+    controller.kill().await.map(drop)
 }
 
 pub async fn there_and_back(cluster: Cluster) -> Result<()> {

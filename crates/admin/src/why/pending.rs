@@ -28,6 +28,9 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
     if !claim.spec.volume_name.is_empty() {
         return search.named_volume();
     }
+    if let Some(finding) = local_path::explain_pending(world, claim, &warning) {
+        return finding;
+    }
     let is_late =
         search.class.is_some_and(|class| class.volume_binding_mode == "WaitForFirstConsumer");
     let consumer = world.users(claim).find(|pod| !pod.has_ended());
@@ -46,9 +49,6 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
             return Finding::new(claim, verdict, "SchedulerBypassed", message);
         }
         _ => {}
-    }
-    if let Some(finding) = local_path::explain_pending(world, claim, &warning) {
-        return finding;
     }
     let survey = search.need.survey();
     if survey.first_free.is_none()
