@@ -1,11 +1,16 @@
-//! How soon a pool's claims are Bound, beside local-path-provisioner, and what mounted volumes cost the agent.
+//! How soon a pool's claims are Bound, and what mounted volumes cost the agent.
+//!
+//! local-path-provisioner runs too if `LOCAL_PATH_PROVISIONER` is the path of its binary.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use holystone_api::names::SELECTED_NODE;
-use holystone_lab::{Cluster, Disk, Filesystem, GIB, Node, Options, Process, eventually_within};
+use holystone_lab::{
+    BUSYBOX_IMAGE, Cluster, Disk, Filesystem, GIB, Node, Options, Process, eventually_within,
+    free_port,
+};
 use serde_json::json;
 
 use crate::common::{
@@ -15,6 +20,7 @@ use crate::figures::{Controller, POLL, mebibytes, median, print};
 
 pub const NODE: &str = "node-1";
 pub const CLASS: &str = "pool";
+const PEER: &str = "local-path";
 const BURST: usize = 100;
 const PATIENCE: Duration = Duration::from_secs(900);
 
@@ -52,6 +58,14 @@ pub async fn report() -> Result<()> {
     let pool = FilePool::start().await?;
     let cluster = &pool.cluster;
     let own = measure(cluster, CLASS, Controller::Holystone, 31).await?;
+    if let Some(binary) = std::env::var_os("LOCAL_PATH_PROVISIONER") {
+        let provisioner = start_local_path(cluster, &binary).await?;
+        let peer = measure(cluster, PEER, PEER, 5).await?;
+        let [one, burst] = [0, 1].map(|figure| peer[figure].div_duration_f64(own[figure]));
+        let ratios = format!("{one:.0} times for one, {burst:.0} times for {BURST}");
+        print("As quick as local-path", Controller::Holystone, ratios);
+        provisioner.kill().await?;
+    }
     for group in 0..BURST / 10 {
         let claims = (0..10).map(|number| format!("{CLASS}-burst-{}", group * 10 + number));
         let mut pod = manifests::pod("default", &format!("user-{group}"), "", "sleep 86400");
@@ -79,8 +93,32 @@ pub async fn report() -> Result<()> {
         Controller::Holystone,
         mebibytes(pool.agent.usage()?.peak_rss),
     );
-    let _ = own;
     pool.cluster.shutdown().await
+}
+
+/// At its defaults, with a class of its name.
+async fn start_local_path(cluster: &Cluster, binary: &std::ffi::OsStr) -> Result<Process> {
+    let places = json!({ "nodePathMap": [{ "node": NODE, "paths": ["/mnt/local-path"] }] });
+    let pod = json!({ "metadata": { "name": "helper" }, "spec": { "containers": [{ "name": "helper", "image": BUSYBOX_IMAGE }] } });
+    cluster
+        .create(json!({
+            "apiVersion": "v1", "kind": "ConfigMap",
+            "metadata": { "namespace": "default", "name": "local-path-config" },
+            "data": {
+                "config.json": places.to_string(), "helperPod.yaml": pod.to_string(),
+                "setup": "mkdir -m 0777 -p $VOL_DIR", "teardown": "rm -rf $VOL_DIR",
+            },
+        }))
+        .await?;
+    let mut class = manifests::class(PEER, "Delete");
+    class["provisioner"] = "rancher.io/local-path".into();
+    class["volumeBindingMode"] = "WaitForFirstConsumer".into();
+    cluster.create(class).await?;
+    cluster
+        .command(binary)
+        .args(["start", "--service-account-name=default", "--namespace=default"])
+        .arg(format!("--health-port={}", free_port()?))
+        .spawn(PEER)
 }
 
 /// The median for one claim, and the time for a burst.
