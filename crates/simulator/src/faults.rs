@@ -47,7 +47,7 @@ const ALL: [Fault; 8] = [
 #[derive(Default)]
 pub struct Faults {
     kinds: Vec<Fault>,
-    /// Chances: per step, per request, and per step of an eraser.
+    /// Chances: per step, per request, and per step of an eraser or a store.
     fault: f32,
     cut: f32,
     breakage: f32,
@@ -61,6 +61,7 @@ impl Faults {
             Theme::Promises | Theme::Hardware if rng.bool() => {
                 return Self { kinds: vec![Fault::StalledKubernetes], ..Self::default() };
             }
+            Theme::Pools => (&[0.0, 0.0, 0.02, 0.08], &[0.0, 0.05, 0.12]),
             _ if theme.is_race() => (&[0.0, 0.08], &[0.0, 0.3]),
             _ => (&[0.0, 0.0, 0.02, 0.08], &[0.0, 0.0, 0.15]),
         };
@@ -91,6 +92,10 @@ impl Faults {
     pub fn mishap(&self, rng: &mut Rng) -> Option<Mishap> {
         let kind = rng.choice([Mishap::Breaks, Mishap::EndsSilently]);
         kind.filter(|_| rng.f32() < self.breakage)
+    }
+
+    pub fn strikes_store(&self, rng: &mut Rng) -> bool {
+        rng.f32() < self.breakage
     }
 
     pub fn are_digested_by(&self, time: Duration) -> bool {
@@ -217,7 +222,7 @@ impl World {
     pub fn has_all_processes(&self) -> bool {
         // An agent that waits for a dead one's lock has yet to start work.
         let mut nodes = self.scenario.node_names().filter(|_| self.scenario.has_agents());
-        self.has_controller() && nodes.all(|node| self.machines.lock().has_locked_folder(&node))
+        self.has_controller() && nodes.all(|node| self.machines.lock().has_working_agent(&node))
     }
 
     fn has_controller(&self) -> bool {

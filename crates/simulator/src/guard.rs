@@ -2,6 +2,7 @@
 
 use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{Claim, Node, Pod, Volume};
+use holystone_api::record::ErasureRecord;
 use holystone_api::{Kind, Object, names};
 use holystone_erase::Outcome;
 use holystone_runtime::pause;
@@ -9,7 +10,7 @@ use holystone_runtime::simulation::Bytes;
 use serde_json::{Value, json};
 
 use crate::actor::Actor;
-use crate::kubernetes::{CLEANER, RECYCLER, ended};
+use crate::kubernetes::{CLEANER, Capacity, RECYCLER, ended};
 use crate::machines::erased;
 use crate::server::{Stored, encode, merge};
 
@@ -75,6 +76,24 @@ pub enum Guard {
     NodeLookup,
     /// A deleted claim stays while a pod uses it
     PodLookup,
+    /// A pool's new volume is zeroed
+    ZeroedVolume,
+    /// So is the space that one grows by
+    ZeroedGrowth,
+    /// A volume whose PV is gone still counts as dirty
+    Quarantine,
+    /// An erasure is recorded before its volume leaves the pool
+    ErasureRecord,
+    /// The request for a volume ends with its first use
+    UsedMark,
+    /// Space that a volume has is not free
+    FreeSpace,
+    /// A request names its pod's other claims
+    PodsClaims,
+    /// A pool lists the spares that a crash has left
+    SpareListing,
+    /// The scheduler is told what a pool has free
+    PublishedCapacity,
 }
 
 impl Guard {
@@ -83,6 +102,10 @@ impl Guard {
         if removed == Some(self) {
             *argument = T::default();
         }
+    }
+
+    pub(crate) fn is_missed_at_rest(self) -> bool {
+        matches!(self, Self::SpareListing | Self::PublishedCapacity)
     }
 
     pub(crate) fn doctor_write(self, by: Actor, kind: &Kind, body: &mut Value, version: usize) {
@@ -104,6 +127,13 @@ impl Guard {
             Self::CleanCheck if body["status"]["contents"] == "Unexplained" => {
                 json!({ "status": { "contents": "Clean" } })
             }
+            Self::Quarantine if body["status"]["state"] == "Quarantined" => {
+                json!({ "status": { "contents": "Clean" } })
+            }
+            Self::ErasureRecord if kind == ErasureRecord::KIND => {
+                json!({ "spec": { "outcome": "Failed" } })
+            }
+            Self::PublishedCapacity if kind == Capacity::KIND => json!({ "capacity": "0" }),
             Self::Identity => return drop_flag(body, "--identity="),
             Self::RootAttributes => return drop_flag(body, "root-attributes"),
             Self::JobPermit => return drop_flag(body, "--permit"),
@@ -163,6 +193,13 @@ impl Guard {
             Self::NotedPeriod if let Some(mut note) = outlasting_note(object) => {
                 note["undoPeriod"] = "0s".into();
                 annotated(names::PROMISE, note.to_string().into())
+            }
+            Self::UsedMark if object.json["status"]["state"] == "Missing" => {
+                json!({ "metadata": { "annotations": { names::REQUEST: "{}" } }, "status": { "contents": "Unknown" } })
+            }
+            Self::PodsClaims if to.is_agent() && has(names::REQUEST) => {
+                let request = object.metadata()["annotations"][names::REQUEST].as_str()?;
+                annotated(names::REQUEST, request.replace("together", "unread").into())
             }
             Self::LongerPeriod if has(names::RECYCLING) => {
                 annotated(names::UNDO_PERIOD, "0s".into())

@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 use holystone_agent::Settings;
-use holystone_agent::simulation::{self as agent, Config, Files};
+use holystone_agent::simulation::{self as agent, Config, Files, Pools, Stores};
 use holystone_controllers::restore::Person;
-use holystone_controllers::{growth, protection, reclaim, recovery, statefulset, unstick};
+use holystone_controllers::{
+    growth, protection, provision, reclaim, recovery, statefulset, unstick,
+};
 use holystone_runtime::{Client, Context, Health, pause};
 use serde_json::json;
 
 use crate::actor::Actor;
 use crate::machines::NodeHost;
 use crate::process::Process;
-use crate::scenario::{AGENT_CLASS, AGENT_FOLDER, OWN_NAMESPACE};
+use crate::scenario::{AGENT_CLASS, AGENT_FOLDER, OWN_NAMESPACE, POOL_CLASS};
 use crate::world::World;
 
 static RECLAIM: LazyLock<reclaim::Flags> = LazyLock::new(|| {
@@ -32,6 +34,7 @@ static RECOVERY: LazyLock<recovery::Flags> = LazyLock::new(|| recovery::Flags {
 
 /// Longer than any run, so that no periodic look can make up for a missing wake-up.
 const NEVER: Duration = Duration::from_secs(3600);
+const LOOK_AT_SHARED_POOLS: Duration = Duration::from_secs(30);
 
 impl World {
     pub fn start_controller(&mut self) {
@@ -48,6 +51,9 @@ impl World {
         spawn(|it| Box::pin(async move { statefulset::run(&it).await }));
         spawn(|it| Box::pin(async move { protection::run_for_volumes(&it).await }));
         spawn(|it| Box::pin(async move { protection::run_for_claims(&it).await }));
+        if self.scenario.has_pools() {
+            spawn(|it| Box::pin(async move { provision::run(&it, OWN_NAMESPACE).await }));
+        }
         process.spawn(async move { pause::keep_in_step(&context).await });
         self.processes.push(process);
     }
@@ -59,10 +65,10 @@ impl World {
             node_name: node.to_owned(),
             namespace: OWN_NAMESPACE.to_owned(),
             job_image: "holystone".to_owned(),
-            discovery_period: NEVER,
+            discovery_period: if self.scenario.shares_pools { LOOK_AT_SHARED_POOLS } else { NEVER },
             ..Settings::default()
         };
-        let config = Config {
+        let mut config = Config {
             use_job_for_cleaning: self.scenario.jobs,
             min_resync_period: NEVER,
             ..agent_config(self.scenario.erases_new_disks)
@@ -73,7 +79,18 @@ impl World {
             node: node.to_owned(),
             removed_guard: self.server.removed_guard,
         };
-        process.spawn(agent::run(settings, context, config, |scans| Box::new(host.waking(scans))));
+        let mut pools = None;
+        if self.scenario.has_pools() {
+            config.classes.clear();
+            pools = Some((pool_config(), Box::new(host.clone()) as Box<dyn Stores>));
+        }
+        process.spawn(agent::run_with_pools(
+            settings,
+            context,
+            config,
+            |scans| Box::new(host.waking(scans)),
+            pools,
+        ));
         process.node = Some(node.to_owned());
         self.processes.push(process);
     }
@@ -111,6 +128,12 @@ fn agent_config(erases_new_disks: bool) -> Config {
         })
     });
     CONFIGS[usize::from(erases_new_disks)].clone()
+}
+
+fn pool_config() -> Pools {
+    let pools = json!([{ "name": POOL_CLASS, "volumeGroup": "data" }]).to_string();
+    let files = Files(vec![("pools".into(), pools.into_bytes())]);
+    Config::parse_with_pools(&files).unwrap_or_default().1
 }
 
 pub struct Agreeable;

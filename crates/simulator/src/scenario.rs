@@ -5,12 +5,15 @@ use holystone_api::crd::{Definition, LOCAL_DISKS};
 use holystone_api::disk::{DiskKind, Identity};
 use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
 use holystone_api::names::{REPLACE_LOST_AFTER, UNSTICK};
+use holystone_api::pool::DRIVER;
 use holystone_api::saved::Namespace;
 use holystone_api::{Object, Write, names};
 use holystone_controllers::statefulset::StatefulSet;
 use serde_json::{Value, json};
 
-use crate::machines::{DISK_ANNOTATION, Disk, Source};
+use crate::kubernetes::Driver;
+use crate::machines::{DISK_ANNOTATION, Disk, RANGE, Source, Store};
+use crate::server::merge;
 use crate::theme::Theme;
 use crate::world::World;
 
@@ -19,6 +22,8 @@ pub const TENANT_NAMESPACE: &str = "tenants";
 pub const AGENT_CLASS: &str = "disks";
 pub const STATIC_CLASS: &str = "static";
 pub const PROVISIONED_CLASS: &str = "cloud";
+/// Also the name of its pool, on every node.
+pub const POOL_CLASS: &str = "pooled";
 pub const CSI_DRIVER: &str = "csi.example.com";
 /// Holystone leaves its volumes alone, whatever their annotations say.
 pub const STATIC_PROVISIONER: &str = "local-volume-provisioner-n0";
@@ -44,11 +49,14 @@ pub struct Scenario {
     pub provisioner: &'static str,
     /// Whether the admin asks what will become of the volumes.
     pub asks: bool,
+    /// Other programs change the pools' stores, which only an agent's periodic look can notice.
+    pub shares_pools: bool,
 }
 
 impl Scenario {
     pub fn random(rng: &mut Rng, theme: Theme) -> Self {
         let (classes, has_set): (&[_], _) = match (theme, rng.u8(..40)) {
+            (Theme::Pools, _) => (&[POOL_CLASS], false),
             (Theme::AgentRaces | Theme::Policies, _) | (Theme::Mixed, 0..14) => {
                 (&[AGENT_CLASS], false)
             }
@@ -62,6 +70,8 @@ impl Scenario {
             _ => (&[PROVISIONED_CLASS], true),
         };
         let (nodes, disks) = if has_set { (4, 1) } else { (1, 1 + usize::from(rng.u8(..4) == 0)) };
+        let has_pools = theme == Theme::Pools;
+        let nodes = nodes + usize::from(has_pools && rng.u8(..3) == 0);
         let (jobs, erases_new_disks) = (rng.u8(..3) == 0, rng.u8(..6) == 0);
         let kind = if rng.u8(..3) == 0 { DiskKind::Mount } else { DiskKind::Device };
         let has_weak_identities = kind == DiskKind::Device && rng.u8(..4) == 0;
@@ -74,9 +84,10 @@ impl Scenario {
             jobs,
             kind,
             has_weak_identities,
-            erases_new_disks,
+            erases_new_disks: erases_new_disks && !has_pools,
             provisioner: if rng.u8(..4) == 0 { STATIC_PROVISIONER } else { CSI_DRIVER },
             asks: theme == Theme::Promises || rng.u8(..4) == 0,
+            shares_pools: has_pools && rng.u8(..3) == 0,
         }
     }
 
@@ -85,7 +96,11 @@ impl Scenario {
     }
 
     pub fn has_agents(&self) -> bool {
-        self.classes.contains(&AGENT_CLASS)
+        self.classes.contains(&AGENT_CLASS) || self.has_pools()
+    }
+
+    pub fn has_pools(&self) -> bool {
+        self.classes.contains(&POOL_CLASS)
     }
 }
 
@@ -111,6 +126,22 @@ impl World {
         if self.scenario.has_set {
             self.create_set();
         }
+        if self.scenario.has_pools() {
+            self.add_pools();
+        }
+    }
+
+    /// So small that they are often full. No extent is clean.
+    fn add_pools(&mut self) {
+        let driver = json!({ "metadata": { "name": DRIVER }, "spec": { "storageCapacity": true } });
+        self.submit(Write::create(Driver::KIND, driver));
+        for node in self.scenario.node_names() {
+            let dirty = |count| vec![vec![format!("an earlier user of {node}'s store")]; count];
+            let (free, foreign) = (dirty(self.rng.usize(2..6)), dirty(1));
+            let store =
+                Store { size: free.len() + 1, least_foreign: 1, free, foreign, ..Store::default() };
+            self.machines.lock().stores.insert(node, store);
+        }
     }
 
     fn add_disks(&mut self, node: &str, number: usize) {
@@ -119,7 +150,7 @@ impl World {
             let identity = Identity { kind, id: format!("{prefix}-{node}-{number}"), weak };
             Disk::new(source, identity, node, format!("{folder}/{number}"))
         };
-        if self.scenario.has_agents() {
+        if self.scenario.classes.contains(&AGENT_CLASS) {
             let mut disk = disk(Source::Agent, "disk", AGENT_FOLDER);
             if number > 0 && self.rng.bool() {
                 self.leave_old_data(&mut disk, "a stranger");
@@ -160,7 +191,7 @@ impl World {
             Theme::AgentRaces | Theme::RecyclerRaces | Theme::Replicas => ("Delete", None),
             Theme::Policies => ("Retain", None),
             Theme::Promises | Theme::Hardware => ("Delete", undo_period),
-            Theme::Mixed => (policy, undo_period),
+            Theme::Mixed | Theme::Pools => (policy, undo_period),
         };
         let is_provisioned = name == PROVISIONED_CLASS;
         let annotations = json!({
@@ -169,13 +200,21 @@ impl World {
             REPLACE_LOST_AFTER: pick(rng, &[None, Some("10s"), Some("10s")]),
         });
         let waits = self.scenario.has_set && !is_provisioned;
-        let class = json!({
+        let mut class = json!({
             "metadata": { "name": name, "annotations": annotations },
             "provisioner": if is_provisioned { self.scenario.provisioner } else { names::NO_PROVISIONER },
             "reclaimPolicy": policy,
             "volumeBindingMode": if waits { "WaitForFirstConsumer" } else { "Immediate" },
             "allowVolumeExpansion": true,
         });
+        if name == POOL_CLASS {
+            let own = json!({
+                "provisioner": DRIVER,
+                "parameters": { "pool": POOL_CLASS },
+                "volumeBindingMode": "WaitForFirstConsumer",
+            });
+            merge(&mut class, own);
+        }
         self.submit(Write::create(Class::KIND, class))
     }
 
@@ -240,10 +279,24 @@ pub fn claim(name: &str, class: &str, volume: Option<&str>) -> Write {
     )
 }
 
-/// It uses the claim of its own name.
-pub fn pod(name: &str) -> Write {
+pub fn pool_claim(name: &str, extents: u64) -> Write {
+    let mut spec = claim_spec(POOL_CLASS);
+    merge(&mut spec, sized(extents));
+    Write::create(
+        Claim::KIND,
+        json!({ "metadata": { "namespace": TENANT_NAMESPACE, "name": name }, "spec": spec }),
+    )
+}
+
+/// A little less, so that the pool has to round it up.
+pub fn sized(extents: u64) -> Value {
+    json!({ "resources": { "requests": { "storage": (extents * RANGE - 1024).to_string() } } })
+}
+
+pub fn pod(name: &str, claims: &[&str]) -> Write {
     let mut spec = containers("v1");
-    spec["volumes"] = json!([{ "name": "data", "persistentVolumeClaim": { "claimName": name } }]);
+    let volume = |claim| json!({ "name": claim, "persistentVolumeClaim": { "claimName": claim } });
+    spec["volumes"] = claims.iter().map(volume).collect();
     Write::create(
         Pod::KIND,
         json!({ "metadata": { "namespace": TENANT_NAMESPACE, "name": name }, "spec": spec }),

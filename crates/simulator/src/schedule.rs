@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use holystone_api::kubernetes::Pod;
 use holystone_runtime::simulation::{Bytes, Method};
 use holystone_runtime::{Clock, Error};
 
 use crate::actor::Actor;
 use crate::kubernetes::{self, Effect};
-use crate::machines::{Mishap, Runner};
+use crate::machines::{Mishap, Runner, StoreCall, StoreStep};
 use crate::oracle::{Checked, Invariant};
 use crate::process::{Call, no_answer};
 use crate::server::Refusal;
@@ -23,6 +24,8 @@ enum Move {
     Events { process: usize, watch: usize },
     Reaction(usize),
     Eraser(usize),
+    Listing(usize),
+    StoreCall(usize),
 }
 
 impl World {
@@ -44,6 +47,8 @@ impl World {
             }
             Move::Reaction(position) => self.do_reaction(position)?,
             Move::Eraser(position) => self.advance_eraser(position)?,
+            Move::Listing(position) => self.advance_listing(position),
+            Move::StoreCall(position) => self.advance_store_call(position)?,
         }
         self.observe().map(|()| true)
     }
@@ -80,6 +85,12 @@ impl World {
                 }
             }
         }
+        // A kubelet's answer comes from an agent's cache, which moves with no change to the server.
+        let is_starting =
+            |pod: &Pod| !pod.spec.node_name.is_empty() && !machines.runs(&pod.metadata.uid);
+        if self.scenario.has_pools() && self.server.all().any(is_starting) {
+            self.reactions = None;
+        }
         let reactions =
             self.reactions.get_or_insert_with(|| kubernetes::reactions(&self.server, &machines));
         moves.extend(positions(reactions, |reaction| is_awake(reaction.by)).map(Move::Reaction));
@@ -91,6 +102,9 @@ impl World {
             is_ready && machines.can_advance(it)
         });
         moves.extend(erasers.map(Move::Eraser));
+        moves.extend(positions(&machines.listings, |it| is_awake(it.agent)).map(Move::Listing));
+        moves
+            .extend(positions(&machines.store_calls, |it| is_awake(it.agent)).map(Move::StoreCall));
         moves
     }
 
@@ -132,6 +146,8 @@ impl World {
         }
         let is_cut = call.caller.is_some()
             && self.faults.cuts_connection(&mut self.rng, self.clock.elapsed());
+        let is_unanswered = call.caller.as_ref().is_none_or(|caller| caller.is_canceled());
+        let version = self.server.version();
         match (is_cut, is_write && self.rng.bool()) {
             (false, _) => call.answer = Some(self.serve(&call)),
             (true, true) => {
@@ -141,6 +157,9 @@ impl World {
                 call.caller.take().map(|caller| caller.send(Err(no_answer())));
             }
             (true, false) => call.answer = Some(Err(no_answer())),
+        }
+        if is_unanswered && self.server.version() > version {
+            self.oracle.unanswered.insert(self.server.version());
         }
         self.calls.push(call);
         // Most answers are back before anything else happens.
@@ -175,9 +194,12 @@ impl World {
         let mut machines = self.machines.lock();
         match reaction.effect {
             None => {}
-            Some(Effect::StartContainer(container)) => {
+            Some(Effect::StartContainers(containers)) => {
                 self.tally.count(Count::Tenants);
-                machines.start_container(container);
+                for container in containers {
+                    self.oracle.disk(&container.disk).was_used = true;
+                    machines.start_container(container);
+                }
             }
             Some(Effect::StartEraser(eraser)) => machines.erasers.push(*eraser),
             Some(Effect::Stop(uid)) => {
@@ -204,6 +226,7 @@ impl World {
             eraser.open.is_some(),
         );
         let kind = match eraser.runner {
+            Runner::Task { .. } if self.scenario.has_pools() => Count::PoolErasures,
             Runner::Task { .. } => Count::AgentErasures,
             Runner::Job { .. } => Count::JobErasures,
             Runner::Pod { .. } => Count::RecyclerErasures,
@@ -226,6 +249,44 @@ impl World {
         if let Some(report) = finished {
             self.note_erasure(report);
         }
+        self.reactions = None;
+        self.check_state()
+    }
+
+    fn advance_listing(&mut self, position: usize) {
+        let mut machines = self.machines.lock();
+        // Only the periodic look tries again.
+        if self.scenario.shares_pools && self.rng.bool() && self.faults.strikes_store(&mut self.rng)
+        {
+            self.tally.count(Count::FailedListings);
+            machines.listings.remove(position);
+        } else {
+            machines.advance_listing(position, self.server.removed_guard);
+        }
+    }
+
+    fn advance_store_call(&mut self, position: usize) -> Checked {
+        let machines = self.machines.lock();
+        let StoreCall { agent, ref node, ref name, change, next, .. } =
+            machines.store_calls[position];
+        let (node, name) = (node.clone(), name.clone());
+        drop(machines);
+        // Few calls get this far, so these steps fail more often.
+        let chances = if matches!(next, StoreStep::Append | StoreStep::Remove) { 4 } else { 1 };
+        let fails = (0..chances).any(|_| self.faults.strikes_store(&mut self.rng));
+        let outcome = if fails { " is cut short" } else { "" };
+        self.trace.note(agent, || format!("{change:?} {name}: {next:?}{outcome}"));
+        if !fails {
+            self.check_store_step(&node, &name, next)?;
+        } else if self.rng.bool() {
+            self.tally.count(Count::of_crash_before(next));
+            self.crash_all(|process| process.actor == agent);
+            self.rng.bool().then(|| self.start_missing_processes());
+            return Ok(());
+        } else {
+            self.tally.count(Count::FailedStoreSteps);
+        }
+        self.machines.lock().advance_store_call(position, fails, self.server.removed_guard);
         self.reactions = None;
         self.check_state()
     }

@@ -10,8 +10,9 @@ use holystone_api::names;
 use holystone_api::record::{ErasureRecord, Outcome};
 
 use crate::actor::Actor;
+use crate::machines::StoreStep;
 use crate::scenario::{BROKEN_IMAGE, TENANT_NAMESPACE};
-use crate::server::Change;
+use crate::server::{Change, Stored};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Count {
@@ -39,6 +40,27 @@ pub enum Count {
     Uninstalls,
     Resizes,
     ChangedIdentities,
+    VolumesMade,
+    VolumesGrown,
+    VolumesRemoved,
+    PoolErasures,
+    DirtyExtentsZeroed,
+    JointGrants,
+    GrantsTakenBack,
+    RequestsWithdrawn,
+    ClaimsGivenBack,
+    FullPools,
+    VolumesLost,
+    ForeignChanges,
+    FailedListings,
+    FailedStoreSteps,
+    CrashesBeforeSpare,
+    CrashesInZeroing,
+    CrashesBeforePromotion,
+    CrashesBeforeAppending,
+    CrashesBeforeRemoval,
+    CrashesBeforeSpareRemoval,
+    CrashesBeforeAnswer,
     Crashes,
     Stalls,
     StaleCaches,
@@ -47,6 +69,22 @@ pub enum Count {
     LostReplies,
     SecondLeaders,
     SecondAgents,
+}
+
+impl Count {
+    pub(crate) fn of_crash_before(step: StoreStep) -> Self {
+        match step {
+            StoreStep::Look | StoreStep::RemoveOldSpare | StoreStep::AddSpare => {
+                Self::CrashesBeforeSpare
+            }
+            StoreStep::Zero(_) => Self::CrashesInZeroing,
+            StoreStep::Promote => Self::CrashesBeforePromotion,
+            StoreStep::Append => Self::CrashesBeforeAppending,
+            StoreStep::Remove => Self::CrashesBeforeRemoval,
+            StoreStep::RemoveSpare => Self::CrashesBeforeSpareRemoval,
+            StoreStep::Answer => Self::CrashesBeforeAnswer,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -68,6 +106,7 @@ impl Tally {
     pub(crate) fn count_change(&mut self, change: &Change) {
         let found = of_volume(change)
             .or_else(|| of_disk(change))
+            .or_else(|| of_request(change))
             .or_else(|| of_record(change))
             .or_else(|| of_replica(change));
         found.into_iter().for_each(|count| self.count(count));
@@ -106,6 +145,24 @@ fn of_disk(change: &Change) -> Option<Count> {
         (old, new) if old == new => None,
         (_, State::Held) => Some(Count::Holds),
         (_, State::Quarantined) => Some(Count::Quarantines),
+        _ => None,
+    }
+}
+
+fn of_request(change: &Change) -> Option<Count> {
+    let (old, new) = (change.old.as_ref()?, &change.new);
+    let loses = |name| {
+        old.metadata()["annotations"][name].is_string()
+            && new.metadata()["annotations"][name].is_null()
+    };
+    let is_full = |it: &Stored| it.json["status"]["waiting"]["reason"] == "PoolFull";
+    match change.by {
+        Actor::Agent(_) if loses(names::GRANTED_BYTES) => Some(Count::GrantsTakenBack),
+        Actor::Agent(_) if is_full(new) && !is_full(old) => Some(Count::FullPools),
+        Actor::Controller(_) if loses(names::SELECTED_NODE) => Some(Count::ClaimsGivenBack),
+        Actor::Controller(_) if change.removed && new.view().is_some_and(LocalDisk::is_in_pool) => {
+            Some(Count::RequestsWithdrawn)
+        }
         _ => None,
     }
 }

@@ -14,6 +14,8 @@ pub enum Theme {
     Promises,
     /// Disks are swapped, unplugged and resized, and nodes reboot.
     Hardware,
+    /// Small pools, whose volumes are made, grown and given up at any moment.
+    Pools,
 }
 
 impl Theme {
@@ -25,6 +27,7 @@ impl Theme {
             6 => Self::Replicas,
             7..10 => Self::Promises,
             10..12 => Self::Hardware,
+            18..20 => Self::Pools,
             _ => Self::Mixed,
         }
     }

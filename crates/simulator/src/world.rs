@@ -89,14 +89,16 @@ impl World {
         self.upheaval()?;
 
         self.trace.note(Actor::User, || "lets the faults stop".into());
-        self.is_uninstalled = self.server.removed_guard.is_none() && self.rng.u8(..8) == 0;
+        self.is_uninstalled = self.server.removed_guard.is_none()
+            && !self.scenario.has_pools()
+            && self.rng.u8(..8) == 0;
         self.end_faults();
         self.observe()?;
         if self.is_uninstalled {
             return self.hand_back();
         }
         // A product that lacks a guard may well never settle, which says nothing about safety.
-        if self.server.removed_guard.is_some() {
+        if self.server.removed_guard.is_some_and(|guard| !guard.is_missed_at_rest()) {
             return (0..STEPS_WITHOUT_GUARD)
                 .try_for_each(|_| self.step(self.clock.elapsed() + QUIET / 100).map(drop));
         }
@@ -117,7 +119,8 @@ impl World {
             self.act(&habits);
             self.observe()?;
             // The next action comes at once, in the thick of what this one set off, or after all that.
-            let longest = [4, 40, 150, 150][self.rng.usize(..4)] * self.scenario.nodes.min(2);
+            let is_busy = self.scenario.nodes > 1 || self.scenario.has_pools();
+            let longest = [4, 40, 150, 150][self.rng.usize(..4)] * if is_busy { 2 } else { 1 };
             let mut steps = self.rng.usize(..longest);
             let pounces = self.rng.u8(..4) < if self.scenario.theme.is_race() { 3 } else { 1 };
             while steps > 0 {

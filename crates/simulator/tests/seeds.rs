@@ -79,6 +79,13 @@ fn what_it_keeps(guard: Guard) -> &'static [(Invariant, Theme)] {
         PodLookup => &[(KeepsClaims, Mixed)],
         VolumeName => &[(OneVolumePerDisk, AgentRaces)],
         FolderLock | JobPermit => &[(OneEraserPerDisk, AgentRaces)],
+        ZeroedVolume | ZeroedGrowth => &[(NoLeak, Pools)],
+        Quarantine | ErasureRecord => &[(RemovesOnlyErased, Pools)],
+        UsedMark => &[(NeverMadeAgain, Pools)],
+        FreeSpace => &[(NoOverbooking, Pools)],
+        PodsClaims => &[(GrantsTogether, Pools)],
+        SpareListing => &[(LeaksNoSpace, Pools)],
+        PublishedCapacity => &[(ServesClaims, Pools)],
         GracefulDeletion => &[(OnePodPerOrdinal, Replicas)],
     }
 }

@@ -1,6 +1,6 @@
 //! Starts and stops the containers of tenants, recycler pods and inspection pods, and reports on them.
 
-use holystone_api::kubernetes::{Node, Pod};
+use holystone_api::kubernetes::{Node, Pod, Volume};
 use holystone_api::{Object, Write};
 use holystone_erase::ErrorKind;
 use serde_json::{Value, json};
@@ -61,9 +61,11 @@ fn sync(server: &ApiServer, machines: &Machines, pod: &Pod) -> Option<Reaction> 
             &Exit { succeeded: true, report: found.to_string() },
         )));
     }
-    let volume = server.usable_volume(pod)?;
-    let id = disk_of(volume);
-    let disk = machines.disks.get(&id).filter(|disk| disk.node == pod.spec.node_name)?;
+    let volumes = server.usable_volumes(pod)?;
+    let disk = machines
+        .disks
+        .get(&disk_of(volumes.first()?))
+        .filter(|disk| disk.node == pod.spec.node_name)?;
     // A recycler gets whatever is at the path. To keep a tenant from the wrong disk is not in Holystone's power.
     let has_path = !disk.is_device() || machines.disk_at(&disk.node, &disk.path).is_some();
     if !(disk.attached || is_recycler && has_path) {
@@ -74,13 +76,8 @@ fn sync(server: &ApiServer, machines: &Machines, pod: &Pod) -> Option<Reaction> 
             (Runner::Pod { uid: uid.clone() }, Orders::from_arguments(&container["args"]));
         Effect::StartEraser(Eraser::new(runner, &disk.node, &disk.path, orders).into())
     } else {
-        Effect::StartContainer(Container {
-            pod: pod.key(),
-            pod_uid: uid.clone(),
-            claim_uid: volume.claim()?.uid.clone(),
-            volume: volume.name().to_owned(),
-            disk: id,
-        })
+        let containers = volumes.into_iter().map(|volume| open(machines, pod, volume));
+        Effect::StartContainers(containers.collect::<Option<_>>()?)
     };
     let ready = if container["image"] == BROKEN_IMAGE { "False" } else { "True" };
     let restarts = pod.status.container_statuses.first().map_or(0, |it| it.restart_count + 1);
@@ -91,6 +88,19 @@ fn sync(server: &ApiServer, machines: &Machines, pod: &Pod) -> Option<Reaction> 
         "containerStatuses": [{ "name": container["name"], "restartCount": restarts, "state": running }],
     });
     Some(report(status).with(start))
+}
+
+/// A pool's volume comes from its agent, which may refuse.
+fn open(machines: &Machines, pod: &Pod, volume: &Volume) -> Option<Container> {
+    let (node, disk) = (&pod.spec.node_name, disk_of(volume));
+    machines.disks.get(&disk).filter(|disk| disk.attached && disk.node == *node)?;
+    volume.name_in_pool().is_none_or(|name| machines.serves(node, &name)).then_some(Container {
+        pod: pod.key(),
+        pod_uid: pod.metadata.uid.clone(),
+        claim_uid: volume.claim()?.uid.clone(),
+        volume: volume.name().to_owned(),
+        disk,
+    })
 }
 
 /// What `holystone inspect` reports, or `None` if the path is not of the type that its pod asks for.

@@ -4,6 +4,7 @@ mod binder;
 mod collector;
 mod jobs;
 mod kubelet;
+mod placement;
 mod provisioner;
 mod scheduler;
 
@@ -13,6 +14,8 @@ use holystone_api::{Write, key};
 pub use self::collector::remove_at_once;
 pub use self::jobs::{CLEANER, is_stranded};
 pub use self::kubelet::{RECYCLER, ended};
+pub use self::placement::{Capacity, Driver, extents_of};
+pub use self::provisioner::is_provisioned;
 use crate::actor::Actor;
 use crate::machines::{Container, Disk, Eraser, Machines};
 use crate::server::ApiServer;
@@ -25,7 +28,7 @@ pub struct Reaction {
 }
 
 pub enum Effect {
-    StartContainer(Container),
+    StartContainers(Vec<Container>),
     StartEraser(Box<Eraser>),
     /// By the UID of their pod or Job.
     Stop(String),
@@ -44,6 +47,9 @@ pub fn reactions(server: &ApiServer, machines: &Machines) -> Vec<Reaction> {
     reactions.extend(kubelet::reactions(server, machines));
     reactions.extend(jobs::reactions(server, machines));
     reactions.extend(provisioner::reactions(server, machines));
+    if !machines.stores.is_empty() {
+        reactions.extend(placement::reactions(server));
+    }
     reactions
 }
 
@@ -68,16 +74,19 @@ impl ApiServer {
         self.get(&reference.key()).filter(|claim: &&Claim| claim.metadata.uid == reference.uid)
     }
 
-    /// Every pod here has one claim.
-    pub fn claim_of(&self, pod: &Pod) -> Option<&Claim> {
-        self.get(&key(&pod.metadata.namespace, pod.claim_names().next()?))
+    /// `None` if one of them does not exist.
+    pub fn claims_of(&self, pod: &Pod) -> Option<Vec<&Claim>> {
+        pod.claim_names().map(|name| self.get(&key(&pod.metadata.namespace, name))).collect()
     }
 
     /// What the scheduler and the kubelet both ask for.
-    fn usable_volume(&self, pod: &Pod) -> Option<&Volume> {
-        let claim = self.claim_of(pod)?;
-        let volume: &Volume = self.get(&claim.spec.volume_name)?;
-        let is_bound = claim.status.phase == "Bound" && volume.claim()?.uid == claim.metadata.uid;
-        (is_bound && !claim.metadata.is_terminating()).then_some(volume)
+    fn usable_volumes(&self, pod: &Pod) -> Option<Vec<&Volume>> {
+        let usable = |claim: &Claim| {
+            let volume: &Volume = self.get(&claim.spec.volume_name)?;
+            let is_bound =
+                claim.status.phase == "Bound" && volume.claim()?.uid == claim.metadata.uid;
+            (is_bound && !claim.metadata.is_terminating()).then_some(volume)
+        };
+        self.claims_of(pod)?.into_iter().map(usable).collect()
     }
 }

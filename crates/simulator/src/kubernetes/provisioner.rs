@@ -9,15 +9,20 @@ use serde_json::json;
 use super::{Effect, Reaction};
 use crate::actor::Actor;
 use crate::machines::{DISK_ANNOTATION, Disk, Machines, Source, disk_of};
-use crate::scenario::{CSI_DRIVER, PROVISIONED_CLASS};
+use crate::scenario::{CSI_DRIVER, POOL_CLASS, PROVISIONED_CLASS};
 use crate::server::ApiServer;
 
 const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 
 pub fn reactions(server: &ApiServer, machines: &Machines) -> impl Iterator<Item = Reaction> {
-    let own = server.all::<Volume>().filter(|volume| volume.spec.csi.is_some());
+    let own = server.all::<Volume>().filter(|volume| is_provisioned(volume));
     let new = server.all().filter_map(|claim| provision(server, machines, claim));
     own.filter_map(|volume| sync(machines, volume)).chain(new)
+}
+
+/// Whether it is this provisioner's. A pool's volume has a CSI driver too.
+pub fn is_provisioned(volume: &Volume) -> bool {
+    volume.spec.csi.is_some() && volume.spec.storage_class_name != POOL_CLASS
 }
 
 fn provision(server: &ApiServer, machines: &Machines, claim: &Claim) -> Option<Reaction> {

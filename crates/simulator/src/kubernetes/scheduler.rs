@@ -12,7 +12,7 @@ pub fn writes(server: &ApiServer, machines: &Machines) -> impl Iterator<Item = W
         .all::<Pod>()
         .filter(|pod| pod.spec.node_name.is_empty() && !pod.metadata.is_terminating());
     waiting.filter_map(|pod| {
-        let node = &machines.disks.get(&disk_of(server.usable_volume(pod)?))?.node;
+        let node = &machines.disks.get(&disk_of(server.usable_volumes(pod)?.first()?))?.node;
         server.get::<Node>(node)?;
         let scheduled = json!({ "type": "PodScheduled", "status": "True", "lastTransitionTime": server.timestamp() });
         Some(Write::patch(pod, json!({ "spec": { "nodeName": node }, "status": { "conditions": [scheduled] } })))

@@ -1,11 +1,14 @@
 //! A disk, and whose data is where on it.
 
 use std::collections::BTreeSet;
+use std::mem::take;
 
 use holystone_api::disk::{DiskKind, Identity};
 use holystone_api::kubernetes::Volume;
 use holystone_api::names;
 use serde_json::{Value, json};
+
+use super::store::Extent;
 
 /// On a PV: the disk behind it. Holystone does not read it.
 pub const DISK_ANNOTATION: &str = "example.com/disk";
@@ -22,6 +25,8 @@ pub enum Source {
     /// An admin writes its PV, and recycler pods empty it.
     Static,
     Provisioner,
+    /// A volume in a [`super::Store`].
+    Pool,
 }
 
 /// Each a range and who wrote there, which is a claim's UID as a rule.
@@ -33,7 +38,7 @@ pub struct Disk {
     pub path: String,
     /// What the product can tell it by. A weak one gets a suffix at each reboot.
     pub identity: Identity,
-    /// Whether it is at its path. A provisioned one is until it is deleted.
+    /// Whether it is at its path. A provisioner's or a pool's is until it is deleted.
     pub attached: bool,
     /// In ranges. What lies beyond shows again when the disk grows.
     pub size: u64,
@@ -88,6 +93,21 @@ impl Disk {
         }
     }
 
+    pub(super) fn append(&mut self, extent: Extent) {
+        self.data.extend(extent.into_iter().map(|writer| (self.size, writer)));
+        self.size += 1;
+        self.largest_size = self.size;
+    }
+
+    pub(super) fn take_apart(&mut self) -> Vec<Extent> {
+        let mut extents = vec![Extent::new(); self.size as usize];
+        for (range, writer) in take(&mut self.data).into_iter().chain(take(&mut self.remains)) {
+            extents[range as usize].push(writer);
+        }
+        self.attached = false;
+        extents
+    }
+
     pub fn begin_erasure(&mut self) {
         self.remains.extend(self.data.extract_if(.., |(range, _)| *range < self.size));
     }
@@ -109,6 +129,16 @@ impl Disk {
 /// The disk that has, or has had, this identity.
 pub fn disk_with(identity: &str) -> &str {
     identity.trim_end_matches('+')
+}
+
+/// An identity as its [`Disk`] has it. Two nodes' pools can each have a volume of one name.
+pub fn known_as(node: &str, identity: &str) -> String {
+    let lacks_node = identity.starts_with("pool:") && !identity.contains('@');
+    if lacks_node { format!("{identity}@{node}") } else { identity.to_owned() }
+}
+
+pub fn disk_on(node: &str, identity: &str) -> String {
+    disk_with(&known_as(node, identity)).to_owned()
 }
 
 /// The disk that a PV was made for.

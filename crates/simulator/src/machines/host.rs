@@ -18,6 +18,7 @@ use crate::Guard;
 use crate::actor::Actor;
 use crate::scenario::AGENT_CLASS;
 
+#[derive(Clone)]
 pub struct NodeHost {
     pub machines: Arc<Mutex<Machines>>,
     pub agent: Actor,

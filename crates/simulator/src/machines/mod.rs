@@ -3,6 +3,8 @@
 mod disk;
 mod eraser;
 mod host;
+mod store;
+mod store_calls;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -11,10 +13,12 @@ use holystone_agent::simulation::SCAN;
 use holystone_runtime::Queue;
 
 pub use self::disk::{
-    DISK_ANNOTATION, Disk, INTRUDER, RANGE, Source, disk_of, disk_with, is_noted,
+    DISK_ANNOTATION, Disk, INTRUDER, RANGE, Source, disk_of, disk_on, disk_with, is_noted, known_as,
 };
 pub use self::eraser::{BARE_MOUNT_POINT, Eraser, Exit, Mishap, Orders, Runner, erased, failed};
 pub use self::host::NodeHost;
+pub use self::store::{Store, pool_disk};
+pub use self::store_calls::{Listing, StoreCall, StoreStep};
 use crate::actor::Actor;
 
 #[derive(Default)]
@@ -22,6 +26,10 @@ pub struct Machines {
     pub disks: BTreeMap<String, Disk>,
     pub containers: Vec<Container>,
     pub erasers: Vec<Eraser>,
+    /// By node.
+    pub stores: BTreeMap<String, Store>,
+    pub listings: Vec<Listing>,
+    pub store_calls: Vec<StoreCall>,
     pub switched_off: BTreeSet<String>,
     /// By node and folder.
     folder_locks: BTreeMap<(String, PathBuf), Actor>,
@@ -30,7 +38,7 @@ pub struct Machines {
     scan_queues: BTreeMap<Actor, Queue>,
 }
 
-/// A tenant's. It writes when it starts and when it stops.
+/// A tenant's, one for each volume of its pod. It writes when it starts and when it stops.
 pub struct Container {
     pub pod: String,
     pub pod_uid: String,
@@ -48,8 +56,9 @@ impl Machines {
         self.disks.values().find(|disk| disk.attached && disk.node == node && disk.path == path)
     }
 
-    pub fn has_locked_folder(&self, node: &str) -> bool {
+    pub fn has_working_agent(&self, node: &str) -> bool {
         self.folder_locks.keys().any(|(locked, _)| locked == node)
+            || self.stores.get(node).is_some_and(|store| store.agent.is_some())
     }
 
     pub fn runs(&self, pod_uid: &str) -> bool {
@@ -105,5 +114,10 @@ impl Machines {
         );
         self.folder_locks.retain(|_, holder| *holder != process);
         self.scan_queues.remove(&process);
+        self.listings.retain(|listing| listing.agent != process);
+        self.store_calls.retain(|call| call.agent != process);
+        for store in self.stores.values_mut() {
+            store.agent.take_if(|(agent, _)| *agent == process);
+        }
     }
 }

@@ -8,6 +8,7 @@ use holystone_api::policy::Reclaim;
 use super::history::shows_intent;
 use super::terms::Terms;
 use super::{Checked, Invariant, Late};
+use crate::kubernetes::is_provisioned;
 use crate::machines::disk_of;
 use crate::scenario::OWN_NAMESPACE;
 use crate::world::World;
@@ -43,7 +44,7 @@ impl World {
             let id = disk_of(volume);
             let disk = self.oracle.disk(&id);
             let terms = Terms { volume, class: self.server.get(&volume.spec.storage_class_name) };
-            let is_guarded = volume.spec.csi.is_none()
+            let is_guarded = !is_provisioned(volume)
                 || volume.spec.reclaim_policy == Reclaim::Retain
                 || self.server.claim_on(volume).is_some_and(|it| !it.metadata.is_terminating());
             let can_be_saved = is_guarded && !shows_intent(volume);

@@ -7,7 +7,7 @@ use holystone_api::names;
 use holystone_api::release::ReleaseState;
 use holystone_controllers::recovery::Replacement;
 
-use crate::machines::{disk_of, disk_with};
+use crate::machines::{disk_of, disk_on};
 use crate::server::Change;
 use crate::world::World;
 
@@ -29,7 +29,8 @@ impl World {
     }
 
     fn disk_decided(&mut self, change: &Change, known: &LocalDisk) {
-        let (mut machines, id) = (self.machines.lock(), disk_with(&known.spec.identity.id));
+        let (mut machines, id) =
+            (self.machines.lock(), &disk_on(&known.spec.node, &known.spec.identity.id));
         let Some(disk) = machines.disks.get_mut(id) else { return };
         let writers = disk.writers_within(disk.largest_size).chain([&disk.root]).cloned();
         if change.removed && !self.is_uninstalled {

@@ -12,7 +12,8 @@ use holystone_api::{Object, names};
 use super::terms::{Terms, opts_in};
 use super::{Checked, Invariant};
 use crate::actor::Actor;
-use crate::machines::{RANGE, disk_of, disk_with};
+use crate::kubernetes::is_provisioned;
+use crate::machines::{RANGE, disk_of, disk_on};
 use crate::scenario::{PROVISIONED_CLASS, TENANT_NAMESPACE};
 use crate::server::Change;
 use crate::world::World;
@@ -26,6 +27,9 @@ impl World {
             self.trace.change(&change);
             self.tally.count_change(&change);
             self.drop_outdated_predictions(&change);
+            if self.scenario.has_pools() {
+                self.follow_placement(&change)?;
+            }
             if change.by.is_command() {
                 self.command_wrote(&change);
             }
@@ -43,7 +47,7 @@ impl World {
             } else if let Some(definition) = change.new.view() {
                 self.definition_changed(&change, definition);
             } else if let Some(disk) = change.new.view::<LocalDisk>() {
-                self.oracle.disk(disk_with(&disk.spec.identity.id)).is_retired =
+                self.oracle.disk(&disk_on(&disk.spec.node, &disk.spec.identity.id)).is_retired =
                     change.removed && change.by.is_controller();
             } else if let Some(pod) =
                 change.new.view::<Pod>().filter(|_| change.removed && change.by.is_person())
@@ -63,7 +67,7 @@ impl World {
             if !by.is_controller() && !by.is_command() {
                 (disk.native_policy, disk.may_be_enrolled) =
                     (new.spec.reclaim_policy, class_opts_in);
-                disk.late.policy |= new.spec.csi.is_some();
+                disk.late.policy |= is_provisioned(new);
             }
             return self.note_binding(&id, new, by);
         };
@@ -74,13 +78,13 @@ impl World {
                 || !old.metadata.has_finalizer(names::RECLAIM_FINALIZER)
                 || old.claim().is_none();
             // A provisioner is stopped only by a write of the controller's.
-            disk.late.policy |= new.spec.csi.is_some() && disk.is_edited;
+            disk.late.policy |= is_provisioned(new) && disk.is_edited;
             // Delete on a PV that still reads Released sets its provisioner off, whoever has it now.
             disk.late.binding |=
-                new.spec.csi.is_some() && shows_intent(new) && self.server.claim_on(new).is_some();
+                is_provisioned(new) && shows_intent(new) && self.server.claim_on(new).is_some();
             disk.was_forced_out |= new.metadata.finalizers.len() < old.metadata.finalizers.len();
             // This hands it to its provisioner, as on any cluster.
-            if new.spec.csi.is_some() && old.spec.reclaim_policy != new.spec.reclaim_policy {
+            if is_provisioned(new) && old.spec.reclaim_policy != new.spec.reclaim_policy {
                 disk.promise.at_least = Duration::ZERO;
             }
             // A patch to Retain says nothing while Retain stands in for another policy.
@@ -124,7 +128,7 @@ impl World {
         }
         disk.is_reclaim_requested = false;
         // Its claim has no finalizer yet, unless restore made it.
-        disk.late.policy |= volume.spec.csi.is_some() && !matches!(by, Actor::Restore(_));
+        disk.late.policy |= is_provisioned(volume) && !matches!(by, Actor::Restore(_));
         if disk.heir.take().as_ref() == Some(&claim.name) {
             let ancestor = self.oracle.ancestor(&earlier).to_owned();
             self.oracle.ancestors.insert(claim.uid.clone(), ancestor);
@@ -208,8 +212,7 @@ impl World {
 /// Whether anyone who looks at the PV can see that its data may be going.
 pub(super) fn shows_intent(volume: &Volume) -> bool {
     let marks = [names::RECYCLING, names::HANDED_BACK, names::STANDS_IN_FOR];
-    let is_provisioners =
-        volume.spec.csi.is_some() && volume.spec.reclaim_policy == Reclaim::Delete;
+    let is_provisioners = is_provisioned(volume) && volume.spec.reclaim_policy == Reclaim::Delete;
     (is_provisioners && volume.release().is_some())
         || marks.iter().any(|mark| volume.metadata.annotation(mark).is_some())
         || ReleaseState::stored(volume)

@@ -5,17 +5,21 @@
 //! - `state` holds the invariants of each moment, and `destruction` those of each destructive step.
 //! - `calm` looks at a cluster whose processes have caught up, and `rest` at one that has settled.
 //! - `records` and `predictions` compare what Holystone says with what happens.
+//! - `grants` follows who gets the space of a pool, `stores` what is done to its store, and `pool_rest` what is left.
 //! - `uninstall` asks what is safe without Holystone.
 
 mod calm;
 mod commands;
 mod destruction;
+mod grants;
 mod history;
+mod pool_rest;
 mod predictions;
 mod promise;
 mod records;
 mod rest;
 mod state;
+mod stores;
 mod terms;
 mod uninstall;
 
@@ -23,7 +27,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use holystone_api::policy::Reclaim;
+use jiff::Timestamp;
 
+use self::grants::Pair;
 use self::predictions::Prediction;
 pub use self::promise::Promise;
 use self::records::Erasure;
@@ -54,6 +60,18 @@ pub enum Invariant {
     OneVolumePerDisk,
     OneEraserPerDisk,
     OnePodPerOrdinal,
+    /// A volume leaves its store only unused, erased and with a record.
+    RemovesOnlyErased,
+    /// A volume that a pod has had is never made again, empty.
+    NeverMadeAgain,
+    /// What is granted fits into its pool.
+    NoOverbooking,
+    /// The first of a pod's claims gets space only where the other can have it too.
+    GrantsTogether,
+    /// At rest a pool holds nothing without a claim, a hold or a wait for an admin.
+    LeaksNoSpace,
+    /// At rest a claim that fits has its volume, in its size.
+    ServesClaims,
     /// Once faults stop, all work gets done, and a further plan is empty.
     Settles,
 }
@@ -97,12 +115,22 @@ pub struct Oracle {
     predictions: Vec<Prediction>,
     /// See [`Late`].
     is_pause_late: bool,
+    /// By pod: its two claims, until one gets space or somebody interferes.
+    pairs: BTreeMap<String, Pair>,
+    /// The versions made by writes whose senders never heard the answer.
+    pub unanswered: BTreeSet<usize>,
+    /// By `LocalDisk`: the agent that made its last grant, if that heard the answer.
+    grantors: BTreeMap<String, Option<Actor>>,
     changes_seen: usize,
 }
 
 #[derive(Default)]
 pub struct DiskHistory {
     pub was_lost: bool,
+    /// A pod has had it.
+    pub was_used: bool,
+    /// When its pool made it.
+    made_at: Timestamp,
     /// Since its agent last caught up.
     pub is_newly_resized: bool,
     /// An admin removed its PV's finalizers.

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use holystone_api::disk::LocalDisk;
-use holystone_api::record::{ErasureRecord, Outcome};
+use holystone_api::record::{ErasureRecord, Outcome, RecordSpec};
 use holystone_erase::Report;
 use holystone_runtime::Clock;
 use jiff::Timestamp;
 
 use super::{Checked, Invariant};
-use crate::machines::disk_with;
+use crate::machines::{disk_with, known_as};
 use crate::world::World;
 
 /// One that has finished, whether or not Holystone heard of that.
@@ -29,7 +29,7 @@ impl World {
         let spec = &record.spec;
         let is_described = |Erasure { report, at, .. }: &Erasure| {
             (spec.started_at..=spec.finished_at).contains(at)
-                && spec.identity.as_ref() == Some(&report.identity.id)
+                && subject_of(spec).as_ref() == Some(&report.identity.id)
                 && spec.method == Some(report.action.to_string())
                 && spec.check == Some(report.check.to_string())
                 && spec.bytes == Some(report.bytes)
@@ -38,6 +38,15 @@ impl World {
             return Ok(());
         }
         Invariant::TrueRecords.broken(format!("no erasure was as {} says", record.metadata.name))
+    }
+
+    /// Whether a record says that the disk was erased, at that time or later.
+    pub(super) fn is_recorded_as_erased(&self, id: &str, since: Timestamp) -> bool {
+        self.server.all().any(|ErasureRecord { spec, .. }| {
+            spec.outcome == Outcome::Erased
+                && spec.finished_at >= since
+                && subject_of(spec).as_deref() == Some(id)
+        })
     }
 
     /// At rest. An erasure whose end Holystone missed is done again or given up, and has one record in all.
@@ -51,13 +60,14 @@ impl World {
         for Erasure { report, claim, at } in first {
             let id = disk_with(&report.identity.id);
             let has_record = self.server.all().any(|ErasureRecord { spec, .. }| {
-                let subject = spec.identity.as_ref().or(spec.persistent_volume.as_ref());
+                let subject = subject_of(spec).or(spec.persistent_volume.clone());
                 let is_for_claim = spec.claim.as_ref().is_some_and(|it| it.uid == *claim);
                 spec.finished_at >= *at
-                    && (is_for_claim || subject.is_some_and(|it| disk_with(it) == id))
+                    && (is_for_claim || subject.is_some_and(|it| disk_with(&it) == id))
             });
             let is_pending = self.server.all().any(|disk: &LocalDisk| {
-                disk.spec.identity.id == report.identity.id && disk.status.erasure.is_some()
+                known_as(&disk.spec.node, &disk.spec.identity.id) == report.identity.id
+                    && disk.status.erasure.is_some()
             });
             // A recycler's state is on its PV alone.
             let is_lost =
@@ -68,4 +78,8 @@ impl World {
         }
         Ok(())
     }
+}
+
+fn subject_of(record: &RecordSpec) -> Option<String> {
+    Some(known_as(record.node.as_deref().unwrap_or_default(), record.identity.as_ref()?))
 }

@@ -9,11 +9,12 @@ use holystone_controllers::statefulset::{StatefulSet, WAITING};
 
 use super::terms::FOREVER;
 use super::{Checked, Invariant};
+use crate::kubernetes::is_provisioned;
 use crate::machines::{Disk, Source, disk_of, is_noted};
-use crate::scenario::{AGENT_CLASS, OWN_NAMESPACE};
+use crate::scenario::{AGENT_CLASS, OWN_NAMESPACE, POOL_CLASS};
 use crate::world::World;
 
-const WAITS_FOR_A_PERSON: [&str; 9] = [
+pub(super) const WAITS_FOR_A_PERSON: [&str; 9] = [
     "Abandoned",
     "Cordoned",
     "DamagedData",
@@ -28,6 +29,7 @@ const WAITS_FOR_A_PERSON: [&str; 9] = [
 impl World {
     pub fn check_rest(&self) -> Checked {
         self.check_all_recorded()?;
+        self.check_pools_at_rest()?;
         self.server.all().try_for_each(|it| self.check_not_kept_against_prediction(it))?;
         let (server, machines) = (&self.server, self.machines.lock());
         let pods = server
@@ -61,7 +63,9 @@ impl World {
     fn is_unfinished(&self, volume: &Volume) -> bool {
         match (volume.status.phase, volume.claim()) {
             _ if volume.metadata.annotation(names::STANDS_IN_FOR).is_some() => true,
-            (Phase::Released, Some(claim)) if volume.spec.storage_class_name != AGENT_CLASS => {
+            (Phase::Released, Some(claim))
+                if ![AGENT_CLASS, POOL_CLASS].contains(&&*volume.spec.storage_class_name) =>
+            {
                 self.is_overdue(volume) && !self.is_named_by_a_pod(&claim.name)
             }
             (Phase::Available, _) => {
@@ -75,11 +79,11 @@ impl World {
     }
 
     /// Every undo period that has an end is over by now.
-    fn is_overdue(&self, volume: &Volume) -> bool {
+    pub(super) fn is_overdue(&self, volume: &Volume) -> bool {
         let terms = self.terms(volume);
         self.oracle.disks.get(&disk_of(volume)).is_some_and(|history| {
             // A provisioner's volume that was switched to Retain waits for an admin once nothing says why.
-            let has_lost_its_terms = volume.spec.csi.is_some()
+            let has_lost_its_terms = is_provisioned(volume)
                 && history.is_edited
                 && !terms.is_opted_in(history)
                 && terms.setting(names::UNDO_PERIOD).is_none()
@@ -94,6 +98,8 @@ impl World {
     fn is_forgotten(&self, id: &str, disk: &Disk) -> bool {
         let volume = self.volume_of(id);
         match disk.source {
+            // `pool_rest` has looked at it.
+            Source::Pool => false,
             // An inspection may have found another disk, or none, while this one was away.
             Source::Static => volume.is_some_and(|volume| {
                 let is_looked_after = volume.metadata.has_finalizer(names::RECLAIM_FINALIZER);

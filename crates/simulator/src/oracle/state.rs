@@ -5,7 +5,7 @@ use holystone_api::{Object, names};
 
 use super::{Checked, Invariant};
 use crate::machines::{Machines, RANGE, disk_of};
-use crate::scenario::TENANT_NAMESPACE;
+use crate::scenario::{POOL_CLASS, TENANT_NAMESPACE};
 use crate::world::World;
 
 impl World {
@@ -21,8 +21,9 @@ impl World {
             return Invariant::OneVolumePerDisk.broken(format!("{id} has two PVs"));
         }
         for (id, volume) in &volumes {
-            // What a device gains under a claim is that claim's to read, with a warning.
+            // What a device gains under a claim is that claim's to read, with a warning. A pool adds only clean space.
             let size = match self.oracle.disks.get(id).filter(|_| volume.claim().is_some()) {
+                _ if volume.spec.storage_class_name == POOL_CLASS => u64::MAX,
                 Some(history) => history.size_offered,
                 None => volume.spec.capacity.bytes().unwrap_or(0).div_ceil(RANGE),
             };
@@ -35,7 +36,10 @@ impl World {
         // Names are unique in the API, so what counts is what runs.
         let unforced =
             machines.containers.iter().filter(|it| !self.oracle.forced_pods.contains(&it.pod_uid));
-        match repeated(unforced.map(|container| &container.pod)) {
+        let mut pods: Vec<_> =
+            unforced.map(|container| (&container.pod, &container.pod_uid)).collect();
+        pods.dedup();
+        match repeated(pods.iter().map(|(name, _)| *name)) {
             Some(pod) => Invariant::OnePodPerOrdinal.broken(format!("{pod} runs twice")),
             None => Ok(()),
         }

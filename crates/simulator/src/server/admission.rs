@@ -5,7 +5,7 @@ use holystone_api::{Kind, names};
 use serde_json::{Value, json};
 
 use super::{Refusal, Stored};
-use crate::machines::{DISK_ANNOTATION, disk_with};
+use crate::machines::{DISK_ANNOTATION, disk_on};
 
 pub fn fill_in(kind: &Kind, json: &mut Value) {
     let identity = json["metadata"]["annotations"][names::DISK_IDENTITY].as_str();
@@ -13,7 +13,8 @@ pub fn fill_in(kind: &Kind, json: &mut Value) {
     if let Some(Ok(identity)) = identity.map(serde_json::from_str::<Identity>)
         && json["spec"]["storageClassName"].is_string()
     {
-        json["metadata"]["annotations"][DISK_ANNOTATION] = disk_with(&identity.id).into();
+        let node = json["metadata"]["labels"][names::NODE].as_str().unwrap_or_default();
+        json["metadata"]["annotations"][DISK_ANNOTATION] = disk_on(node, &identity.id).into();
     }
     let protection = match kind.name {
         "PersistentVolume" => Some(names::PV_PROTECTION),

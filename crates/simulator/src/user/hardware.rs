@@ -140,8 +140,8 @@ impl World {
 
 /// The local disks but for intruders, and whether each is attached.
 fn own_disks(disks: &std::collections::BTreeMap<String, Disk>) -> Vec<(String, bool)> {
-    let own = disks
-        .iter()
-        .filter(|(id, disk)| disk.source != Source::Provisioner && !id.ends_with(INTRUDER));
+    let own = disks.iter().filter(|(id, disk)| {
+        matches!(disk.source, Source::Agent | Source::Static) && !id.ends_with(INTRUDER)
+    });
     own.map(|(id, disk)| (id.clone(), disk.attached)).collect()
 }

@@ -3,6 +3,7 @@
 mod admin;
 mod commands;
 mod hardware;
+mod pools;
 mod questions;
 mod sets;
 mod tenants;
@@ -38,7 +39,20 @@ impl Habits {
             unplug_or_return_disk: 1, swap_disk: 1, resize_disk: 1, reboot: 1, lose_or_return_node: 1,
             upgrade: 1, replace: 2, grow: 1, recreate_set: 1,
         ];
-        let usual = if scenario.has_set { &sets[..] } else { &tenants[..] };
+        let pool_tenants = actions![
+            claim_space: 8, claim_twice: 3, give_up: 8, resize_claim: 4, change_foreign_volume: 4,
+            remove_volume_by_hand: 3,
+        ];
+        let usual = match (scenario.has_pools(), scenario.has_set) {
+            (true, _) => &pool_tenants[..],
+            (_, true) => &sets[..],
+            _ => &tenants[..],
+        };
+        let pools = actions![
+            delete_claim: 2, delete_pod: 2, force_out_pod: 2, strip_finalizers: 2, choose_another_node: 3, restore: 6,
+            rebind: 2, delete_volume: 4, patch_policy: 2, set_undo_period: 2, recreate_class: 3, reclaim: 3,
+            decide_on_disk: 3, pause_or_resume: 2, reboot: 1,
+        ];
         let races = actions![force_out_pod: 4, rebind: 8, restore: 8];
         let policies = actions![annotate_class: 10, pause_or_resume: 4, replace_crd: 3];
         let promises = actions![set_undo_period: 10, recreate_class: 3, restore: 1, reclaim: 1, upgrade: 1, hold_what_is_being_erased: 20];
@@ -50,9 +64,10 @@ impl Habits {
             Theme::Policies => &policies[..],
             Theme::Promises => &promises[..],
             Theme::Hardware => &hardware[..],
+            Theme::Pools => &pools[..],
             Theme::Mixed | Theme::Replicas => &optional[..],
         };
-        let is_fixed = !matches!(scenario.theme, Theme::Mixed | Theme::Replicas);
+        let is_fixed = !matches!(scenario.theme, Theme::Mixed | Theme::Replicas | Theme::Pools);
         let chosen = usual.iter().chain(more.iter().filter(|_| is_fixed || rng.u8(..5) < 2));
         Self(chosen.flat_map(|(name, action, weight)| vec![(*name, *action); *weight]).collect())
     }

@@ -16,7 +16,7 @@ impl World {
         let name = pick(&mut self.rng, &["a", "a", "b"]);
         let class = pick(&mut self.rng, self.scenario.classes);
         let claimed = self.send(scenario::claim(name, class, None));
-        self.send(scenario::pod(name)).or(claimed)
+        self.send(scenario::pod(name, &[name])).or(claimed)
     }
 
     pub(super) fn leave(&mut self) -> Option<()> {
@@ -41,7 +41,8 @@ impl World {
         let pod = self.any(|pod: &Pod| pod.status.phase == "Running")?;
         self.send(remove_at_once(&pod)?)?;
         self.stall(Actor::ContainerRuntime);
-        let removal = self.server.claim_of(&pod).filter(|_| self.rng.bool()).map(Write::delete);
+        let claim = self.server.claims_of(&pod).and_then(|claims| claims.first().copied());
+        let removal = claim.filter(|_| self.rng.bool()).map(Write::delete);
         removal.map(|write| self.send(write));
         Some(())
     }
