@@ -1,4 +1,4 @@
-//! Which volumes get space. A grant is stored on the `LocalDisk` before the store is touched, so a pool is never overbooked.
+//! Which volumes get space. A grant is stored on the `LocalDisk` before the store is touched, and counts from then on.
 
 use std::collections::BTreeMap;
 
@@ -65,7 +65,7 @@ pub(super) fn admit<'a>(view: &View<'a>, members: &'a [Member]) -> Verdicts<'a> 
         let wait = if all.iter().all(is_accounted_for) {
             take_space(view, &waiting, &mut verdicts.available).err()
         } else {
-            Some(Reason::Provisioning.wait("it waits for its pod's other claims"))
+            Some(waits_for_others())
         };
         for member in waiting {
             let bytes = member.need().filter(|_| wait.is_none()).map(|bytes| bytes.to_string());
@@ -74,7 +74,39 @@ pub(super) fn admit<'a>(view: &View<'a>, members: &'a [Member]) -> Verdicts<'a> 
             verdicts.by_disk.insert(member.disk.name(), Verdict { write, wait: wait.clone() });
         }
     }
+    for member in members {
+        if let Some(verdict) = await_others(member, &by_name, &verdicts) {
+            verdicts.by_disk.insert(member.disk.name(), verdict);
+        }
+    }
     verdicts
+}
+
+/// A pod's grants are written one by one, and a volume ties the pod to its node. So none is made until all are stored,
+/// and if another cannot follow, this one is taken back.
+fn await_others(
+    member: &Member,
+    by_name: &BTreeMap<&str, &Member>,
+    verdicts: &Verdicts,
+) -> Option<Verdict> {
+    let is_due = member.is_absent()
+        && !member.is_running
+        && member.volume.granted_bytes > 0
+        && !verdicts.by_disk.contains_key(member.disk.name());
+    let together = &member.volume.request.as_ref().filter(|_| is_due)?.together;
+    let mut lacking = together
+        .iter()
+        .filter(|name| by_name.get(name.as_str()).is_none_or(|it| it.volume.granted_bytes == 0))
+        .peekable();
+    lacking.peek()?;
+    let will_follow = lacking
+        .all(|name| verdicts.by_disk.get(name.as_str()).is_some_and(|it| it.write.is_some()));
+    let write = (!will_follow).then(|| Write::annotate(member.disk, names::GRANTED_BYTES, None));
+    Some(Verdict { write, wait: Some(waits_for_others()) })
+}
+
+fn waits_for_others() -> Wait {
+    Reason::Provisioning.wait("it waits for its pod's other claims")
 }
 
 /// Whether a grant that is not carried out yet is to be taken back. While its pool cannot be listed, it may have been.

@@ -102,18 +102,17 @@ pub fn plan(view: &View) -> Outcome {
     for member in &members {
         let Member { disk, volume, .. } = member;
         let verdict = verdicts.by_disk.remove(disk.name()).unwrap_or_default();
-        let is_erased = disk.status.contents == Contents::Clean
-            && disk.status.erasure.is_none()
-            && !published.contains_key(&volume.name);
+        let may_go = is_erased(disk) && !published.contains_key(&volume.name);
         let mut change =
             |change| outcome.changes.push((volume.pool.clone(), volume.name.clone(), change));
         let write = correction(view, member).or(verdict.write);
         match member.need().filter(|need| *need == volume.granted_bytes) {
-            _ if member.is_running || member.inventory.is_none() || write.is_some() => {}
+            _ if member.is_running || member.inventory.is_none() => {}
+            _ if write.is_some() || verdict.wait.is_some() => {}
             Some(bytes) if member.is_absent() => change(Change::Make(bytes)),
             Some(bytes) => change(Change::Grow(bytes)),
-            None if is_erased && member.is_absent() => outcome.writes.push(Write::delete(*disk)),
-            None if is_erased => change(Change::Remove),
+            None if may_go && member.is_absent() => outcome.writes.push(Write::delete(*disk)),
+            None if may_go => change(Change::Remove),
             None => {}
         }
         outcome.writes.extend(write);
@@ -124,6 +123,35 @@ pub fn plan(view: &View) -> Outcome {
     }
     outcome.status_writes = status::writes(view, &members, &verdicts.available);
     outcome
+}
+
+/// Whether the volume's object, read live, bears out a change that was planned on a cache.
+pub fn is_still_wanted(change: Change, live: Option<&LocalDisk>) -> bool {
+    let volume = live.and_then(PoolVolume::of);
+    match change {
+        Change::Make(bytes) => {
+            volume.is_some_and(|it| it.request.is_some() && it.granted_bytes == bytes)
+        }
+        Change::Grow(bytes) => volume.is_some_and(|it| it.granted_bytes == bytes),
+        Change::Remove => live.is_some_and(is_erased),
+        Change::RemoveSpare => true,
+    }
+}
+
+/// Why no pod may have the volume now.
+pub fn reason_to_withhold(disk: &LocalDisk) -> Option<String> {
+    let status = &disk.status;
+    // Until its object says that a claim has it, a volume that went missing would be made again, empty.
+    let is_withheld = status.contents == Contents::Unknown
+        || status.erasure.is_some()
+        || matches!(status.state, State::Erasing | State::Quarantined);
+    is_withheld.then(|| {
+        format!("the volume is {:?}; see: holystone why disk/{}", status.state, disk.name())
+    })
+}
+
+fn is_erased(disk: &LocalDisk) -> bool {
+    disk.status.contents == Contents::Clean && disk.status.erasure.is_none()
 }
 
 fn members<'a>(view: &View<'a>) -> Vec<Member<'a>> {
@@ -154,11 +182,13 @@ fn correction(view: &View, member: &Member) -> Option<Write> {
     let has_it = |listed: &Result<Inventory, _>| {
         listed.as_ref().is_ok_and(|it| it.volumes.contains_key(&volume.name))
     };
+    // A copy in another pool was not erased with it, and is quarantined once this object has gone.
+    let is_done_with = disk.status.contents == Contents::Clean || disk.status.erasure.is_some();
     let (pool, _) = view
         .listings
         .iter()
         .find(|(_, listed)| has_it(listed))
-        .filter(|_| member.is_absent() || !is_configured)?;
+        .filter(|_| (member.is_absent() && !is_done_with) || !is_configured)?;
     let DiskSpec { path, agent_path, .. } = DiskSpec::in_pool(view.node, "", pool, &volume.name);
     Some(Write::patch(*disk, json!({ "spec": { "path": path, "agentPath": agent_path } })))
 }

@@ -20,6 +20,7 @@ struct Case {
     free: u64,
     volumes: Vec<(u32, u64)>,
     spares: Vec<(u32, u64)>,
+    in_other_pool: Vec<(u32, u64)>,
     disks: Vec<Arc<LocalDisk>>,
     running: Vec<u32>,
     failed: Vec<u32>,
@@ -71,11 +72,12 @@ impl Case {
         };
         let listed =
             if self.is_unreadable { Err(Absence::Unreadable("EIO".into())) } else { Ok(inventory) };
+        let other = Inventory { volumes: sizes(&self.in_other_pool), ..Inventory::default() };
         let outcome = plan(&View {
             node: "n1",
             installation: &Installation::default(),
             config: &Config::parse_with_pools(&files).unwrap().1,
-            listings: &[("p".to_owned(), listed)].into(),
+            listings: &[("p".to_owned(), listed), ("q".to_owned(), Ok(other))].into(),
             objects: &[],
             disks: &self.disks,
             disks_are_complete: !self.has_undecodable_disk,
@@ -94,6 +96,7 @@ impl Case {
                 outcome.writes.iter().filter(|write| write.target.name == disk_name(number))
             {
                 note(match &write.operation {
+                    Operation::Patch(patch) if patch["spec"].is_object() => "move".into(),
                     Operation::Patch(patch) => {
                         match patch["metadata"]["annotations"][names::GRANTED_BYTES].as_str() {
                             Some(bytes) => format!("grant {bytes}"),
@@ -150,7 +153,51 @@ fn a_pods_claims_get_space_together_or_not_at_all() {
     );
     let half_granted =
         pool(16).asking(1, 8, 0, &[]).asking(2, 8, 8, &[2, 3]).asking(3, 8, 0, &[2, 3]);
-    assert_eq!(half_granted.plan(), ["1: PoolFull", "2: Make(8)", "3: grant 8"]);
+    assert_eq!(half_granted.plan(), ["1: PoolFull", "2: Provisioning", "3: grant 8"]);
+}
+
+#[test]
+fn no_volume_of_a_pod_is_made_until_all_have_their_grants() {
+    let first = |free| pool(free).asking(1, 8, 8, &[1, 2]);
+    assert_eq!(first(16).asking(2, 8, 8, &[1, 2]).plan(), ["1: Make(8)", "2: Make(8)"]);
+    assert_eq!(
+        first(12).asking(2, 8, 0, &[1, 2]).plan(),
+        ["1: take back", "1: Provisioning", "2: PoolFull"]
+    );
+    assert_eq!(first(16).plan(), ["1: take back", "1: Provisioning"]);
+}
+
+#[test]
+fn a_change_that_was_planned_on_an_outdated_object_is_not_made() {
+    let new = pool(0).asking(1, 8, 8, &[]);
+    let with = |contents| pool(0).disk(1, 8, 8, Some(&[]), json!({ "contents": contents }));
+    let allowed = |case: Case| {
+        let live = case.disks.first().map(|disk| &**disk);
+        [Change::Make(8), Change::Grow(12), Change::Remove]
+            .map(|change| is_still_wanted(change, live))
+    };
+    assert_eq!(allowed(new), [true, false, false]);
+    assert_eq!(allowed(with("Clean")), [false, false, true]);
+    assert_eq!([allowed(with("Used")), allowed(pool(0))], [[false; 3]; 2]);
+}
+
+#[test]
+fn no_pod_gets_a_volume_that_could_still_be_made_again() {
+    let is_withheld =
+        |status| reason_to_withhold(&pool(0).disk(1, 8, 8, Some(&[]), status).disks[0]).is_some();
+    assert!(is_withheld(json!({})));
+    assert!(!is_withheld(json!({ "state": "Bound", "contents": "Used" })));
+}
+
+#[test]
+fn a_copy_in_another_pool_is_not_taken_for_the_volume_that_was_erased() {
+    let with = |contents| {
+        Case { in_other_pool: vec![(1, 8)], ..pool(8) }
+            .disk(1, 8, 8, None, json!({ "contents": contents }))
+            .plan()
+    };
+    assert_eq!(with("Used"), ["1: move"]);
+    assert_eq!(with("Clean"), ["1: delete"]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use holystone_api::disk::{DiskSpec, DiskStatus, LocalDisk, State};
+use holystone_api::disk::{DiskSpec, DiskStatus, LocalDisk};
 use holystone_api::pool::{LocalPool, PoolClass, PoolVolume, VolumeName};
 use holystone_api::{Labels, Object, Operation, Write, names};
 use holystone_pool::Absence;
@@ -204,7 +204,10 @@ impl<'a> PoolKeeper<'a> {
     }
 
     async fn change(&self, (pool, name, change): Order) {
-        let result = self.stores.change(&pool, &name, change).await;
+        let result = match self.confirm(&name, change).await {
+            Ok(()) => self.stores.change(&pool, &name, change).await,
+            unconfirmed => unconfirmed,
+        };
         let mut memory = self.memory.lock();
         (memory.listings, memory.changes_ended) = (None, memory.changes_ended + 1);
         memory.running.remove(&name);
@@ -218,6 +221,21 @@ impl<'a> PoolKeeper<'a> {
             }
         }
         self.agent.pool_queue.add(POOLS);
+    }
+
+    /// A cache can lag, and a change to a store names no version as a write does.
+    async fn confirm(&self, name: &VolumeName, change: Change) -> Result<(), String> {
+        let disk = LocalDisk::name_for(&self.agent.settings.node_name, &name.identity());
+        let live = self
+            .agent
+            .context
+            .client
+            .get::<LocalDisk>("", &disk)
+            .await
+            .map_err(|error| error.to_string())?;
+        pools::is_still_wanted(change, live.as_ref())
+            .then_some(())
+            .ok_or_else(|| format!("LocalDisk {disk} has changed"))
     }
 
     /// Each is guarded, and none rests on another.
@@ -271,18 +289,8 @@ impl<'a> PoolKeeper<'a> {
             let disk = disk
                 .map_err(|error| Refusal::NotNow(error.to_string()))?
                 .ok_or(Refusal::NoSuchVolume)?;
-            let status = &disk.status;
-            let is_off_limits = status.erasure.is_some()
-                || matches!(status.state, State::Erasing | State::Quarantined);
-            let refusal = format!(
-                "the volume is {:?}; see: holystone why disk/{}",
-                status.state,
-                disk.name()
-            );
-            Ok((
-                PoolVolume::of(&disk).ok_or(Refusal::NoSuchVolume)?.pool,
-                is_off_limits.then_some(refusal),
-            ))
+            let volume = PoolVolume::of(&disk).ok_or(Refusal::NoSuchVolume)?;
+            Ok((volume.pool, pools::reason_to_withhold(&disk)))
         })
     }
 }

@@ -203,7 +203,10 @@ impl View<'_> {
             Some(identity) if identity.id != spec.identity.id => false,
             None if self.size.is_err() => false,
             Some(_) if self.pool.is_some() => {
-                found.metadata.label(names::NODE).is_none() && !self.is_for_another_node(found)
+                // With this node's label, it is one that the cache has yet to hear of.
+                let label = found.metadata.label(names::NODE);
+                label.is_none_or(|label| label == names::label_value(&spec.node))
+                    && !self.is_for_another_node(found)
             }
             _ => volume::was_published_for(found, &spec.node, &spec.path),
         })

@@ -15,6 +15,7 @@ use super::claim::{PoolClaim, Wanted};
 
 /// The scheduler marks a pod's claims one after another, within moments.
 const WAIT_FOR_OTHERS: Duration = Duration::from_secs(10);
+const WAIT_FOR_AGENT: Duration = Duration::from_secs(60);
 /// The reason that other provisioners give.
 const FAILED: &str = "ProvisioningFailed";
 
@@ -86,7 +87,7 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
     if let Some(other) =
         outdated.iter().find(|it| it.node_exists && it.volume.name.stem() == wanted.name.stem())
     {
-        return follow(claim, other);
+        return follow(claim, other, now);
     }
     let request = request(view, claim, node, &wanted);
     let Some(asked) = current.first() else {
@@ -123,7 +124,7 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
                 Some(&wanted.bytes.to_string()),
             ))
         }
-        _ => follow(claim, asked),
+        _ => follow(claim, asked, now),
     }
 }
 
@@ -160,14 +161,33 @@ fn give_back(claim: &PoolClaim, asked: Option<&Asked>, cause: &str) -> Plan {
 }
 
 /// The claim's owner cannot see the `LocalDisk`.
-fn follow(claim: &PoolClaim, asked: &Asked) -> Plan {
-    let Some(Wait { message, .. }) = &asked.disk.status.waiting else { return Plan::default() };
+fn follow(claim: &PoolClaim, asked: &Asked, now: Timestamp) -> Plan {
+    let Some(Wait { message, .. }) = &asked.disk.status.waiting else {
+        return await_answer(claim, asked, now);
+    };
     let message = format!("on node {}: {message}", asked.disk.spec.node);
     let event = match asked.disk.status.waiting.as_ref().map(Wait::kind) {
         Some(Reason::Provisioning) => Event::normal(claim, "Provisioning", message),
         _ => Event::warning(claim, FAILED, message),
     };
     Plan::default().with_event(event)
+}
+
+/// An agent that runs has made the PV by the deadline, or says why not.
+fn await_answer(claim: &PoolClaim, asked: &Asked, now: Timestamp) -> Plan {
+    let asked_at =
+        asked.disk.metadata.creation_timestamp.filter(|_| asked.volume.request.is_some());
+    match asked_at.map(|time| duration::after(time, WAIT_FOR_AGENT)) {
+        None => Plan::default(),
+        Some(deadline) if now < deadline => Plan::default().until(deadline),
+        Some(_) => {
+            let message = format!(
+                "the agent of node {} has not answered; an admin can see whether it runs with: holystone status",
+                asked.disk.spec.node
+            );
+            Plan::default().with_event(Event::warning(claim, FAILED, message))
+        }
+    }
 }
 
 fn request(view: &View, claim: &PoolClaim, node: &str, wanted: &Wanted) -> Request {

@@ -51,7 +51,8 @@ struct Worker<'a> {
     context: &'a Context,
     namespace: &'a str,
     claims: Cache<PoolClaim>,
-    pending_by_class: Index<PoolClaim>,
+    /// By the keys of [`keys_of_claim`].
+    pending_by: Index<PoolClaim>,
     classes: Cache<PoolClass>,
     /// The same classes, as `fate` reads them.
     policies: Cache<Class>,
@@ -75,7 +76,15 @@ struct Worker<'a> {
     apart_since: Mutex<HashMap<String, Timestamp>>,
 }
 
-fn keys_of_disk(disk: &LocalDisk) -> Vec<String> {
+/// For one that needs a volume: its class, and the PV that it is to have.
+pub(super) fn keys_of_claim(claim: &PoolClaim) -> Vec<String> {
+    if !claim.needs_volume() {
+        return Vec::new();
+    }
+    vec![claim.class_name().to_owned(), format!("pv/pvc-{}", claim.metadata.uid)]
+}
+
+pub(super) fn keys_of_disk(disk: &LocalDisk) -> Vec<String> {
     let Some(PoolVolume { pool, name, request, .. }) = PoolVolume::of(disk) else {
         return Vec::new();
     };
@@ -98,9 +107,7 @@ impl<'a> Worker<'a> {
         let (pools, pods) = (context.cache::<LocalPool>(), context.cache());
         let capacities = context.cache_of::<Capacity>(Query::namespace(namespace));
         Self {
-            pending_by_class: claims.index(|claim| {
-                Vec::from_iter(claim.needs_volume().then(|| claim.class_name().to_owned()))
-            }),
+            pending_by: claims.index(keys_of_claim),
             disks_by: disks.index(keys_of_disk),
             pools_by: pools
                 .index(|pool| vec![pool.spec.pool.clone(), format!("node/{}", pool.spec.node)]),
@@ -161,12 +168,18 @@ impl<'a> Worker<'a> {
             }
         });
         let (claims, pools) = (self.claim_queue.clone(), self.pool_queue.clone());
+        let pending = self.pending_by.clone();
         self.disks.on_change(move |old, new| {
             for disk in old.into_iter().chain(new) {
                 let Some(volume) = PoolVolume::of(disk) else { continue };
                 let claim =
                     volume.request.map(|request| request.claim).or(disk.status.claim.clone());
                 claim.into_iter().for_each(|claim| claims.add(claim.key()));
+                // One that was found or erased names no claim, but stands in the way of the one that it is named after.
+                for claim in pending.find(&format!("pv/{}", volume.name.stem())).unwrap_or_default()
+                {
+                    claims.add(claim.key());
+                }
                 if new.is_none() {
                     pools.add(LocalPool::name_for(&disk.spec.node, &volume.pool));
                 }
@@ -191,7 +204,7 @@ impl<'a> Worker<'a> {
         let wake_pools =
             move || pools.all().unwrap_or_default().iter().for_each(|pool| queue.add(pool.name()));
         let (wake, claims, pending) =
-            (wake_pools.clone(), self.claim_queue.clone(), self.pending_by_class.clone());
+            (wake_pools.clone(), self.claim_queue.clone(), self.pending_by.clone());
         self.classes.on_later_change(move |old, new| {
             if let Some(class) = new.or(old).filter(|class| class.is_for_a_pool()) {
                 pending
@@ -374,7 +387,7 @@ impl<'a> Worker<'a> {
 
     /// One pass for all Pending claims of a class, so that the cost is the sum of claims and pools, not their product.
     async fn explain_pending(&self, name: String) -> Result<Next, Error> {
-        let (class, claims) = (self.classes.get(&name)?, self.pending_by_class.find(&name)?);
+        let (class, claims) = (self.classes.get(&name)?, self.pending_by.find(&name)?);
         let Some((class, pool)) = class
             .as_ref()
             .and_then(|class| Some((class, class.pool()?)))

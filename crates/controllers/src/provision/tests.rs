@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::claim::PoolClaim;
 use super::request::{Asked, View, plan};
+use super::run::{keys_of_claim, keys_of_disk};
 use super::{Hold, Supply, capacity};
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -97,6 +98,24 @@ fn a_tenant_who_changes_the_node_gets_no_second_volume() {
         done(plan(&View { disks: vec![on_lost_node], ..view("n2") }, NOW)),
         ["create LocalDisk"]
     );
+}
+
+#[test]
+fn a_claim_is_told_when_its_nodes_agent_does_not_answer() {
+    let mut asked = asked(0, None);
+    Arc::make_mut(&mut asked.disk).metadata.creation_timestamp = Some(NOW);
+    let view = View { disks: vec![asked], ..view("n1") };
+    let early = plan(&view, NOW);
+    assert!(early.events.is_empty());
+    assert!(plan(&view, early.wake_at.unwrap()).events[0].message.contains("has not answered"));
+}
+
+#[test]
+fn a_volume_that_names_no_claim_still_leads_to_the_one_that_waits_for_it() {
+    let spec = DiskSpec::in_pool("n1", "fast", "p", &"pvc-c1.ext4".parse().unwrap());
+    let keys = keys_of_disk(&from(json!({ "metadata": {}, "spec": spec })));
+    let leads_to = |uid| keys_of_claim(&claim(uid, None).0).iter().any(|key| keys.contains(key));
+    assert!(leads_to("c1") && !leads_to("c2"));
 }
 
 #[test]

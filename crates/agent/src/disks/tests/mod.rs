@@ -2,6 +2,7 @@
 
 mod backups;
 mod hardware;
+mod pooled;
 mod rules;
 
 use std::sync::Arc;
