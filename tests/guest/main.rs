@@ -6,14 +6,21 @@ mod agent;
 #[path = "../install/chart.rs"]
 mod chart;
 mod chart_cycle;
+mod chart_pools;
 #[path = "../common/mod.rs"]
 mod common;
 mod drives;
 mod erasing;
+mod keys;
 mod machine;
+mod pool_site;
+mod pools;
+mod selectors;
 #[path = "../agent/site.rs"]
 mod site;
 mod stacks;
+#[path = "../pools/tenant.rs"]
+mod tenant;
 
 use std::process::ExitCode;
 
@@ -39,6 +46,15 @@ fn main() -> ExitCode {
         erasing::udevs_probe_is_waited_for,
         stacks::an_array_is_stopped_once_all_of_its_disks_are_released,
         drives::an_nvme_warning_withdraws_a_free_disk_and_warns_a_claim,
+        pools::a_volume_group_gives_only_zeroed_space_and_spares_other_volumes,
+    )
+    .test_on_demand(
+        "pools::blank_disks_join_a_volume_group",
+        pools::blank_disks_join_a_volume_group,
+    )
+    .test_on_demand(
+        "keys::a_power_cut_at_each_step_loses_and_leaves_nothing",
+        keys::a_power_cut_at_each_step_loses_and_leaves_nothing,
     )
     .test_on_demand(
         "stacks::a_volume_group_is_deactivated_unless_it_is_open",
@@ -59,6 +75,14 @@ fn main() -> ExitCode {
     .test_on_demand("erasing::a_full_thin_pool_is_no_obstacle", |machine: Machine| {
         erasing::a_full_thin_pool_is_no_obstacle(machine.guest)
     })
+    .test_on_demand(
+        "selectors::blank_drives_are_selected_by_model_and_size",
+        selectors::blank_drives_are_selected_by_model_and_size,
+    )
+    .test_on_demand(
+        "selectors::a_taken_drive_outlasts_a_reboot_and_a_new_name",
+        selectors::a_taken_drive_outlasts_a_reboot_and_a_new_name,
+    )
     .test_on_demand("machine::a_disk_outlasts_a_reboot_and_a_power_cut", |machine: Machine| {
         machine::a_disk_outlasts_a_reboot_and_a_power_cut(machine.guest)
     });
