@@ -272,7 +272,9 @@ impl World {
         let (node, name) = (node.clone(), name.clone());
         drop(machines);
         // Few calls get this far, so these steps fail more often.
-        let chances = if matches!(next, StoreStep::Append | StoreStep::Remove) { 4 } else { 1 };
+        let is_rare =
+            matches!(next, StoreStep::Append | StoreStep::Remove | StoreStep::RemoveSpare);
+        let chances = if is_rare { 8 } else { 1 };
         let fails = (0..chances).any(|_| self.faults.strikes_store(&mut self.rng));
         let outcome = if fails { " is cut short" } else { "" };
         self.trace.note(agent, || format!("{change:?} {name}: {next:?}{outcome}"));

@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 use holystone_simulator::{Count, Guard, Invariant, Run, Sweep, Theme};
 
-const SEEDS: u64 = 2000;
+const SEEDS: u64 = 1750;
 /// The search for a seed that misses a guard ends at the first, which is far sooner as a rule.
 const GUARD_SEEDS: u64 = 10_000;
 

@@ -52,6 +52,7 @@ impl Habits {
             delete_claim: 2, delete_pod: 2, force_out_pod: 2, strip_finalizers: 2, choose_another_node: 3, restore: 6,
             rebind: 2, delete_volume: 4, patch_policy: 2, set_undo_period: 2, recreate_class: 3, reclaim: 3,
             decide_on_disk: 3, pause_or_resume: 2, reboot: 1,
+            lose_or_return_node: 2,
         ];
         let races = actions![force_out_pod: 4, rebind: 8, restore: 8];
         let policies = actions![annotate_class: 10, pause_or_resume: 4, replace_crd: 3];
