@@ -3,6 +3,7 @@
 mod backups;
 mod hardware;
 mod local_path;
+mod pooled;
 mod rules;
 
 use std::sync::Arc;
