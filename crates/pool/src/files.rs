@@ -105,7 +105,13 @@ impl Store for Files {
     }
 
     fn size(&self, name: &VolumeName) -> io::Result<Option<u64>> {
-        Ok(if_there(self.path(name).symlink_metadata())?.map(|file| file.len()))
+        let path = self.path(name);
+        match if_there(path.symlink_metadata())? {
+            Some(found) if !found.is_file() => {
+                Err(io::Error::other(format!("{path:?} is in the way, and is not a plain file")))
+            }
+            found => Ok(found.map(|file| file.len())),
+        }
     }
 
     fn add_spare(&self, name: &VolumeName, bytes: u64) -> io::Result<PathBuf> {
@@ -243,4 +249,20 @@ fn reserve(file: &File, bytes: u64) -> io::Result<()> {
         ));
     }
     file.set_len(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_with_a_volumes_name_is_neither_a_volume_nor_absent() {
+        let pool = tempfile::tempdir().unwrap();
+        let (folder, unused) = (pool.path().to_owned(), PathBuf::new);
+        let files = Files { folder, on_host: unused(), node_proc: unused() };
+        let name: VolumeName = "pvc-1.xfs".parse().unwrap();
+        assert_eq!(files.size(&name).unwrap(), None);
+        fs::create_dir(files.path(&name)).unwrap();
+        assert!(files.size(&name).unwrap_err().to_string().contains("is in the way"));
+    }
 }

@@ -184,7 +184,9 @@ impl Store for Lvm {
         if ranges.is_empty() {
             return Err(io::Error::other("lvs printed no segment of the zeroed space"));
         }
-        self.delete(&spare_name(name))?;
+        // A discard could undo the zeros.
+        let mut remove = self.lvm("lvremove --yes --config devices/issue_discards=0");
+        run(remove.arg(self.named(spare_name(name))))?;
         let mut extend = self.lvm("lvextend --alloc anywhere --extents");
         run(extend.args([format!("+{extents}"), self.named(name)]).args(ranges)).map(drop)
     }
