@@ -21,6 +21,7 @@ pub use evidence::{Evidence, termination};
 pub use guards::Guards;
 pub use how::{How, method_of};
 pub use invocation::{Approved, DEVICE_VARIABLE, FOLDER_VARIABLE, Invocation, unexpanded};
+pub use node_folder::is_in_a_container;
 pub use record::{Cause, Subject, record};
 pub use storage::Storage;
 

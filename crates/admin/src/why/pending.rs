@@ -6,7 +6,7 @@ use holystone_api::{Object, names};
 use super::finding::{Finding, Named, Verdict, kubectl};
 use super::supply::{Need, Survey, is_coming};
 use super::world::World;
-use super::{pod, pool, volume};
+use super::{local_path, pod, pool, volume};
 use crate::text::{quoted, size};
 
 const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
@@ -27,6 +27,9 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
     let search = Search { world, claim, class, need: Need::of(world, claim) };
     if !claim.spec.volume_name.is_empty() {
         return search.named_volume();
+    }
+    if let Some(finding) = local_path::explain_pending(world, claim, &warning) {
+        return finding;
     }
     let is_late =
         search.class.is_some_and(|class| class.volume_binding_mode == "WaitForFirstConsumer");

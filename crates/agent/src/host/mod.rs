@@ -3,6 +3,7 @@
 pub mod blank;
 pub mod devices;
 mod folder_locks;
+pub mod folders;
 pub mod found;
 pub mod last_seen;
 pub mod link;

@@ -10,6 +10,7 @@ mod discovery;
 mod gather;
 mod given_up;
 mod health_metrics;
+mod local_path;
 mod metrics;
 mod other_nodes;
 mod other_volumes;
@@ -42,6 +43,7 @@ use self::other_volumes::OtherVolumes;
 use self::pools::PoolKeeper;
 use self::reconcile::Reconciler;
 use crate::config::{Config, Files, Pools};
+use crate::host::folders::Folders;
 use crate::host::last_seen::Journal;
 use crate::host::linux::Linux;
 use crate::host::linux_stores::LinuxStores;
@@ -65,6 +67,8 @@ pub struct Options {
     pub installation: Option<String>,
     /// The age at which the key in `state_dir`, which signs the node's records, is replaced. The default is never.
     pub rotate_key_after: Option<Duration>,
+    /// The base folders below which it serves claims in local-path-provisioner's place.
+    pub local_path_dirs: Vec<PathBuf>,
 }
 
 /// What the last scan found, and the configuration that it went by. Disks are planned on this pair.
@@ -79,6 +83,7 @@ struct Agent {
     host: Box<dyn Machine>,
     /// `None` on a machine that can have no pools.
     stores: Option<Box<dyn Stores>>,
+    folders: Folders,
     /// The limit for all that the node erases or zeroes.
     bandwidth: Bandwidth,
     journal: Journal,
@@ -139,6 +144,7 @@ pub async fn run_with(
         agent.ledger = records::ledger(&settings.node_name, &agent.installation, &options).into();
         agent.context = agent.context.with_record_writer(agent.ledger.clone());
     }
+    agent.folders = Folders::new(options.local_path_dirs, &settings.node_proc);
     match options
         .state_dir
         .as_deref()
@@ -239,6 +245,7 @@ impl Agent {
             other_volumes: OtherVolumes::default(),
             unshared: Default::default(),
             stores: None,
+            folders: Folders::default(),
             bandwidth: Bandwidth::new(config.erase_bandwidth),
             journal: Journal::default(),
             pools: Mutex::default(),
