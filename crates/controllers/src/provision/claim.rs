@@ -1,5 +1,7 @@
 //! A claim as a provisioner sees it, and the volume that it asks for.
 
+use std::sync::Arc;
+
 use holystone_api::kubernetes::{Claim, ClaimResources, Storage};
 use holystone_api::pool::{Content, PoolClass, VolumeName};
 use holystone_api::{Meta, names, object};
@@ -9,6 +11,8 @@ use serde_json::Value;
 
 const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 pub const ACCESS_MODES: [&str; 2] = ["ReadWriteOnce", "ReadWriteOncePod"];
+
+pub type ClaimOfClass = (Arc<PoolClaim>, Arc<PoolClass>);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]

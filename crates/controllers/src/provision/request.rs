@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use holystone_api::disk::{DiskSpec, DiskStatus, LocalDisk};
 use holystone_api::kubernetes::ClaimRef;
-use holystone_api::pool::{LocalPool, PoolClass, PoolVolume, Request};
+use holystone_api::pool::{LocalPool, PoolVolume, Request};
 use holystone_api::reason::Reason;
 use holystone_api::{Event, Operation, Plan, Wait, Write, duration, names};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::claim::{PoolClaim, Wanted};
+use super::claim::{ClaimOfClass, PoolClaim, Wanted};
 
 /// The scheduler marks a pod's claims one after another, within moments.
 const WAIT_FOR_OTHERS: Duration = Duration::from_secs(10);
@@ -22,11 +22,11 @@ const FAILED: &str = "ProvisioningFailed";
 #[derive(Clone, Debug, Default)]
 pub struct View {
     /// `None` if it is gone, or is of no pool's class.
-    pub claim: Option<(Arc<PoolClaim>, Arc<PoolClass>)>,
+    pub claim: Option<ClaimOfClass>,
     /// The requests for it and for earlier claims of its name, and any volume that was made for it.
     pub disks: Vec<Asked>,
     /// Its pod's other claims of pools' classes that have no volume.
-    pub others: Vec<(Arc<PoolClaim>, Arc<PoolClass>)>,
+    pub others: Vec<ClaimOfClass>,
     /// Since when one of those has had another node, or none.
     pub apart_since: Option<Timestamp>,
     pub is_ephemeral: bool,

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::capacity::{self, Capacity, Driver};
-use super::claim::PoolClaim;
+use super::claim::{ClaimOfClass, PoolClaim};
 use super::request::{self, Asked};
 use super::{Hold, Supply, resize};
 
@@ -251,10 +251,7 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn with_class(
-        &self,
-        claim: Arc<PoolClaim>,
-    ) -> Result<Option<(Arc<PoolClaim>, Arc<PoolClass>)>, Error> {
+    fn with_class(&self, claim: Arc<PoolClaim>) -> Result<Option<ClaimOfClass>, Error> {
         let class = self.classes.get(claim.class_name())?;
         Ok(class.filter(|class| class.is_for_a_pool()).map(|class| (claim, class)))
     }

@@ -1,6 +1,5 @@
 //! Watches, gathers the views of the three plans, and carries them out.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use holystone_api::disk::LocalDisk;
@@ -15,7 +14,7 @@ use super::helper::Action;
 use super::request::{self, Asked};
 use super::rival::Neighbour;
 use super::{Flags, scripts, takeover, wanted};
-use crate::provision::claim::PoolClaim;
+use crate::provision::claim::{ClaimOfClass, PoolClaim};
 
 const WORKERS: usize = 8;
 /// Events expire, and no watch here says that a node has come.
@@ -188,7 +187,7 @@ impl<'a> Worker<'a> {
         }))
     }
 
-    fn own_claim(&self, key: &str) -> Result<Option<(Arc<PoolClaim>, Arc<PoolClass>)>, Error> {
+    fn own_claim(&self, key: &str) -> Result<Option<ClaimOfClass>, Error> {
         let Some(claim) = self.claims.get(key)? else { return Ok(None) };
         let class = self.classes.get(claim.class_name())?;
         Ok(class
