@@ -77,6 +77,9 @@ spec:
             {{- end }}
             - name: kubelet-plugins-registry
               mountPath: {{ printf "%s/plugins_registry" .Values.kubeletDir | clean | quote }}
+            # cryptsetup needs it, also where the image has no /run or is read-only.
+            - name: cryptsetup-locks
+              mountPath: /run/cryptsetup
             # For its loop devices' settings. A container's own /sys can be read-only, even if it is privileged.
             - name: node-sys
               mountPath: /sys
@@ -115,6 +118,8 @@ spec:
           hostPath: {path: {{ printf "%s/%s" $.Values.kubeletDir . | clean | quote }}, type: Directory}
         {{- end }}
         {{- if .Values.pools }}
+        - name: cryptsetup-locks
+          emptyDir: {medium: Memory}
         - name: node-sys
           hostPath: {path: /sys, type: Directory}
         {{- end }}
