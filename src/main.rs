@@ -6,6 +6,7 @@ mod exit;
 mod go_flags;
 mod kubectl;
 mod logging;
+mod moment;
 mod output;
 mod scope;
 mod terminal;

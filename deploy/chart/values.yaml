@@ -103,6 +103,7 @@ startupProbe: {}
 controller:
   enabled: true
   # With pools, provision runs too, and with localPath.enabled, local-path.
+  # rebind carries out holystone.dev/rebind, and may delete and create claims and delete pods in every namespace.
   # Each brings its own ClusterRole. statefulset, pv-protection and pvc-protection stand in for the stock ones.
   controllers: [reclaim, recovery, growth, unstick]
   replicas: 1

@@ -4,8 +4,6 @@ mod csv;
 mod remaining;
 mod signatures;
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use holystone_admin::text::size;
 use holystone_api::kubernetes::ClaimRef;
@@ -17,11 +15,10 @@ use serde::Serialize;
 
 use crate::cluster::ClusterArgs;
 use crate::exit::Exit;
+use crate::moment;
 use crate::output::{self, OutputArgs, Style};
 use crate::scope::NamespaceArgs;
 use crate::terminal::note;
-
-const DAY: u64 = 24 * 3600;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -82,24 +79,16 @@ struct Filter {
     #[arg(long, value_name = "NAME")]
     volume: Option<String>,
     /// Only those that ended then or later: 36h or 7d ago, a UTC date, or an RFC 3339 time
-    #[arg(long, value_name = "TIME", value_parser = |text: &str| moment(text, "00:00:00", Timestamp::now()))]
+    #[arg(long, value_name = "TIME", value_parser = moment::since)]
     since: Option<Timestamp>,
     /// Only those that ended then or earlier; a date includes its whole day
-    #[arg(long, value_name = "TIME", value_parser = |text: &str| moment(text, "23:59:59.999999999", Timestamp::now()))]
+    #[arg(long, value_name = "TIME", value_parser = moment::until)]
     until: Option<Timestamp>,
     #[command(flatten)]
     namespace: NamespaceArgs,
     /// Only records with these labels
     #[arg(long, short = 'l', value_name = "SELECTOR")]
     selector: Option<String>,
-}
-
-fn moment(text: &str, time_of_day: &str, now: Timestamp) -> Result<Timestamp> {
-    let days = || text.strip_suffix('d')?.parse::<u64>().ok()?.checked_mul(DAY);
-    let ago = days().map(Duration::from_secs).or_else(|| duration::parse(text).ok());
-    ago.map(|ago| now.checked_sub(ago).unwrap_or(Timestamp::MIN))
-        .or_else(|| text.parse().or_else(|_| format!("{text}T{time_of_day}Z").parse()).ok())
-        .context("expected 36h, 7d, 2026-03-01 or 2026-03-01T12:00:00Z")
 }
 
 impl Filter {
@@ -230,20 +219,6 @@ fn what_is_left(record: &RecordSpec) -> &'static str {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn times_are_relative_dates_or_exact() {
-        let now = "2026-03-10T12:00:00Z".parse().unwrap();
-        let read = |text| moment(text, "23:59:59", now).map(|time| time.to_string()).ok();
-        assert_eq!(read("36h").unwrap(), "2026-03-09T00:00:00Z");
-        assert_eq!(read("7d").unwrap(), "2026-03-03T12:00:00Z");
-        assert_eq!(read("2026-03-01").unwrap(), "2026-03-01T23:59:59Z");
-        assert_eq!(read("2026-03-01T02:00:00+02:00").unwrap(), "2026-03-01T00:00:00Z");
-        assert!(read("99999999999d").is_some());
-        for bad in ["", "d", "-1h", "yesterday", "2026-02-30", "2026-03-01T02:00:00"] {
-            assert_eq!(read(bad), None, "{bad}");
-        }
-    }
 
     #[test]
     fn only_a_complete_erasure_reads_as_removed() {

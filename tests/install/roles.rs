@@ -8,8 +8,16 @@ use serde_json::json;
 use crate::chart::NAMESPACE;
 use crate::common::{Objects, controller_command, text};
 
-pub const CONTROLLERS: [&str; 7] =
-    ["reclaim", "recovery", "growth", "unstick", "statefulset", "pv-protection", "pvc-protection"];
+pub const CONTROLLERS: [&str; 8] = [
+    "reclaim",
+    "recovery",
+    "growth",
+    "unstick",
+    "rebind",
+    "statefulset",
+    "pv-protection",
+    "pvc-protection",
+];
 
 pub async fn suffice_for_every_watch(cluster: Cluster) -> Result<()> {
     let mut objects = Vec::new();

@@ -16,6 +16,7 @@ mod restore;
 mod retries;
 mod running_pods;
 mod support;
+mod swap;
 
 use holystone_lab::{Group, Options, Suite, tests};
 
@@ -31,6 +32,7 @@ fn without_kubelets() -> Options {
 fn main() -> std::process::ExitCode {
     let nodes = tests!(
         Group::with_setup("nodes", Options::nodes(2), Lab::with_controller).concurrency(6),
+        swap::a_pruned_namespace_gets_its_data_back_under_the_running_set,
         running_pods::a_force_deleted_writer_of_a_local_volume_is_waited_for,
         running_pods::a_force_deleted_writer_of_a_host_path_is_waited_for,
         running_pods::a_terminating_claim_is_rescued_under_its_pod,
@@ -60,6 +62,10 @@ fn main() -> std::process::ExitCode {
     );
     let api = tests!(
         Group::with_setup("api", without_kubelets(), Lab::with_controller).concurrency(8),
+        swap::a_swap_that_is_killed_after_any_write_is_finished_by_the_next,
+        swap::an_interrupted_swap_gives_nothing_to_the_next_namespace,
+        swap::newer_data_with_no_undo_period_is_held_all_the_same,
+        swap::rebind_gives_a_remade_claim_its_volume_but_no_rival,
         restore::a_claim_comes_back_as_it_was_despite_rivals,
         restore::a_recreated_namespace_takes_a_yes,
         restore::one_of_several_releases_can_be_chosen,

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::common::{self, Handle, Objects, has_finalizer, manifests, text};
 
-const CONTROLLERS: &str = "reclaim,pv-protection,pvc-protection";
+const CONTROLLERS: &str = "reclaim,rebind,pv-protection,pvc-protection";
 pub const NODE: &str = "node-1";
 pub const ERASED: &str = r#"{"outcome":"erased","identity":{"id":"test"},"action":"remove","check":"empty","dataMayRemain":false,"bytes":0,"files":1}"#;
 pub const FAILED: &str =

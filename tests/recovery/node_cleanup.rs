@@ -41,6 +41,8 @@ pub async fn only_what_is_on_a_deleted_node_is_cleaned_up(cluster: Cluster) -> R
     let kept =
         Witness::of([by_hostname, by_label, by_name, [free_stays, unlisted]].concat()).await?;
 
+    let user = cluster.create(manifests::pod(&scene.name, "web", "doomed", "")).await?;
+
     let port = free_port()?;
     let flags = format!(
         "--storageclass-names=unused,{} --storageclass-names=more --pvc-deletion-delay=1s --worker-threads=2 \
@@ -51,6 +53,7 @@ pub async fn only_what_is_on_a_deleted_node_is_cleaned_up(cluster: Cluster) -> R
     goes.delete().await?;
     claim.until_event("ReferencedNodeDeleted", &goes.name).await?;
     tokio::try_join!(claim.until_gone(), volume.until_gone(), free_goes.until_gone())?;
+    user.until_event("ClaimDeleted", "until the claim is created again").await?;
     eventually("the deletions to be counted", async || {
         let metrics = http_get(port, "/m").await?.body;
         for series in [

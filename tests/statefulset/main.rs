@@ -32,6 +32,7 @@ fn main() -> std::process::ExitCode {
         differential::a_few_sequences_agree,
         pods::get_their_identity_and_events,
         pods::are_released_repaired_and_adopted,
+        pods::skip_an_ordinal_and_start_together,
         pods::turn_available_by_the_clock,
         pods::roll_within_max_unavailable,
         pods::say_when_they_cannot_be_made,

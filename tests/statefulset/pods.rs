@@ -1,6 +1,7 @@
 //! Pods: their identity, their owner and their turn in a rollout.
 
 use anyhow::{Result, ensure};
+use holystone_api::names::{SKIP_ORDINALS, START_TOGETHER};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -123,4 +124,30 @@ pub async fn with_the_wrong_volumes_are_reported_and_kept(on: Operated) -> Resul
     assert_eq!(pod.uid().await?, uid);
     pod.delete().await?;
     db.converge().await.map(drop)
+}
+
+pub async fn skip_an_ordinal_and_start_together(on: Operated) -> Result<()> {
+    let db = Db::running(&on.cluster, json!({})).await?;
+    db.set.annotate(SKIP_ORDINALS, Some("1")).await?;
+    db.pod(3).until_phase("Pending").await?;
+    db.pod(1).get().await?;
+    db.converge().await?;
+    let names = async || anyhow::Ok(db.uids("Pod").await?.into_keys().collect::<Vec<_>>());
+    assert_eq!(names().await?, ["db-0", "db-2", "db-3"]);
+
+    db.pod(0).patch_status(readiness(false, now())).await?;
+    db.until_waiting("PodNotReady", "db-0").await?;
+    for ordinal in [1, 2, 3] {
+        db.claim(ordinal)
+            .patch(json!({ "spec": { "volumeName": format!("pv-{ordinal}") } }))
+            .await?;
+    }
+    tokio::try_join!(async { db.pod(2).delete().await }, async { db.pod(3).delete().await })?;
+    db.until_reconciled().await?;
+    assert_eq!(names().await?, ["db-0"]);
+    db.set.annotate(START_TOGETHER, Some("true")).await?;
+    db.pod(3).until_phase("Pending").await?;
+    db.pod(2).until_phase("Pending").await?;
+    assert_eq!(names().await?, ["db-0", "db-2", "db-3"]);
+    Ok(())
 }

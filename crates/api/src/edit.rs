@@ -109,6 +109,12 @@ impl<'a> VolumeEdit<'a> {
         self.policy(native)
     }
 
+    /// Lifts the hold of a rescue or a swap, if there is one.
+    pub fn end_rescue(self) -> Self {
+        let own = self.volume.own_undo_period();
+        self.annotate(names::UNDO_PERIOD, own).forget(&[names::RESCUE])
+    }
+
     pub fn write(self) -> Option<Write> {
         let mut metadata = self.metadata;
         if !self.annotations.is_empty() {

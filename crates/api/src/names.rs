@@ -16,12 +16,18 @@ pub const FREE_SPACE: &str = "holystone.dev/free-space";
 pub const PLAIN_FOLDER: &str = "holystone.dev/plain-folder";
 /// On a StorageClass: `true` says that disks on different nodes can have one serial number and still be different disks.
 pub const NODE_LOCAL_IDS: &str = "holystone.dev/node-local-ids";
+/// On a PV or StorageClass: `same-name` gives a released volume to the next claim of its last claim's name.
+pub const REBIND: &str = "holystone.dev/rebind";
 /// On a StatefulSet or StorageClass: how long a node or disk is gone before its claims are replaced, or `never`.
 pub const REPLACE_LOST_AFTER: &str = "holystone.dev/replace-lost-after";
 /// On a StatefulSet: the wanted size per claim template, such as `data=20Gi,logs=5Gi`.
 pub const CLAIM_SIZE: &str = "holystone.dev/claim-size";
 /// On a StatefulSet: `true` replaces an unready pod of an abandoned revision.
 pub const UNSTICK: &str = "holystone.dev/unstick";
+/// On a StatefulSet: the ordinals that get no pod, such as `1,4`. The number of replicas stays.
+pub const SKIP_ORDINALS: &str = "holystone.dev/skip-ordinals";
+/// On a StatefulSet: `true` lets pods that have their volumes start without waiting for lower ordinals.
+pub const START_TOGETHER: &str = "holystone.dev/start-together";
 
 // State, written by Holystone.
 
@@ -106,10 +112,16 @@ pub const INSPECTS: &str = "holystone.dev/inspects";
 pub const HANDED_BACK: &str = "holystone.dev/handed-back";
 /// Annotation on a PV: it is a copy of the deleted PV named here, kept until that one has been created again.
 pub const STANDS_IN_FOR: &str = "holystone.dev/stands-in-for";
-/// Annotation on a PV during `restore`'s rescue of a Terminating claim: its own undo period before, or nothing.
+/// Annotation on a PV during a swap, or `restore`'s rescue of a Terminating claim: its own undo period before, or nothing.
 pub const RESCUE: &str = "holystone.dev/rescue";
 /// Annotation on a PV: the UID of the claim that `restore` last gave the old data to.
 pub const RESTORED_TO: &str = "holystone.dev/restored-to";
+/// Annotation on a PV: an unfinished swap of claims in its claim's namespace, as JSON.
+pub const SWAP: &str = "holystone.dev/swap";
+/// Annotation on a PV: the UID of its claim, which a swap replaced.
+pub const SWAPPED_OUT: &str = "holystone.dev/swapped-out";
+/// Annotation on a PV: the UID of its claim, whose name a later claim has used with another volume. It is not rebound.
+pub const PASSED_OVER: &str = "holystone.dev/passed-over";
 /// Annotation on a namespace that `restore` created: the UID of the one that it replaces.
 pub const RESTORED_FROM: &str = "holystone.dev/restored-from";
 /// Annotation on a PV: why `handback` retained or reserved it.
@@ -143,6 +155,8 @@ pub const GROWN_TO: &str = "holystone.dev/grown-to";
 pub const RECLAIM_FINALIZER: &str = "holystone.dev/reclaim";
 /// Finalizer on a claim: it is described on its PV, and the PV made safe, before the claim goes.
 pub const UNDO_FINALIZER: &str = "holystone.dev/undo";
+/// Finalizer on a tenant's pod: it is not made again before its claims are swapped.
+pub const SWAP_FINALIZER: &str = "holystone.dev/swap";
 /// Finalizer on a recycler pod: it is seen to have stopped before the object goes.
 pub const RECYCLER_FINALIZER: &str = "holystone.dev/recycler";
 

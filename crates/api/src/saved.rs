@@ -108,6 +108,17 @@ impl SuspendedPolicy {
 }
 
 impl Volume {
+    /// Its undo period annotation as its admin wrote it, even while a rescue's `forever` stands in for that.
+    pub fn own_undo_period(&self) -> Option<&str> {
+        match (
+            self.metadata.annotation(names::UNDO_PERIOD),
+            self.metadata.annotation(names::RESCUE),
+        ) {
+            (Some("forever"), Some(before)) => Some(before).filter(|before| !before.is_empty()),
+            (period, _) => period,
+        }
+    }
+
     /// The reclaim policy that its admin or provisioner gave it, even while Retain stands in for that.
     pub fn native_policy(&self) -> Reclaim {
         SuspendedPolicy::stored(self).map_or(self.spec.reclaim_policy, |suspended| suspended.policy)
@@ -131,6 +142,19 @@ mod tests {
     fn the_marks_of_the_old_binding_are_left_out() {
         let saved = described(json!({ "pv.kubernetes.io/bind-completed": "yes", "team": "a" }));
         assert_eq!(saved.annotations.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["team"]);
+    }
+
+    #[test]
+    fn a_period_that_is_written_during_a_rescue_outlasts_it() {
+        let own = |period: &str, before: &str| {
+            let annotations = json!({ names::UNDO_PERIOD: period, names::RESCUE: before });
+            let volume =
+                serde_json::from_value(json!({ "metadata": { "annotations": annotations } }));
+            Volume::own_undo_period(&volume.unwrap()).map(String::from)
+        };
+        assert_eq!(own("forever", ""), None);
+        assert_eq!(own("forever", "1h").unwrap(), "1h");
+        assert_eq!(own("48h", "1h").unwrap(), "48h");
     }
 
     #[test]

@@ -6,6 +6,7 @@ pub mod growth;
 pub mod protection;
 #[doc(hidden)]
 pub mod provision;
+mod rebind;
 pub mod reclaim;
 pub mod recovery;
 pub mod restore;
@@ -24,6 +25,7 @@ enum Controller {
     Recovery,
     Growth,
     Unstick,
+    Rebind,
     Provision,
     LocalPath,
     Statefulset,
@@ -61,6 +63,7 @@ pub async fn run(context: &Context, namespace: &str, options: &Options) -> anyho
         Controller::Recovery => recovery::run(context, &options.recovery).boxed_local(),
         Controller::Growth => growth::run(context).boxed_local(),
         Controller::Unstick => unstick::run(context).boxed_local(),
+        Controller::Rebind => rebind::run(context).boxed_local(),
         Controller::Provision => provision::run(context, namespace).boxed_local(),
         Controller::LocalPath => {
             provision::local_path::run(context, namespace, &options.local_path).boxed_local()

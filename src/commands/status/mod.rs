@@ -71,6 +71,10 @@ impl Args {
         for finding in &mut report.needs_person {
             finding.address(kubectl::own_name(), &flags);
         }
+        for earlier in &mut report.earlier_data {
+            earlier.command =
+                earlier.command.replacen("holystone", kubectl::own_name(), 1) + &flags;
+        }
         Ok(report)
     }
 

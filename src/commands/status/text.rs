@@ -11,6 +11,7 @@ use jiff::Timestamp;
 
 use crate::commands::why;
 use crate::output::{Ink, Style, span, table};
+use crate::terminal::printable;
 
 /// A lost rack must not push everything else off the screen.
 const FINDINGS_SHOWN: usize = 10;
@@ -29,6 +30,21 @@ pub fn render(report: &Report, style: Style, now: Timestamp) -> Result<String> {
     if stuck.len() > shown {
         parts
             .push(line(Ink::Red, &format!("And {} more; -o wide shows all.", stuck.len() - shown)));
+    }
+    for earlier in
+        report.earlier_data.iter().take(if style.wide { usize::MAX } else { FINDINGS_SHOWN })
+    {
+        let warning = format!(
+            "Claim {}/{} was made again, and the data of the last one is held {}. To put it back:",
+            earlier.namespace,
+            earlier.claim,
+            earlier.how_long()
+        );
+        parts.push(line(Ink::Yellow, &warning) + &format!("  {}\n", printable(&earlier.command)));
+    }
+    if !style.wide && report.earlier_data.len() > FINDINGS_SHOWN {
+        let more = report.earlier_data.len() - FINDINGS_SHOWN;
+        parts.push(line(Ink::Yellow, &format!("And {more} more; -o wide shows all.")));
     }
     if is_partial {
         let gaps = some_of(&report.warnings);

@@ -1,4 +1,4 @@
-//! Holystone's pods that still run. They would undo the changes of `handback`, or erase what it retains.
+//! What must end before `handback`. Holystone's pods would undo its changes, or erase what it retains.
 
 use holystone_api::{Meta, Object, local_path, names, object};
 use holystone_controllers::reclaim::has_stopped;
@@ -90,4 +90,13 @@ pub fn running_pods(view: &View) -> Vec<String> {
             )
         });
     services.chain(recyclers).collect()
+}
+
+/// Its pods have a finalizer that only the end of the swap removes.
+pub fn unfinished_swaps(view: &View) -> Vec<String> {
+    let noted = view.volumes.iter().filter(|it| it.metadata.annotation(names::SWAP).is_some());
+    let namespaces = noted.filter_map(|volume| Some(&volume.claim()?.namespace));
+    let blocker =
+        |it| format!("a swap of claims is unfinished; run: holystone restore --swap -n {it}");
+    namespaces.map(blocker).collect()
 }

@@ -28,7 +28,10 @@ pub struct Step {
 }
 
 pub fn plan(view: &View, now: Timestamp) -> Plan {
-    let mut plan = Plan { blockers: blockers::running_pods(view), ..Plan::default() };
+    let mut plan = Plan {
+        blockers: [blockers::running_pods(view), blockers::unfinished_swaps(view)].concat(),
+        ..Plan::default()
+    };
     let published = disks::published(view);
     disks::hand_back(view, &published, now, &mut plan);
     pools::leave(view, &mut plan);

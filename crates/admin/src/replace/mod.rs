@@ -45,7 +45,7 @@ impl Proposal {
         })?;
         let set: StatefulSet = (context.client.get(namespace, name).await?)
             .with_context(|| format!("there is no StatefulSet {name} in namespace {namespace}"))?;
-        ensure!(set.wanted().contains(&ordinal), "StatefulSet {name} has no replica {ordinal}");
+        ensure!(set.ordinals().contains(&ordinal), "StatefulSet {name} has no replica {ordinal}");
         let replicas = Source::live(context).replicas(&set).await?;
         let replica = (replicas.iter().find(|replica| replica.ordinal == ordinal))
             .with_context(|| format!("pod {pod} has no claims to replace"))?;

@@ -1,5 +1,6 @@
 //! `holystone status`: what is where, and what needs an admin.
 
+mod claims;
 mod inventory;
 mod report;
 #[cfg(test)]
@@ -40,7 +41,9 @@ pub async fn read(client: &Client, selection: &Selection) -> Result<Report> {
     let namespace = selection.namespace.clone();
     gatherer.read_claims_and_sets(&BTreeSet::from([namespace.clone()])).await?;
     let filter = Filter { namespace, class: selection.class.clone(), nodes };
-    gatherer.read_details(&filter.troubled_namespaces(&gatherer.world)).await?;
+    let mut troubled = filter.troubled_namespaces(&gatherer.world);
+    troubled.extend(claims::with_claimless_pods(client, &gatherer.world, &filter.namespace).await);
+    gatherer.read_details(&troubled).await?;
     let mut report = report::compile(&gatherer.world, &filter);
     report.unattended = unattended::read(client, &gatherer.world).await;
     if report.volumes.is_empty() && report.needs_person.is_empty() {

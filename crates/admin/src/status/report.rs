@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use holystone_api::kubernetes::{Claim, Volume};
 use holystone_api::pool::LocalPool;
 use holystone_api::quantity;
+use holystone_controllers::restore::EarlierData;
 use holystone_controllers::statefulset::StatefulSet;
 use serde::Serialize;
 
 use super::Unattended;
+use super::claims::{claimless_pods, earlier_data};
 use super::inventory::{self, Entry, Use};
 use crate::why::{Finding, Verdict, World, claim, pending, pool, set};
 
@@ -17,6 +19,7 @@ use crate::why::{Finding, Verdict, World, claim, pending, pool, set};
 pub struct Report {
     pub paused: Option<String>,
     pub needs_person: Vec<Finding>,
+    pub earlier_data: Vec<EarlierData>,
     pub capacity: Vec<Capacity>,
     pub pools: Vec<Pool>,
     pub volumes: Vec<Entry>,
@@ -134,10 +137,13 @@ impl Filter {
             && self.nodes.as_ref().is_none_or(|nodes| nodes.contains(&pool.spec.node))
     }
 
+    fn admits_any_place(&self) -> bool {
+        self.class.is_none() && self.nodes.is_none()
+    }
+
     /// Sets without claims are left out.
     fn admits_set(&self, world: &World, set: &StatefulSet) -> bool {
-        let is_open = self.class.is_none() && self.nodes.is_none();
-        (is_open && !set.spec.volume_claim_templates.is_empty())
+        (self.admits_any_place() && !set.spec.volume_claim_templates.is_empty())
             || world.claims_of_set(set).any(|claim| self.admits_claim(world, claim))
     }
 
@@ -182,6 +188,7 @@ pub fn compile(world: &World, filter: &Filter) -> Report {
 
     // Workloads first. A claim or volume is listed only if no earlier finding has it as a cause.
     let sets = filter.unsettled_sets(world).map(|set| set::explain(world, set));
+    let pods = claimless_pods(world, &filter.namespace).filter(|_| filter.admits_any_place());
     let claims = filter.unsettled_claims(world).map(|claim| claim::explain(world, claim));
     let (bound, idle): (Vec<_>, Vec<_>) =
         volumes.iter().partition(|entry| entry.r#use == Use::Bound);
@@ -196,7 +203,7 @@ pub fn compile(world: &World, filter: &Filter) -> Report {
     let storage = pools.iter().filter_map(|it| pool::trouble(it)).chain(storage);
     let identify = |link: &Finding| (link.kind, link.namespace.clone(), link.name.clone());
     let (mut needs_person, mut shown) = (Vec::new(), HashSet::new());
-    for finding in sets.chain(claims).chain(storage) {
+    for finding in sets.chain(pods).chain(claims).chain(storage) {
         if finding.verdict == Verdict::NeedsPerson && !shown.contains(&identify(&finding)) {
             shown.extend(finding.chain().into_iter().map(identify));
             needs_person.push(finding);
@@ -204,5 +211,19 @@ pub fn compile(world: &World, filter: &Filter) -> Report {
     }
     let (paused, warnings) = (world.paused.clone(), world.gaps.clone());
     let pools = pools.into_iter().map(Pool::of).collect();
-    Report { paused, needs_person, capacity, pools, volumes, warnings, unattended: None }
+    let earlier_data = (world.claims.within(&filter.namespace))
+        .filter_map(|claim| {
+            earlier_data(world, claim).filter(|_| filter.admits_claim(world, claim))
+        })
+        .collect();
+    Report {
+        paused,
+        needs_person,
+        earlier_data,
+        capacity,
+        pools,
+        volumes,
+        warnings,
+        unattended: None,
+    }
 }

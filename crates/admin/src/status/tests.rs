@@ -1,3 +1,4 @@
+use holystone_api::names;
 use serde_json::{Value, json};
 
 use super::report::{Filter, compile};
@@ -83,4 +84,26 @@ fn pending_claims_that_the_same_volumes_fit_share_one_look_at_them() {
     assert!(said("c19").ends_with("fits 20Mi Filesystem (31 not on offer)"), "{}", said("c19"));
     assert!(said("large").contains("31 too small"), "{}", said("large"));
     assert!(said("lucky").starts_with("kept fits it"), "{}", said("lucky"));
+}
+
+#[test]
+fn a_claim_that_was_made_again_shows_the_held_data_of_the_last_one() {
+    let undo = json!({ "metadata": { "annotations": { names::UNDO_PERIOD: "forever" } } });
+    let old = managed(with(released("h", "n1", "data"), undo), waiting("Held", "Held", ""));
+    let report =
+        compile(&world(old.into_iter().chain(bound("b", "n1", "data"))), &Filter::default());
+    let commands: Vec<_> = report.earlier_data.iter().map(|it| &it.command).collect();
+    assert_eq!(commands, ["holystone restore --swap -n db data"]);
+    assert_eq!(report.needs_person, []);
+}
+
+#[test]
+fn a_pod_that_has_long_waited_for_a_missing_claim_needs_a_person() {
+    let problems = |pod| {
+        let report = compile(&world([pod]), &Filter::default());
+        report.needs_person.iter().map(reasons).collect::<Vec<_>>()
+    };
+    assert_eq!(problems(unschedulable("web")), ["NeedsPerson: Unschedulable NotFound"]);
+    let new = with(unschedulable("web"), json!({ "metadata": { "creationTimestamp": JUST_NOW } }));
+    assert_eq!(problems(new), [""; 0]);
 }

@@ -1,6 +1,7 @@
 //! A deleted object that no pod or claim holds.
 
 use holystone_api::Object;
+use holystone_api::names::SWAP_FINALIZER;
 use serde_json::json;
 
 use super::finding::{Finding, Verdict, kubectl};
@@ -19,7 +20,10 @@ pub fn explain(world: &World, object: &impl Object) -> Finding {
             "{name}, {}",
             remover(name).unwrap_or("which its own controller removes")
         ));
-        if name.starts_with("holystone.dev/") {
+        if name == SWAP_FINALIZER {
+            let command = format!("holystone restore --swap -n {}", quoted(&meta.namespace));
+            finding = finding.remedy("To finish the swap of its claims", command);
+        } else if name.starts_with("holystone.dev/") {
             finding = finding.remedy("To see whether Holystone runs", FIND_HOLYSTONE.into());
         } else if remover(name).is_none() {
             // The test makes the patch fail, rather than remove another, if the list has changed.

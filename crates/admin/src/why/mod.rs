@@ -11,7 +11,7 @@ mod gather;
 mod local_path;
 mod node;
 pub(crate) mod pending;
-mod pod;
+pub(crate) mod pod;
 pub(crate) mod pool;
 mod released;
 mod repairs;
@@ -39,7 +39,7 @@ pub use self::finding::{Finding, Named, Verdict};
 pub(crate) use self::gather::Gatherer;
 pub use self::target::{Sort, Target, parse};
 use self::world::Objects;
-pub(crate) use self::world::World;
+pub(crate) use self::world::{PATIENCE, World};
 use crate::text::some_of;
 
 #[derive(Serialize)]

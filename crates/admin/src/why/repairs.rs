@@ -92,7 +92,8 @@ impl Case<'_> {
     fn recovery(&self) -> Plan {
         let world = self.world;
         let mut replicas = std::collections::BTreeMap::new();
-        for (_, ordinal, claim) in self.claims().filter(|(_, at, _)| self.set.wanted().contains(at))
+        for (_, ordinal, claim) in
+            self.claims().filter(|(_, at, _)| self.set.ordinals().contains(at))
         {
             let place = |pod: Arc<Pod>| PlacedPod {
                 node: world.nodes.shared("", &pod.spec.node_name),

@@ -1,6 +1,9 @@
 //! A StatefulSet, under either controller.
 
+use std::collections::BTreeSet;
+
 use holystone_api::kubernetes::{Pod, true_condition};
+use holystone_api::names::{SKIP_ORDINALS, START_TOGETHER};
 use holystone_api::reason::Reason;
 use holystone_api::{Object, Wait};
 use holystone_controllers::statefulset::{Ordinal, StatefulSet, Strategy, revision_of};
@@ -9,6 +12,7 @@ use super::code::Code;
 use super::finding::{Finding, Named, Verdict, kubectl};
 use super::world::World;
 use super::{claim, finalizers, pod, repairs};
+use crate::text::some_of;
 
 /// How many pods in trouble are shown, the worst first.
 const SHOWN: usize = 5;
@@ -20,6 +24,7 @@ pub fn is_settled(set: &StatefulSet) -> bool {
     let status = &set.status;
     !set.metadata.is_terminating()
         && !repairs::may_concern(set)
+        && set.asks_to_skip() == Ok(set.skipped())
         && status.observed_generation >= set.metadata.generation
         && [status.replicas, status.ready_replicas, status.updated_replicas] == [set.replicas(); 3]
 }
@@ -42,10 +47,10 @@ pub fn explain(world: &World, set: &StatefulSet) -> Finding {
     let summary = match troubled.is_empty() {
         _ if set.metadata.is_terminating() => finalizers::explain(world, set),
         _ if set.status.observed_generation < set.metadata.generation => case.unobserved(),
+        _ if set.asks_to_skip() != Ok(set.skipped()) => case.not_skipped(),
         true => case.with_healthy_pods(),
-        false => {
-            case.stuck_rollout().unwrap_or_else(|| case.finding(Verdict::Fine, Code::Degraded, ""))
-        }
+        false => (case.stuck_rollout().or_else(|| case.waits_for_peers()))
+            .unwrap_or_else(|| case.finding(Verdict::Fine, Code::Degraded, "")),
     };
     repairs::amend(summary.because(troubled.into_iter().take(SHOWN)), world, set)
 }
@@ -78,13 +83,59 @@ impl Case<'_> {
         self.finding(self.world.patience(edited), "Unobserved", more).since(edited)
     }
 
+    fn not_skipped(&self) -> Finding {
+        let more = match self.set.asks_to_skip() {
+            Err(invalid) => format!("; {}", invalid.message),
+            Ok(_) => format!(
+                "; its {SKIP_ORDINALS} is not in force, as only Holystone's statefulset controller follows it"
+            ),
+        };
+        self.finding(Verdict::NeedsPerson, "NotSkipped", &more)
+    }
+
+    /// A pod that is ready only in a quorum, while the rest of that quorum waits for it to be ready.
+    fn waits_for_peers(&self) -> Option<Finding> {
+        let (world, set, wanted) = (self.world, self.set, self.set.ordinals());
+        let (gap, first) =
+            self.members.iter().find(|(at, pod)| wanted.contains(at) && !pod.is_ready())?;
+        if set.is_parallel() || first.status.phase != "Running" || first.metadata.is_terminating() {
+            return None;
+        }
+        let has_pod = |ordinal| self.members.binary_search_by_key(&ordinal, |(at, _)| *at).is_ok();
+        let bound = world.claims_of_set(set).filter(|claim| !claim.spec.volume_name.is_empty());
+        let held_up: BTreeSet<Ordinal> = bound
+            .filter_map(|claim| Some(set.claim_origin(claim.name())?.1))
+            .filter(|at| at > gap && wanted.contains(at) && !has_pod(*at))
+            .collect();
+        if held_up.is_empty() {
+            return None;
+        }
+        let more = format!(
+            "; the set does not start {} until {} is ready, which never happens if that takes a quorum",
+            some_of(held_up.into_iter().map(|ordinal| set.pod_name(ordinal))),
+            first.name()
+        );
+        let finding = self.finding(Verdict::Waiting, "AwaitsPeers", &more);
+        Some(if true_condition(&set.status.conditions, WAITING).is_some() {
+            let annotate = kubectl("annotate --overwrite", set);
+            finding.remedy("To start them now", format!("{annotate} {START_TOGETHER}=true"))
+        } else {
+            finding.remedy(
+                "To start them now, run this, which keeps pods and claims, and then apply the set with \
+                 podManagementPolicy: Parallel",
+                format!("{} --cascade=orphan", kubectl("delete", set)),
+            )
+        })
+    }
+
     /// The lowest wanted pod that does not exist, unless it only waits for its turn.
     fn first_missing(&self) -> Option<Finding> {
         let (world, set, namespace) = (self.world, self.set, &self.set.metadata.namespace);
         let member = |ordinal| self.members.binary_search_by_key(&ordinal, |(at, _)| *at).ok();
-        let ordinal = set.wanted().find(|ordinal| member(*ordinal).is_none())?;
+        let wanted = set.ordinals();
+        let ordinal = wanted.iter().find(|ordinal| member(*ordinal).is_none())?;
         let mut earlier =
-            self.members.iter().filter(|(at, _)| (set.wanted().start..ordinal).contains(at));
+            self.members.iter().filter(|(at, _)| *at < ordinal && wanted.contains(at));
         let is_next = set.is_parallel() || earlier.all(|(_, pod)| pod.is_ready());
         if !is_next || set.metadata.is_terminating() {
             return None;
@@ -150,7 +201,7 @@ impl Case<'_> {
 
     fn with_healthy_pods(&self) -> Finding {
         let set = self.set;
-        if self.members.iter().any(|(ordinal, _)| !set.wanted().contains(ordinal)) {
+        if self.members.iter().any(|(ordinal, _)| !set.ordinals().contains(ordinal)) {
             return self.finding(
                 Verdict::Waiting,
                 "ScalingDown",

@@ -96,7 +96,11 @@ pub fn take_over(
 
 /// Keeps a PV from every claim, and drops what its last release left on it.
 pub fn reserve(volume: &Volume) -> Write {
-    let annotations = json!({ names::RELEASE: null, names::PROMISE: null, names::REQUESTED_BY: null, names::BOUND_BY_CONTROLLER: null });
+    let mut annotations = json!({ names::RELEASE: null, names::PROMISE: null, names::REQUESTED_BY: null, names::BOUND_BY_CONTROLLER: null });
+    if volume.metadata.annotation(names::RESCUE).is_some() {
+        annotations[names::RESCUE] = Value::Null;
+        annotations[names::UNDO_PERIOD] = volume.own_undo_period().into();
+    }
     Write::patch(
         volume,
         json!({ "metadata": { "annotations": annotations }, "spec": { "claimRef": reservation() } }),

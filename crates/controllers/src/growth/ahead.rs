@@ -36,7 +36,7 @@ pub(super) fn create_missing(
         (true, false) => 1,
         (true, true) => set.replicas().clamp(1, MOST_AHEAD),
     };
-    let wanted = set.wanted();
+    let wanted = set.ordinals();
     let lead = match set.is_parallel() {
         true => {
             let pods = view.claims.values().filter(|held| held.pod.is_some()).count();
@@ -44,7 +44,8 @@ pub(super) fn create_missing(
         }
         false => ORDERED_LEAD,
     };
-    let without_pod = (wanted.start..wanted.end + ahead)
+    let without_pod = (0..set.replicas() + ahead)
+        .map(|position| wanted.at(position))
         .filter(|ordinal| view.claims.get(ordinal).is_none_or(|held| held.pod.is_none()));
     let missing = without_pod.take(lead).filter(|ordinal| {
         // A claim of that name would block `holystone restore`.
@@ -70,7 +71,7 @@ fn create(set: &StatefulSet, template: &ClaimTemplate, ordinal: Ordinal, size: S
     labels.extend(
         set.spec.selector.match_labels.iter().map(|(name, value)| (name.clone(), json!(value))),
     );
-    if !set.wanted().contains(&ordinal) {
+    if !set.ordinals().contains(&ordinal) {
         annotations.insert(MADE_AHEAD_FOR.into(), set.name().into());
         annotations.insert(MADE_AHEAD_SIZE.into(), size.bytes.to_string().into());
     }

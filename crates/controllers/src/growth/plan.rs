@@ -60,7 +60,7 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
             found.claims.iter().filter(|(_, held)| !held.claim.metadata.is_terminating())
         {
             let claim = &*held.claim;
-            if ahead::is_spare(claim) && !set.wanted().contains(ordinal) {
+            if ahead::is_spare(claim) && !set.ordinals().contains(ordinal) {
                 if ahead::is_outdated(claim, set, size) {
                     draft.withdraw(claim, view.pause.as_ref());
                 }

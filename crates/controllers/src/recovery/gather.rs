@@ -36,8 +36,10 @@ impl Source<'_> {
         let with_claims = claims.iter().filter_map(|claim| Some(set.claim_origin(claim.name())?.1));
         let under_way =
             Replacement::stored(set).ok().flatten().map(|replacement| replacement.ordinal);
-        let ordinals: BTreeSet<Ordinal> =
-            with_claims.filter(|ordinal| set.wanted().contains(ordinal)).chain(under_way).collect();
+        let ordinals: BTreeSet<Ordinal> = with_claims
+            .filter(|ordinal| set.ordinals().contains(ordinal))
+            .chain(under_way)
+            .collect();
         try_join_all(ordinals.into_iter().map(|ordinal| self.replica(set, ordinal))).await
     }
 

@@ -7,6 +7,7 @@
 mod approval;
 mod caches;
 mod census;
+mod claimless;
 mod disk_plan;
 mod flags;
 mod gather;

@@ -115,7 +115,7 @@ impl Replacement {
     /// The next step. The caller must have checked that it is approved, or that a loss justifies it.
     pub fn plan(&self, set: &StatefulSet, replica: &Replica, pause: Option<&Wait>) -> Plan {
         let old = self.old_claims(replica);
-        if set.metadata.is_terminating() || !set.wanted().contains(&self.ordinal) {
+        if set.metadata.is_terminating() || !set.ordinals().contains(&self.ordinal) {
             return self.cancel(set, "the set no longer wants it");
         }
         if self.is_complete(replica) {

@@ -15,7 +15,7 @@ use super::flags::Flags;
 use super::metrics::{Deletions, count_marked_volumes};
 use super::source::{Freshness, Source};
 use super::wake::Queues;
-use super::{is_eviction, plan_set, plan_volume};
+use super::{claimless, is_eviction, plan_set, plan_volume};
 
 pub async fn run(context: &Context, flags: &Flags) -> anyhow::Result<()> {
     if flags.kube_api_endpoint.as_deref().is_some_and(|endpoint| !endpoint.is_empty()) {
@@ -27,6 +27,7 @@ pub async fn run(context: &Context, flags: &Flags) -> anyhow::Result<()> {
     count_marked_volumes(metrics, &caches.volumes);
     tokio::join!(caches.synced(), pause.synced());
     let queues = Queues::listen(context, &caches);
+    claimless::listen(context, &caches);
     let context = &context.with_record_writer(Arc::new(Ledger::named(RECOVERY)));
     let worker = Worker { context, flags, caches, deletions };
     tokio::join!(

@@ -74,7 +74,7 @@ impl Planner<'_> {
             &judged,
             Some((Decision::Replace, loss)) if follows_from(replacement, replica, loss)
         );
-        let is_wanted = !set.metadata.is_terminating() && set.wanted().contains(&replica.ordinal);
+        let is_wanted = !set.metadata.is_terminating() && set.ordinals().contains(&replica.ordinal);
         if replacement.loss.is_some() && !replacement.is_past_return(replica) {
             match judged {
                 Some((Decision::Replace, _)) if is_justified => {}
@@ -89,7 +89,7 @@ impl Planner<'_> {
             }
         } else if let Some((Decision::Replace, loss)) = judged
             && replacement.old_claims(replica).is_empty()
-            && set.wanted().contains(&replica.ordinal)
+            && set.ordinals().contains(&replica.ordinal)
         {
             // Its fresh volumes were lost too, before it was Ready.
             return self.begin(replica, &loss);
@@ -235,7 +235,7 @@ impl Planner<'_> {
         self.view
             .replicas
             .iter()
-            .filter(|replica| self.view.set.wanted().contains(&replica.ordinal))
+            .filter(|replica| self.view.set.ordinals().contains(&replica.ordinal))
     }
 
     fn lost(&self) -> impl Iterator<Item = (&Replica, Loss)> {

@@ -3,18 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::Result;
-use holystone_api::Object;
-use holystone_api::disk::LocalDisk;
+use anyhow::{Result, bail};
+use holystone_api::disk::{LocalDisk, State};
 use holystone_api::fate::{Facts, Fate, Keeping, forecast};
-use holystone_api::kubernetes::{Claim, ClaimRef, Class, Volume};
+use holystone_api::kubernetes::{Claim, ClaimRef, Class, Node, Phase, Volume};
 use holystone_api::recycling::Recycling;
 use holystone_api::release::{Hold, ReleaseState};
 use holystone_api::saved::SavedClaim;
+use holystone_api::{Object, names};
 use holystone_runtime::{Client, Query, Reader};
 use jiff::Timestamp;
 
-use super::Person;
+use super::{Person, SwapNote};
 use crate::reclaim::claims;
 use crate::recovery::backs;
 
@@ -24,6 +24,7 @@ pub struct Catalogue {
     /// By the name of their PV.
     disks: HashMap<String, Vec<Arc<LocalDisk>>>,
     read_at: Timestamp,
+    since: Option<Timestamp>,
 }
 
 /// A released volume whose claim might be restored.
@@ -63,7 +64,32 @@ impl Catalogue {
                     .push(disk);
             }
         }
-        Ok(Self { volumes: volumes.objects, classes, disks, read_at: client.clock.now() })
+        Ok(Self {
+            volumes: volumes.objects,
+            classes,
+            disks,
+            read_at: client.clock.now(),
+            since: None,
+        })
+    }
+
+    /// Leaves out the claims that are not known to have been deleted at this time or later.
+    pub fn since(self, since: Option<Timestamp>) -> Self {
+        Self { since, ..self }
+    }
+
+    /// The namespace's unfinished swap.
+    pub(crate) fn swap_in(&self, namespace: &str) -> Result<Option<SwapNote>> {
+        for volume in &self.volumes {
+            match SwapNote::stored(volume) {
+                Ok(Some(note)) if note.namespace() == namespace => return Ok(Some(note)),
+                Err(error) if volume.claim().is_some_and(|it| it.namespace == namespace) => {
+                    return Err(error);
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
     }
 
     pub fn class_of(&self, volume: &Volume) -> Option<&Class> {
@@ -73,6 +99,30 @@ impl Catalogue {
     pub(super) fn facts<'a>(&'a self, volume: &'a Volume) -> Facts<'a> {
         let mut disks = self.disks.get(volume.name()).into_iter().flatten().map(Arc::as_ref);
         Facts::new(volume, self.class_of(volume)).with_disk(disks.find(|disk| backs(disk, volume)))
+    }
+
+    /// A volume of an earlier claim than `present`, which the binder has not marked Released yet.
+    pub(crate) fn about_to_be_released(
+        &self,
+        namespace: &str,
+        name: &str,
+        present: Option<&Claim>,
+    ) -> Option<&Volume> {
+        self.volumes.iter().filter(|volume| volume.status.phase == Phase::Bound).find(|volume| {
+            volume.claim().is_some_and(|bound| {
+                bound.namespace == namespace
+                    && bound.name == name
+                    && present.is_none_or(|claim| claim.metadata.uid != bound.uid)
+            })
+        })
+    }
+
+    /// Whether its node is gone, or its disk missing.
+    pub(crate) fn is_lost(&self, volume: &Volume, nodes: &[Node]) -> bool {
+        let has_no_node = (volume.required_nodes())
+            .is_some_and(|selector| nodes.iter().all(|node| selector.admits(node) == Some(false)));
+        let mut disks = self.disks.get(volume.name()).into_iter().flatten();
+        has_no_node || disks.any(|disk| backs(disk, volume) && disk.status.state == State::Missing)
     }
 
     pub fn volume_of(&self, claim: &Claim) -> Option<&Volume> {
@@ -86,6 +136,7 @@ impl Catalogue {
         });
         all.filter(move |candidate| {
             namespace.is_none_or(|namespace| namespace == candidate.claim.namespace)
+                && candidate.released_at >= self.since
         })
     }
 }
@@ -117,6 +168,31 @@ impl Candidate {
             volume: volume.clone(),
             claim,
         }
+    }
+
+    pub(super) fn restorable(self) -> Result<Self> {
+        if let Err(cause) = &self.keep {
+            bail!(
+                "claim {} cannot be restored from {}: {cause}",
+                self.claim.key(),
+                self.volume.name()
+            );
+        }
+        Ok(self)
+    }
+
+    /// Whether recovery or `holystone replace` deleted its claim.
+    pub(super) fn was_given_up(&self) -> bool {
+        let meta = &self.volume.metadata;
+        // An approval names its claims by UID, and can be left from an earlier one.
+        meta.annotation(names::ABANDONED).is_some()
+            || meta
+                .annotation(names::REPLACEMENT_APPROVED)
+                .is_some_and(|it| it.contains(&self.claim.uid))
+    }
+
+    pub(super) fn was_swapped_out(&self) -> bool {
+        self.volume.metadata.annotation(names::SWAPPED_OUT) == Some(&self.claim.uid)
     }
 
     pub fn describe(&self) -> String {
@@ -164,7 +240,6 @@ fn keep(volume: &Volume, claim: &ClaimRef, fate: Fate) -> Result<Keep, String> {
 
 #[cfg(test)]
 mod tests {
-    use holystone_api::names;
     use serde_json::{Value, json};
 
     use super::*;

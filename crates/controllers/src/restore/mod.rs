@@ -1,18 +1,23 @@
 //! Undoes a claim's deletion, for `holystone restore`. It races the reclaimers for the PV, and one write decides.
 
 mod candidate;
+mod earlier;
 mod namespace;
 mod rebind;
 mod rescue;
+mod swap;
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use holystone_api::kubernetes::Claim;
 use holystone_api::{Object, key};
 use holystone_runtime::Client;
 
 pub use self::candidate::{Candidate, Catalogue, Keep};
+pub use self::earlier::EarlierData;
+pub(crate) use self::earlier::{began_empty, latest_lost};
+pub(crate) use self::swap::Note as SwapNote;
 
 /// The admin who runs a command.
 pub trait Person {
@@ -60,8 +65,13 @@ impl<'a> Restorer<'a> {
             "no claim of namespace {} can be restored; see holystone restore --list",
             self.namespace
         );
+        self.each(&names.iter().map(String::as_str).collect::<Vec<_>>()).await
+    }
+
+    /// Restores these claims, and goes on past those that fail.
+    pub async fn each(&mut self, names: &[&str]) -> Result<()> {
         let mut failures = 0;
-        for name in &names {
+        for name in names {
             if let Err(error) = self.one(name, name, None).await {
                 self.person.warn(&format!("{name}: {error:#}"));
                 failures += 1;
@@ -94,20 +104,19 @@ impl<'a> Restorer<'a> {
             }
             _ => self.choose(old_name, volume, present.as_ref())?,
         };
-        if let Err(cause) = &candidate.keep {
-            bail!(
-                "claim {} cannot be restored from {}: {cause}",
-                candidate.claim.key(),
-                candidate.volume.name()
-            );
-        }
-        let origin = namespace::old_uid(&candidate).map(str::to_owned);
-        if !self.accepted.contains(&origin) {
-            namespace::prepare(self, &candidate).await?;
-            self.accepted.insert(origin);
-        }
+        let candidate = candidate.restorable()?;
+        self.accept_namespace(&candidate).await?;
         let claim = rebind::bind(self, &candidate, name).await?;
         self.finish(&claim, candidate.volume.name()).await
+    }
+
+    async fn accept_namespace(&mut self, candidate: &Candidate) -> Result<()> {
+        let origin = namespace::old_uid(candidate).map(str::to_owned);
+        if !self.accepted.contains(&origin) {
+            namespace::prepare(self, candidate).await?;
+            self.accepted.insert(origin);
+        }
+        Ok(())
     }
 
     async fn finish(&self, claim: &Claim, volume: &str) -> Result<()> {
@@ -133,7 +142,7 @@ impl<'a> Restorer<'a> {
             let choices: Vec<String> = candidates.iter().map(Candidate::describe).collect();
             ensure!(
                 choices.len() == 1,
-                "claims named {claim} have left {}; choose one with --volume",
+                "claims named {claim} have left {}; choose one with --volume or --since",
                 choices.join(" and ")
             );
         }

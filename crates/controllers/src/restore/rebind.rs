@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use holystone_api::kubernetes::{Claim, ClaimRef, Phase, Volume};
-use holystone_api::{Object, VolumeEdit, Write, names};
+use holystone_api::{Object, OwnerReference, VolumeEdit, Write, names};
 use holystone_runtime::Error;
 use serde_json::json;
 
@@ -20,7 +20,7 @@ pub async fn bind(restorer: &Restorer<'_>, candidate: &Candidate, name: &str) ->
     let present = client.get::<Claim>(&restorer.namespace, name).await?;
     let is_own = present.is_none();
     let claim = match present {
-        None => client.write_and_read(&creation(restorer, candidate, name)).await?,
+        None => client.write_and_read(&creation(restorer, candidate, name, &[])).await?,
         // Left by a restore that was interrupted, or made by hand for this volume.
         Some(claim)
             if claim.spec.volume_name == candidate.volume.name()
@@ -35,7 +35,7 @@ pub async fn bind(restorer: &Restorer<'_>, candidate: &Candidate, name: &str) ->
         }
         Some(other) => bail!(name_taken(&other, candidate)),
     };
-    let outcome = swap(restorer, candidate, &claim).await;
+    let outcome = take_volume(restorer, candidate, &claim).await;
     let Err(cause) = outcome.context("the restore is not finished; run this command again")? else {
         return Ok(claim);
     };
@@ -46,7 +46,12 @@ pub async fn bind(restorer: &Restorer<'_>, candidate: &Candidate, name: &str) ->
     bail!("claim {} was not restored from {}: {cause}{rest}", claim.key(), candidate.volume.name())
 }
 
-fn creation(restorer: &Restorer<'_>, candidate: &Candidate, name: &str) -> Write {
+pub fn creation(
+    restorer: &Restorer<'_>,
+    candidate: &Candidate,
+    name: &str,
+    owners: &[OwnerReference],
+) -> Write {
     let (volume, saved) = (&candidate.volume, candidate.saved.clone().unwrap_or_default());
     let mut spec = saved.spec;
     if !spec.is_object() {
@@ -65,6 +70,7 @@ fn creation(restorer: &Restorer<'_>, candidate: &Candidate, name: &str) -> Write
         "name": name,
         "labels": saved.labels,
         "annotations": saved.annotations,
+        "ownerReferences": owners,
         "finalizers": Vec::from_iter(is_guarded.then_some(names::UNDO_FINALIZER)),
     });
     Write::create(Claim::KIND, json!({ "metadata": metadata, "spec": spec }))
@@ -76,14 +82,13 @@ fn name_taken(other: &Claim, candidate: &Candidate) -> String {
     format!(
         "another claim is named {namespace}/{name} now, as when a StatefulSet has made a new one, and it is left alone. \
          To get the old data beside it, run: holystone restore -n {namespace} {old} --volume {volume} --as {name}-restored. \
-         To use the old data in its place, stop its pods, make sure that its own data is retained or not needed, \
-         delete it, and run this again with --volume {volume}",
+         To use the old data in its place, run: holystone restore -n {namespace} {old} --volume {volume} --swap",
         old = candidate.claim.name
     )
 }
 
 /// The one write that decides between a restore and an erasure. The inner error says why the erasure won.
-async fn swap(
+async fn take_volume(
     restorer: &Restorer<'_>,
     chosen: &Candidate,
     claim: &Claim,
@@ -131,7 +136,7 @@ pub async fn send(restorer: &Restorer<'_>, write: Option<Write>) -> Result<(), E
     }
 }
 
-/// Whether an earlier run was interrupted after its [`swap`].
+/// Whether an earlier run was interrupted after its [`take_volume`].
 pub fn is_unsettled(claim: &Claim, volume: &Volume) -> bool {
     let meta = &volume.metadata;
     meta.annotation(names::RESTORED_TO) == Some(&claim.metadata.uid)
@@ -178,7 +183,7 @@ pub async fn settle(restorer: &Restorer<'_>, claim: &Claim, volume: &str) -> Res
 fn put_back(restorer: &Restorer<'_>, volume: &Volume, claim: &Claim) -> Option<Write> {
     let before = rescue::as_before(volume);
     let facts = restorer.catalogue.facts(&before);
-    let edit = rescue::end(VolumeEdit::of(volume), volume);
+    let edit = VolumeEdit::of(volume).end_rescue();
     let is_unguarded = facts.guards_claim() && !claim.metadata.has_finalizer(names::UNDO_FINALIZER);
     if facts.is_suspended_while_bound() || is_unguarded { edit } else { edit.resume_policy() }
         .write()

@@ -57,8 +57,11 @@ pub async fn release(restorer: &Restorer<'_>, claim: &Claim, volume: &Volume) ->
         ensure!(clock.instant() < deadline, "claim {} does not go; run this again", claim.key());
         let unblock = Write::patch(&whole, json!({ "metadata": { "finalizers": null } }));
         let steps = async {
-            send(restorer, hold(&volume, &SavedClaim::describe(&whole, &namespace.metadata.uid)))
-                .await?;
+            send(
+                restorer,
+                hold(&volume, &SavedClaim::describe(&whole, &namespace.metadata.uid)).write(),
+            )
+            .await?;
             send(restorer, Some(unblock)).await
         };
         match steps.await {
@@ -69,7 +72,7 @@ pub async fn release(restorer: &Restorer<'_>, claim: &Claim, volume: &Volume) ->
 }
 
 /// A deleted PV stays only under one of Holystone's finalizers, which cannot be added now.
-fn outlasts_its_claim(volume: &Volume, class: Option<&Class>, now: Timestamp) -> bool {
+pub fn outlasts_its_claim(volume: &Volume, class: Option<&Class>, now: Timestamp) -> bool {
     let meta = &volume.metadata;
     let is_kept =
         meta.has_finalizer(names::ERASE_FINALIZER) || meta.has_finalizer(names::RECLAIM_FINALIZER);
@@ -78,8 +81,7 @@ fn outlasts_its_claim(volume: &Volume, class: Option<&Class>, now: Timestamp) ->
 }
 
 fn refuse_foreign_finalizers(finalizers: &[String]) -> Result<()> {
-    let known = [names::PVC_PROTECTION, names::UNDO_FINALIZER];
-    if let Some(other) = finalizers.iter().find(|name| !known.contains(&name.as_str())) {
+    if let Some(other) = foreign_finalizer(finalizers) {
         bail!(
             "the claim is Terminating and waits for the finalizer {other}; run this again when that is gone"
         );
@@ -87,35 +89,34 @@ fn refuse_foreign_finalizers(finalizers: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn hold(volume: &Volume, saved: &SavedClaim) -> Option<Write> {
-    let meta = &volume.metadata;
-    let before =
-        meta.annotation(names::RESCUE).or(meta.annotation(names::UNDO_PERIOD)).unwrap_or_default();
-    let edit = VolumeEdit::of(volume)
-        .store(names::SAVED_CLAIM, saved)
-        .annotate(names::RESCUE, Some(before))
-        .annotate(names::UNDO_PERIOD, Some("forever"));
+pub fn foreign_finalizer(finalizers: &[String]) -> Option<&String> {
+    let known = [names::PVC_PROTECTION, names::UNDO_FINALIZER];
+    finalizers.iter().find(|name| !known.contains(&name.as_str()))
+}
+
+/// Makes a bound volume safe for its claim to go.
+pub fn hold<'a>(volume: &'a Volume, saved: &SavedClaim) -> VolumeEdit<'a> {
+    let edit = hold_with_no_end(volume).store(names::SAVED_CLAIM, saved);
     // An agent's volume keeps its policy: the agent honours the hold.
-    if Facts::new(volume, None).is_agents() { edit } else { edit.suspend_policy() }.write()
+    if Facts::new(volume, None).is_agents() { edit } else { edit.suspend_policy() }
 }
 
-/// Lifts a rescue's hold, if there is one.
-pub fn end<'a>(edit: VolumeEdit<'a>, volume: &Volume) -> VolumeEdit<'a> {
-    let Some(before) = volume.metadata.annotation(names::RESCUE) else { return edit };
-    edit.annotate(names::UNDO_PERIOD, Some(before).filter(|before| !before.is_empty()))
-        .forget(&[names::RESCUE])
+pub fn hold_with_no_end(volume: &Volume) -> VolumeEdit<'_> {
+    VolumeEdit::of(volume)
+        .annotate(names::RESCUE, Some(volume.own_undo_period().unwrap_or_default()))
+        .annotate(names::UNDO_PERIOD, Some("forever"))
 }
 
-/// The volume as [`end`] will leave it.
+/// The volume as [`VolumeEdit::end_rescue`] will leave it.
 pub fn as_before(volume: &Volume) -> Volume {
-    let mut volume = volume.clone();
-    let annotations = &mut volume.metadata.annotations;
-    match annotations.remove(names::RESCUE) {
-        Some(before) if before.is_empty() => annotations.remove(names::UNDO_PERIOD),
-        Some(before) => annotations.insert(names::UNDO_PERIOD.into(), before),
-        None => None,
+    let mut before = volume.clone();
+    let annotations = &mut before.metadata.annotations;
+    annotations.remove(names::RESCUE);
+    match volume.own_undo_period() {
+        Some(period) => annotations.insert(names::UNDO_PERIOD.into(), period.into()),
+        None => annotations.remove(names::UNDO_PERIOD),
     };
-    volume
+    before
 }
 
 #[cfg(test)]

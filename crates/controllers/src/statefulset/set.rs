@@ -151,7 +151,7 @@ pub enum Strategy {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RollingUpdate {
-    /// An offset from the first ordinal; see [`StatefulSet::partition`].
+    /// A number of replicas, from the first; see [`StatefulSet::partition`].
     pub partition: i32,
     /// A number or a percentage; see [`StatefulSet::max_unavailable`].
     pub max_unavailable: Value,
@@ -193,7 +193,7 @@ impl StatefulSet {
         self.spec.replicas.unwrap_or(1).max(0).into()
     }
 
-    /// The ordinals that should have a pod. Members outside them are surplus.
+    /// The ordinals that its spec names. [`Self::ordinals`] also takes account of skipped ones.
     pub fn wanted(&self) -> Range<Ordinal> {
         let start = Ordinal::from(self.spec.ordinals.start);
         start..start + self.replicas()
@@ -202,7 +202,7 @@ impl StatefulSet {
     /// The lowest ordinal that a rolling update replaces.
     pub fn partition(&self) -> Ordinal {
         let rolling = self.spec.update_strategy.rolling_update.as_ref();
-        self.wanted().start + rolling.map_or(0, |rolling| Ordinal::from(rolling.partition))
+        self.ordinals().at(rolling.map_or(0, |rolling| rolling.partition.into()))
     }
 
     /// How many pods a rolling update may have down at once. A percentage rounds down, to no less than one.

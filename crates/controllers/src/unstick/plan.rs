@@ -83,14 +83,14 @@ fn first_stuck<'a>(set: &StatefulSet, members: &Members<'a>) -> Option<(Ordinal,
     {
         return None;
     }
-    let updatable = set.partition()..set.wanted().end;
+    let (wanted, partition) = (set.ordinals(), set.partition());
     let stuck = |pod: &Pod| {
         !pod.is_ready() && !pod.metadata.is_terminating() && is_superseded(set, members, pod)
     };
     members
         .iter()
         .map(|(ordinal, pod)| (*ordinal, *pod))
-        .find(|(ordinal, pod)| updatable.contains(ordinal) && stuck(pod))
+        .find(|(ordinal, pod)| wanted.contains(ordinal) && *ordinal >= partition && stuck(pod))
 }
 
 fn is_superseded(set: &StatefulSet, members: &Members, pod: &Pod) -> bool {
@@ -120,5 +120,6 @@ fn is_failing(pod: &Pod) -> bool {
 /// Pods are replaced from the lowest up, so the one before this is among those below it.
 fn awaited(set: &StatefulSet, members: &Members, stuck: Ordinal) -> Option<Ordinal> {
     let serving = |pod: &&Pod| pod.is_ready() && !pod.metadata.is_terminating();
-    (set.wanted().start..stuck).find(|ordinal| !members.get(ordinal).is_some_and(serving))
+    let mut lower = set.ordinals().iter().take_while(|ordinal| *ordinal < stuck);
+    lower.find(|ordinal| !members.get(ordinal).is_some_and(serving))
 }

@@ -105,3 +105,30 @@ fn a_refused_growth_shows_on_a_healthy_set() {
     let finding = why_set([with(set("v1", "v1"), wish), pod("pg-0")]);
     assert_eq!(reasons(&finding), "NeedsPerson: CannotShrink");
 }
+
+#[test]
+fn a_quorum_that_starts_in_order_is_named_with_the_way_out_under_each_controller() {
+    let way_out = |status| {
+        let set = with(set("v1", "v1"), json!({ "spec": { "replicas": 3 }, "status": status }));
+        let unready = with(pod("pg-0"), json!({ "status": { "conditions": [] } }));
+        let finding = why_set(bound("b", "n1", "data-pg-1").into_iter().chain([set, unready]));
+        assert!(finding.message.contains("pg-1 until pg-0 is ready"), "{}", finding.message);
+        commands(&finding).remove(0)
+    };
+    assert_eq!(way_out(json!({})), "kubectl delete sts/pg -n db --cascade=orphan");
+    let waiting = json!({ "conditions": [{ "type": "Waiting", "status": "True" }] });
+    assert!(way_out(waiting).ends_with("holystone.dev/start-together=true"));
+}
+
+#[test]
+fn ordinals_count_as_skipped_only_once_the_controller_says_so() {
+    let asking = with(
+        set("v1", "v1"),
+        json!({ "metadata": { "annotations": { names::SKIP_ORDINALS: "0" } } }),
+    );
+    assert_eq!(reasons(&why_set([asking.clone(), pod("pg-0")])), "NeedsPerson: NotSkipped");
+    let skipped = json!([{ "type": "SkippedOrdinals", "status": "True", "message": "0" }]);
+    let skipping = with(asking, json!({ "status": { "conditions": skipped } }));
+    let with_second = bound("b", "n1", "data-pg-1").into_iter().chain([skipping, pod("pg-1")]);
+    assert_eq!(reasons(&why_set(with_second)), "Fine: Ready");
+}

@@ -153,7 +153,7 @@ fn finish(case: &Case) -> Plan {
         names::LONGEST_GRACE,
         names::BOUND_BY_CONTROLLER,
     ];
-    apply(case.edit().claim(None).forget(&of_this_release)).with_event(Event::normal(
+    apply(case.edit().claim(None).end_rescue().forget(&of_this_release)).with_event(Event::normal(
         volume,
         "VolumeRecycled",
         "it was erased, and is open to any claim",

@@ -5,8 +5,9 @@ use holystone_api::kubernetes::Volume;
 use holystone_api::saved::{Namespace, SavedClaim, WholeClaim};
 use holystone_runtime::{Error, Next};
 
-use super::Reclaimer;
+use super::{Reclaimer, wake};
 use crate::reclaim::claims::{View, is_ready_to_go, plan};
+use crate::restore::{Candidate, EarlierData};
 
 impl Reclaimer {
     pub(super) async fn reconcile_claim(&self, key: String) -> Result<Next, Error> {
@@ -24,7 +25,17 @@ impl Reclaimer {
             self.refresh(&mut view).await?;
             next = plan(&view, self.context.now());
         }
+        next.events.extend(self.earlier_data(&view)?.map(|earlier| earlier.event(&view.claim)));
         self.context.carry_out(next).await
+    }
+
+    fn earlier_data(&self, view: &View) -> Result<Option<EarlierData>, Error> {
+        let mut left = Vec::new();
+        for volume in self.volumes_by.find(&wake::left_by(&view.claim.key()))? {
+            let class = self.classes.get(&volume.spec.storage_class_name)?;
+            left.extend(Candidate::of(&volume, class.as_deref(), self.context.now()));
+        }
+        Ok(EarlierData::of(&view.claim, view.volume.as_deref(), &left))
     }
 
     /// Letting the claim go cannot be taken back, so it rests on live reads.

@@ -52,7 +52,7 @@ pub(super) fn unbound_in(class: &str) -> String {
     format!("class {class}")
 }
 
-fn left_by(claim: &str) -> String {
+pub(super) fn left_by(claim: &str) -> String {
     format!("claim {claim}")
 }
 

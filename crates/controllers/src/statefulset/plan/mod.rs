@@ -97,6 +97,15 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
         plan.wait(|| waits::unsupported(field));
         return plan;
     }
+    let asked_to_skip = set.asks_to_skip();
+    if asked_to_skip.as_ref().is_ok_and(|asked| *asked != set.skipped()) {
+        // The status write puts the new list in force.
+        return plan;
+    }
+    if let Some(invalid) = asked_to_skip.err().or(replicas::starts_together(set).err()) {
+        plan.events.push(Event::warning(set, &invalid.reason, &invalid.message));
+        plan.waiting = Some(invalid);
+    }
     let roster = Roster::of(view, now);
     plan.wake_at = roster.next_availability();
     if set.metadata.is_terminating() {
@@ -124,15 +133,19 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
 }
 
 fn change_pods(roster: &Roster, revisions: &Revisions, plan: &mut Plan) {
+    // The pods that look surplus may be the ones that were meant to stay.
+    let knows_surplus = roster.set.asks_to_skip().is_ok();
     if roster.set.is_parallel() {
         replicas::side_by_side(roster, revisions, plan);
-        surplus::side_by_side(roster, plan);
+        if knows_surplus {
+            surplus::side_by_side(roster, plan);
+        }
         rollout::advance(roster, revisions, plan);
         if let Some((ordinal, pod)) = roster.first_unavailable() {
             plan.wait(|| waits::for_pod(roster, ordinal, pod, revisions));
         }
     } else if replicas::in_order(roster, revisions, plan).is_continue()
-        && surplus::in_order(roster, revisions, plan).is_continue()
+        && (!knows_surplus || surplus::in_order(roster, revisions, plan).is_continue())
     {
         rollout::advance(roster, revisions, plan);
     }

@@ -1,13 +1,15 @@
 //! Gives every wanted ordinal a pod, with its claims.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use holystone_api::kubernetes::Pod;
+use holystone_api::names::START_TOGETHER;
 use holystone_api::{Event, Wait, Write};
 
 use super::history::Revisions;
 use super::roster::{Health, Roster};
-use super::{Plan, Revision, Task, objects, retention, waits};
+use super::{Plan, Reason, Revision, Task, objects, retention, waits};
 use crate::statefulset::{Ordinal, StatefulSet, Strategy};
 
 /// Keeps a plan small whatever `replicas` says; the next plan goes on from there.
@@ -18,15 +20,23 @@ pub fn in_order(roster: &Roster, revisions: &Revisions, plan: &mut Plan) -> Cont
     let is_available = |ordinal: &Ordinal| {
         roster.members.get(ordinal).is_some_and(|pod| roster.health(pod) == Health::Available)
     };
-    let gap = roster.set.wanted().find(|ordinal| !is_available(ordinal));
+    let gap = roster.ordinals.iter().find(|ordinal| !is_available(ordinal));
     let below_gap = roster.wanted().take_while(|(ordinal, _)| gap.is_none_or(|gap| *ordinal < gap));
     plan.add_stage(below_gap.map(|(ordinal, pod)| repairs_for(roster, ordinal, pod)));
     let Some(ordinal) = gap else { return ControlFlow::Continue(()) };
 
+    fill_gap(roster, revisions, ordinal, plan);
+    if starts_together(roster.set) == Ok(true) {
+        bring_back_above(roster, revisions, ordinal, plan);
+    }
+    ControlFlow::Break(())
+}
+
+fn fill_gap(roster: &Roster, revisions: &Revisions, ordinal: Ordinal, plan: &mut Plan) {
     let Some(pod) = roster.members.get(&ordinal) else {
         let creation = creation(roster, revisions, ordinal, plan);
         plan.add_stage(creation);
-        return ControlFlow::Break(());
+        return;
     };
     if roster.health(pod) == Health::Ended {
         plan.add_stage([Write::delete(*pod)]);
@@ -35,12 +45,43 @@ pub fn in_order(roster: &Roster, revisions: &Revisions, plan: &mut Plan) -> Cont
         plan.add_stage([Task { claims: claim_repairs(roster, ordinal, true), then: None }]);
     }
     plan.wait(|| waits::for_pod(roster, ordinal, pod, revisions));
-    ControlFlow::Break(())
+}
+
+pub fn starts_together(set: &StatefulSet) -> Result<bool, Wait> {
+    let value = set.metadata.annotation(START_TOGETHER).unwrap_or("false");
+    value.trim().to_ascii_lowercase().parse().map_err(|_| {
+        Wait::new(Reason::INVALID_ANNOTATION, format!("{START_TOGETHER} must be true or false"))
+    })
+}
+
+/// Gives a pod to each replica that has had one before, as its bound claims show. A new replica waits for its turn.
+fn bring_back_above(roster: &Roster, revisions: &Revisions, gap: Ordinal, plan: &mut Plan) {
+    let with_claims: BTreeSet<Ordinal> =
+        roster.claims.keys().map(|(ordinal, _)| *ordinal).collect();
+    let mut tasks = Vec::new();
+    for &ordinal in with_claims.range(gap + 1..) {
+        let has_its_volumes = roster.unclaimed(ordinal).next().is_none()
+            && roster.claims_of(ordinal).all(|claim| !claim.spec.volume_name.is_empty());
+        if !roster.ordinals.contains(&ordinal) || !has_its_volumes {
+            continue;
+        }
+        match roster.members.get(&ordinal) {
+            None => tasks.extend(creation(roster, revisions, ordinal, plan)),
+            Some(pod) if roster.health(pod) == Health::Ended => {
+                tasks.push(Write::delete(*pod).into())
+            }
+            Some(_) => {}
+        }
+        if tasks.len() == CREATIONS_PER_PLAN {
+            break;
+        }
+    }
+    plan.add_stage(tasks);
 }
 
 pub fn side_by_side(roster: &Roster, revisions: &Revisions, plan: &mut Plan) {
     let (mut turnover, mut repairs) = (Vec::new(), Vec::new());
-    let missing = roster.set.wanted().filter(|ordinal| !roster.members.contains_key(ordinal));
+    let missing = roster.ordinals.iter().filter(|ordinal| !roster.members.contains_key(ordinal));
     // A pod or claim in the way blocks one ordinal. A name that is too long blocks all later ones too.
     let worth_trying = CREATIONS_PER_PLAN + roster.strangers.len() + roster.claims.len();
     let creations = missing.take(worth_trying).filter_map(|o| creation(roster, revisions, o, plan));
@@ -94,9 +135,7 @@ fn revision_for<'a>(
     let strategy = &set.spec.update_strategy;
     let held_back = match (strategy.r#type, &strategy.rolling_update) {
         (Strategy::RollingUpdate, Some(_)) => ordinal < set.partition(),
-        (Strategy::RollingUpdate, None) => {
-            ordinal < set.wanted().start + set.status.current_replicas
-        }
+        (Strategy::RollingUpdate, None) => ordinal < set.ordinals().at(set.status.current_replicas),
         _ => false,
     };
     if held_back { revisions.current } else { revisions.update }

@@ -66,7 +66,7 @@ pub fn conflict(roster: &Roster) -> Option<Event> {
 fn live_claims<'a>(roster: &Roster<'a>) -> impl Iterator<Item = (Ordinal, &'a Claim)> {
     let claims = roster.claims.iter().map(|((ordinal, _), claim)| (*ordinal, *claim));
     claims.filter(|(ordinal, _)| {
-        roster.set.wanted().contains(ordinal) || roster.members.contains_key(ordinal)
+        roster.ordinals.contains(ordinal) || roster.members.contains_key(ordinal)
     })
 }
 
@@ -112,7 +112,7 @@ impl<'a> Change<'a> {
 
 fn due_owner(roster: &Roster, ordinal: Ordinal) -> Option<OwnerReference> {
     let (set, policy) = (roster.set, policy(roster.set));
-    if policy.when_scaled == Retention::Delete && !set.wanted().contains(&ordinal) {
+    if policy.when_scaled == Retention::Delete && !roster.ordinals.contains(&ordinal) {
         roster.members.get(&ordinal).map(|pod| controller_reference(*pod))
     } else {
         (policy.when_deleted == Retention::Delete).then(|| controller_reference(set))

@@ -12,7 +12,7 @@ pub fn advance(roster: &Roster, revisions: &Revisions, plan: &mut Plan) {
     if set.spec.update_strategy.r#type != Strategy::RollingUpdate {
         return;
     }
-    let limit = set.max_unavailable();
+    let (limit, partition) = (set.max_unavailable(), set.partition());
     let count = |states: &[Health]| {
         roster.wanted().map(|(_, pod)| i64::from(states.contains(&roster.health(pod)))).sum::<i64>()
     };
@@ -24,8 +24,8 @@ pub fn advance(roster: &Roster, revisions: &Revisions, plan: &mut Plan) {
 
     for (ordinal, pod) in roster.wanted().rev() {
         // Even pods that are down anyway go only a few at a time, so that a bad revision cannot reach them all.
-        let under_way = set.wanted().end - 1 - ordinal - passed;
-        if ordinal < set.partition() || under_way >= limit {
+        let under_way = roster.ordinals.count_above(ordinal) - passed;
+        if ordinal < partition || under_way >= limit {
             break;
         }
         let health = roster.health(pod);

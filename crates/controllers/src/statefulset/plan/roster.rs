@@ -7,7 +7,7 @@ use holystone_api::kubernetes::{Claim, Pod, true_condition};
 use jiff::{SignedDuration, Timestamp};
 
 use super::View;
-use crate::statefulset::{ClaimTemplate, Ordinal, StatefulSet};
+use crate::statefulset::{ClaimTemplate, Ordinal, StatefulSet, WantedOrdinals};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
@@ -23,6 +23,7 @@ pub enum Health {
 pub struct Roster<'a> {
     pub set: &'a StatefulSet,
     pub now: Timestamp,
+    pub ordinals: WantedOrdinals,
     pub members: BTreeMap<Ordinal, &'a Pod>,
     /// Pods that have a replica's name but do not belong to the set.
     pub strangers: BTreeMap<Ordinal, &'a Pod>,
@@ -41,19 +42,21 @@ impl<'a> Roster<'a> {
             let (template, ordinal) = set.claim_origin(claim.name())?;
             Some(((ordinal, template.name()), &**claim))
         });
-        Self { set, now, members, strangers, claims: claims.collect() }
+        Self { set, now, ordinals: set.ordinals(), members, strangers, claims: claims.collect() }
     }
 
     /// The members with a wanted ordinal, ascending.
     pub fn wanted(&self) -> impl DoubleEndedIterator<Item = (Ordinal, &'a Pod)> {
-        self.members.range(self.set.wanted()).map(|(ordinal, pod)| (*ordinal, *pod))
+        self.all().filter(|(ordinal, _)| self.ordinals.contains(ordinal))
     }
 
     /// The other members, ascending.
     pub fn surplus(&self) -> impl DoubleEndedIterator<Item = (Ordinal, &'a Pod)> {
-        let wanted = self.set.wanted();
-        let outside = self.members.range(..wanted.start).chain(self.members.range(wanted.end..));
-        outside.map(|(ordinal, pod)| (*ordinal, *pod))
+        self.all().filter(|(ordinal, _)| !self.ordinals.contains(ordinal))
+    }
+
+    fn all(&self) -> impl DoubleEndedIterator<Item = (Ordinal, &'a Pod)> {
+        self.members.iter().map(|(ordinal, pod)| (*ordinal, *pod))
     }
 
     /// Among the wanted members, else among the surplus.

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::history::Revisions;
 use super::roster::Roster;
+use crate::statefulset::ordinals::{self, SKIPPED};
 use crate::statefulset::{StatefulSet, Status, Strategy, revision_of};
 
 /// The type of the condition that says why a set makes no progress. A set with nothing to do does not have it.
@@ -71,20 +72,33 @@ pub fn write(
 /// Other writers' conditions are kept.
 fn conditions(set: &StatefulSet, waiting: Option<&Wait>, now: Timestamp) -> Vec<Condition> {
     let mut conditions = set.status.conditions.clone();
-    let position = conditions.iter().position(|condition| condition.r#type == WAITING);
+    let skipped = set.asks_to_skip().unwrap_or_else(|_| set.skipped());
+    let list = (!skipped.is_empty()).then(|| ordinals::format(&skipped));
+    replace(&mut conditions, SKIPPED, list.as_deref().map(|list| ("Annotated", list)), now);
+    replace(&mut conditions, WAITING, waiting.map(|wait| (&*wait.reason, &*wait.message)), now);
+    conditions
+}
+
+/// Gives the condition of this type a reason and a message, or removes it.
+fn replace(
+    conditions: &mut Vec<Condition>,
+    r#type: &str,
+    text: Option<(&str, &str)>,
+    now: Timestamp,
+) {
+    let position = conditions.iter().position(|condition| condition.r#type == r#type);
     let before = position.map(|position| conditions.remove(position));
-    if let Some(wait) = waiting {
+    if let Some((reason, message)) = text {
         let since = before.and_then(|before| before.last_transition_time).unwrap_or(now);
         let condition = Condition {
-            r#type: WAITING.into(),
+            r#type: r#type.into(),
             status: "True".into(),
-            reason: wait.reason.clone(),
-            message: wait.message.clone(),
+            reason: reason.into(),
+            message: message.into(),
             last_transition_time: Some(since),
         };
         conditions.insert(position.unwrap_or(conditions.len()), condition);
     }
-    conditions
 }
 
 fn condition_json(condition: &Condition) -> Value {

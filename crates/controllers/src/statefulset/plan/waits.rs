@@ -28,7 +28,9 @@ impl Reason {
     pub const FAILED_CREATE: &str = "FailedCreate";
     pub const FAILED_UPDATE: &str = "FailedUpdate";
     pub const FAILED_DELETE: &str = "FailedDelete";
+    pub const INVALID_ANNOTATION: &str = "InvalidAnnotation";
 
+    /// Those of the first release; the length is part of its type.
     pub const ALL: [&str; 12] = [
         Self::POD_NOT_READY,
         Self::POD_NOT_AVAILABLE,

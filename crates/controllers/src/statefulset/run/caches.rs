@@ -99,7 +99,7 @@ impl Caches {
         if pods.require_complete(namespace).and(claims.require_complete(namespace)).is_ok() {
             return Ok(());
         }
-        for ordinal in set.wanted().take(view.pods.len() + 1) {
+        for ordinal in set.ordinals().iter().take(view.pods.len() + 1) {
             pods.get(&key(namespace, &set.pod_name(ordinal)))?;
             for name in set.claim_names(ordinal) {
                 claims.get(&key(namespace, &name))?;

@@ -13,7 +13,9 @@ pub fn count_waiting_sets(context: &Context, sets: &Cache<StatefulSet>) {
         "StatefulSets that have the Waiting condition",
         Family::<[(&'static str, &'static str); 1], Gauge>::default(),
     );
-    let gauges = Reason::ALL.map(|name| (name, waiting.get_or_create_owned(&[("reason", name)])));
+    let reasons = Reason::ALL.into_iter().chain([Reason::INVALID_ANNOTATION]);
+    let gauges: Vec<_> =
+        reasons.map(|name| (name, waiting.get_or_create_owned(&[("reason", name)]))).collect();
     sets.on_change(move |old, new| {
         for (set, change) in [(old, -1), (new, 1)] {
             let condition = set.and_then(|set| true_condition(&set.status.conditions, WAITING));

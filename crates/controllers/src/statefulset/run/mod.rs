@@ -5,6 +5,7 @@ mod execute;
 mod gauges;
 mod rival;
 
+use holystone_api::names::{SKIP_ORDINALS, START_TOGETHER};
 use holystone_api::{Object, Operation};
 use holystone_runtime::{Context, Error, Next};
 
@@ -43,8 +44,13 @@ impl Controller {
             self.rival.forget(&key);
             return Ok(Next::OnChange);
         };
-        if let Some(next) = self.rival.defer(&view.set, &plan) {
-            return Ok(next);
+        if self.rival.is_present() {
+            // Only work that the other controller would do shows whether it still runs.
+            let its_view = View { set: view.set.without_extensions().into(), ..view.clone() };
+            let its_plan = super::plan(&its_view, self.context.now());
+            if let Some(next) = self.rival.defer(&its_view.set, &its_plan) {
+                return Ok(next);
+            }
         }
         let mut failure = None;
         if !plan.stages.is_empty() {
@@ -93,8 +99,14 @@ impl Controller {
 }
 
 fn asks_the_same(one: &StatefulSet, other: &StatefulSet) -> bool {
+    let skips_the_same = one.skipped() == other.skipped();
     let (one, other) = (&one.metadata, &other.metadata);
+    // A change of annotations does not count as a generation.
+    let annotated_alike =
+        [SKIP_ORDINALS, START_TOGETHER].iter().all(|it| one.annotation(it) == other.annotation(it));
     one.uid == other.uid
+        && skips_the_same
+        && annotated_alike
         && one.generation == other.generation
         && one.is_terminating() == other.is_terminating()
 }

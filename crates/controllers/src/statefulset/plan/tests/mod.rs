@@ -1,5 +1,6 @@
 //! Plans are carried out on objects in memory, and the tests read what was written and in which order.
 
+mod annotations;
 mod history;
 mod ownership;
 mod retention;

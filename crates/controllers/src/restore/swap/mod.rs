@@ -1,0 +1,240 @@
+//! Puts a deleted claim's data in place of the claim that has its name now, for `restore --swap` and `rebind`.
+//!
+//! A claim cannot change its volume, so it is replaced by one of the same name:
+//!
+//! 1. The old volumes are held with no end, and the first one gets a [`Note`] from which any later run goes on.
+//! 2. The new volumes are held, their claims deleted and their pods stopped.
+//! 3. Each claim is made again, naming its old volume. Only once all exist is any of them bound, so that no pod
+//!    starts with some volumes old and some new.
+//! 4. The new volumes get their own undo period back, the pods may go and be made again, and the note is removed.
+
+mod choice;
+mod claims;
+mod note;
+mod pods;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::future::try_join_all;
+use holystone_api::fate::{Facts, Fate, forecast};
+use holystone_api::kubernetes::{Claim, Volume};
+use holystone_api::saved::Namespace;
+use holystone_api::{Object, VolumeEdit, names};
+use holystone_runtime::Error;
+
+pub(crate) use self::note::Note;
+use self::note::{Old, Pair};
+use super::candidate::Candidate;
+use super::rebind::{self, PATIENCE, PAUSE, send};
+use super::{Restorer, rescue};
+use crate::reclaim::claims::has;
+
+/// A claim's owner can make it again in the moment between its removal and its restore. That one is then swapped too.
+const ROUNDS: usize = 5;
+
+impl Restorer<'_> {
+    /// Asks nothing. An `automatic` swap deletes no pod that would not come back.
+    pub(crate) async fn begin_swap(&self, chosen: &[Candidate], automatic: bool) -> Result<()> {
+        let namespace_uid =
+            self.namespace_uid().await?.context("the namespace is being deleted")?;
+        let mut pairs = Vec::new();
+        for candidate in chosen {
+            let name = &candidate.claim.name;
+            let present = self.client.get(&self.namespace, name).await?;
+            if let Some(newer) =
+                self.catalogue.about_to_be_released(&self.namespace, name, present.as_ref())
+            {
+                bail!("{} has later data of claim {name}, and is not Released yet", newer.name());
+            }
+            if let Some(claim) = &present {
+                claims::refuse_unless_replaceable(self, claim, candidate)?;
+            }
+            pairs.push(Pair::new(candidate, present.as_ref()));
+        }
+        let names = chosen.iter().map(|it| it.claim.name.as_str()).collect();
+        let users = if automatic { pods::users(self, &names).await? } else { Vec::new() };
+        if let Some(pod) = users.iter().find(|pod| pod.metadata.controller().is_none()) {
+            bail!("pod {} would have to be deleted, and has no owner to make it again", pod.name());
+        }
+        self.carry_out(Note { namespace_uid, pairs, automatic, is_begun: false }).await
+    }
+
+    /// `None` if it is gone or going.
+    async fn namespace_uid(&self) -> Result<Option<String>> {
+        let namespace = self.client.get::<Namespace>("", &self.namespace).await?;
+        Ok(namespace.filter(|it| !it.metadata.is_terminating()).map(|it| it.metadata.uid))
+    }
+
+    async fn carry_out(&self, mut note: Note) -> Result<()> {
+        let namespace = &self.namespace;
+        if self.namespace_uid().await?.as_ref() != Some(&note.namespace_uid) {
+            self.give_up(&note).await?;
+            bail!(
+                "namespace {namespace} was deleted during a swap, which is given up; its volumes are held with no end"
+            );
+        }
+        if !note.is_begun {
+            self.hold_old_volumes(&note).await?;
+            note.is_begun = true;
+            note.store(self, true).await?;
+        }
+        self.replace_claims(&mut note).await.with_context(|| {
+            format!(
+                "the swap is not finished; to go on, run: holystone restore --swap -n {namespace}, \
+                 or add --cancel to give it up"
+            )
+        })?;
+        self.end(&note).await
+    }
+
+    /// If one of them can no longer be restored, the others are left as they were.
+    async fn hold_old_volumes(&self, note: &Note) -> Result<()> {
+        for (position, pair) in note.pairs.iter().enumerate() {
+            let mut loss = None;
+            self.until_done(&pair.volume, async || {
+                match pair.read(self).await? {
+                    Old::Released(candidate) => {
+                        let edit = rescue::hold_with_no_end(&candidate.volume);
+                        let edit = if position == 0 { edit.store(names::SWAP, note) } else { edit };
+                        send(self, edit.write()).await?;
+                    }
+                    Old::Restored(_) => loss = Some(pair.failure("it has been restored meanwhile")),
+                    Old::Lost(cause) => loss = Some(pair.failure(&cause)),
+                }
+                Ok(true)
+            })
+            .await?;
+            if let Some(loss) = loss {
+                for pair in &note.pairs {
+                    self.lift_hold(&pair.volume).await?;
+                }
+                note.store(self, false).await?;
+                bail!("no claim was changed, as {loss}");
+            }
+        }
+        Ok(())
+    }
+
+    async fn replace_claims(&self, note: &mut Note) -> Result<()> {
+        let mut waiting = Vec::new();
+        for pair in &mut note.pairs {
+            match pair.read(self).await? {
+                Old::Released(candidate) => waiting.push((pair, *candidate)),
+                Old::Restored(_) => {}
+                Old::Lost(cause) => bail!(pair.failure(&cause)),
+            }
+        }
+        let mut rounds = 1;
+        while !self.take_names(&mut waiting, note.automatic).await? {
+            ensure!(
+                rounds < ROUNDS,
+                "something makes the claims again as soon as they go; stop it meanwhile"
+            );
+            rounds += 1;
+        }
+        for (pair, candidate) in waiting {
+            rebind::bind(self, &candidate, &pair.left_by.name).await?;
+        }
+        try_join_all(note.pairs.iter().map(|pair| self.settle(pair))).await.map(drop)
+    }
+
+    /// Gives each name to a claim that waits for the old volume. Returns whether nobody else was quicker.
+    async fn take_names(
+        &self,
+        waiting: &mut [(&mut Pair, Candidate)],
+        automatic: bool,
+    ) -> Result<bool> {
+        let in_the_way = claims::in_the_way(self, waiting).await?;
+        let names = in_the_way.iter().map(Object::name).collect();
+        pods::keep_names(self, &names).await?;
+        for claim in &in_the_way {
+            claims::delete(self, claim).await?;
+        }
+        pods::stop(self, &names, automatic).await?;
+        for (pair, candidate) in waiting.iter() {
+            let name = &pair.left_by.name;
+            if let Some(claim) = in_the_way.iter().find(|claim| claim.name() == name) {
+                claims::let_go(self, claim).await?;
+            }
+            match self.client.write(&rebind::creation(self, candidate, name, &pair.owners)).await {
+                Err(error) if error.is_already_exists() => {}
+                created => drop(created?),
+            }
+        }
+        Ok(claims::in_the_way(self, waiting).await?.is_empty())
+    }
+
+    async fn settle(&self, pair: &Pair) -> Result<()> {
+        let Old::Restored(volume) = pair.read(self).await? else { return Ok(()) };
+        let claim = self.client.get::<Claim>(&self.namespace, &pair.left_by.name).await?;
+        match claim.filter(|claim| has(claim, &volume) && !claim.metadata.is_terminating()) {
+            Some(claim) => self.finish(&claim, &pair.volume).await,
+            // It was deleted again, and its volume stays held.
+            None => Ok(()),
+        }
+    }
+
+    async fn end(&self, note: &Note) -> Result<()> {
+        for pair in &note.pairs {
+            for volume in &pair.replaced {
+                let how_long = match self.lift_hold(volume).await? {
+                    true => "kept like any deleted claim's".to_owned(),
+                    false => format!("held until you run: holystone reclaim {volume}"),
+                };
+                let claim = pair.left_by.key();
+                self.person
+                    .tell(&format!("The newer data of {claim} is on {volume}, {how_long}"))?;
+            }
+        }
+        pods::let_go(self).await?;
+        note.store(self, false).await
+    }
+
+    /// Its volumes stay held with no end.
+    async fn give_up(&self, note: &Note) -> Result<()> {
+        pods::let_go(self).await?;
+        note.store(self, false).await
+    }
+
+    /// Ends the swap's hold, unless the data would then be destroyed at once. Returns whether it is ended.
+    async fn lift_hold(&self, name: &str) -> Result<bool> {
+        let mut is_lifted = true;
+        self.until_done(name, async || {
+            let volume = self.client.get::<Volume>("", name).await?;
+            let Some(volume) = volume.filter(|it| it.metadata.annotation(names::RESCUE).is_some())
+            else {
+                return Ok(true);
+            };
+            let before = rescue::as_before(&volume);
+            let facts = Facts::new(&before, self.catalogue.class_of(&volume));
+            let fate = forecast(&facts, None, self.client.clock.now());
+            is_lifted = matches!(fate, Fate::Keep(_) | Fate::Hold { .. });
+            if is_lifted {
+                send(self, VolumeEdit::of(&volume).end_rescue().write()).await?;
+            }
+            Ok(true)
+        })
+        .await?;
+        Ok(is_lifted)
+    }
+
+    /// Repeats a step that reads and then writes, while it is not done or its write is out of date.
+    async fn until_done(
+        &self,
+        what: &str,
+        mut step: impl AsyncFnMut() -> Result<bool>,
+    ) -> Result<()> {
+        let clock = &self.client.clock;
+        let deadline = clock.instant() + PATIENCE;
+        loop {
+            match step().await {
+                Ok(true) => return Ok(()),
+                Err(error) if !error.downcast_ref().is_some_and(Error::is_stale) => {
+                    return Err(error);
+                }
+                Ok(false) | Err(_) => {}
+            }
+            ensure!(clock.instant() < deadline, "{what} could not be changed in time");
+            clock.sleep(PAUSE).await;
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! What is stored of a swap, so that another run can finish it. It is on a PV, which tenants cannot write.
+
+use anyhow::{Context, Result};
+use holystone_api::fate::fate;
+use holystone_api::kubernetes::{Claim, ClaimRef, Pod, Volume};
+use holystone_api::{Object, OwnerReference, VolumeEdit, names};
+use serde::{Deserialize, Serialize};
+
+use crate::restore::rebind::send;
+use crate::restore::{Candidate, Restorer};
+use crate::statefulset::StatefulSet;
+
+/// The value of [`names::SWAP`] on the first pair's volume.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Note {
+    /// A later namespace of its name may be another tenant's.
+    #[serde(rename = "namespaceUID")]
+    pub(super) namespace_uid: String,
+    pub(super) pairs: Vec<Pair>,
+    /// The `rebind` controller began it, and finishes it.
+    pub automatic: bool,
+    /// All old volumes were held, so claims may have been changed.
+    pub(super) is_begun: bool,
+}
+
+/// An old volume, and the claim whose place it takes.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Pair {
+    pub volume: String,
+    #[serde(rename = "volumeUID")]
+    volume_uid: String,
+    pub left_by: ClaimRef,
+    /// Those of the claim that is replaced, such as a database operator's cluster.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub owners: Vec<OwnerReference>,
+    /// The volumes that the claims of this name have had since.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<String>,
+}
+
+/// How far the volume with the old data has come.
+pub(super) enum Old {
+    Released(Box<Candidate>),
+    /// A new claim has it.
+    Restored(Box<Volume>),
+    Lost(String),
+}
+
+impl Note {
+    pub fn stored(volume: &Volume) -> Result<Option<Self>> {
+        let note = volume.metadata.annotation(names::SWAP).map(serde_json::from_str).transpose();
+        note.with_context(|| format!("{} of {} is damaged; remove it", names::SWAP, volume.name()))
+    }
+
+    /// Writes it to its volume, or removes it from there.
+    pub(super) async fn store(&self, restorer: &Restorer<'_>, is_needed: bool) -> Result<()> {
+        let Some(first) = self.pairs.first() else { return Ok(()) };
+        let step = async || {
+            if let Some(volume) = restorer.client.get::<Volume>("", &first.volume).await? {
+                let edit = VolumeEdit::of(&volume);
+                let edit = match is_needed {
+                    true => edit.store(names::SWAP, self),
+                    false => edit.forget(&[names::SWAP]),
+                };
+                send(restorer, edit.write()).await?;
+            }
+            Ok(true)
+        };
+        restorer.until_done(&first.volume, step).await
+    }
+
+    pub(super) fn claim_names(&self) -> Vec<&str> {
+        self.pairs.iter().map(|pair| pair.left_by.name.as_str()).collect()
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.pairs.first().map_or("", |pair| &pair.left_by.namespace)
+    }
+}
+
+impl Pair {
+    pub fn new(old: &Candidate, present: Option<&Claim>) -> Self {
+        let mut owners = present.map(|it| it.metadata.owner_references.clone()).unwrap_or_default();
+        // The pods are about to go, and a StatefulSet's controller adds the owners that its policy calls for.
+        owners.retain(|owner| ![Pod::KIND.name, StatefulSet::KIND.name].contains(&&*owner.kind));
+        // Setting this takes a permission on the owner.
+        owners.iter_mut().for_each(|owner| owner.block_owner_deletion = None);
+        let replaced = present.map(|claim| claim.spec.volume_name.clone());
+        Self {
+            volume: old.volume.name().to_owned(),
+            volume_uid: old.volume.metadata.uid.clone(),
+            left_by: old.claim.clone(),
+            owners,
+            replaced: Vec::from_iter(
+                replaced.filter(|it| !it.is_empty() && it != old.volume.name()),
+            ),
+        }
+    }
+
+    pub fn failure(&self, cause: &str) -> String {
+        format!("claim {} cannot be restored from {}: {cause}", self.left_by.key(), self.volume)
+    }
+
+    pub async fn read(&self, restorer: &Restorer<'_>) -> Result<Old> {
+        let volume = restorer.client.get::<Volume>("", &self.volume).await?;
+        let Some(volume) = volume.filter(|volume| volume.metadata.uid == self.volume_uid) else {
+            return Ok(Old::Lost("the volume has been erased or removed".into()));
+        };
+        let restored_to = volume.metadata.annotation(names::RESTORED_TO);
+        if volume.claim().is_some_and(|it| *it != self.left_by && restored_to == Some(&it.uid)) {
+            return Ok(Old::Restored(Box::new(volume)));
+        }
+        let (class, now) = (restorer.catalogue.class_of(&volume), restorer.client.clock.now());
+        let mut held = volume.clone();
+        held.metadata.annotations.insert(names::UNDO_PERIOD.into(), "forever".into());
+        if fate(&restorer.catalogue.facts(&held), now).is_due() {
+            return Ok(Old::Lost("an admin has ordered its erasure".into()));
+        }
+        let candidate = Candidate::left_by(self.left_by.clone(), &volume, class, now);
+        Ok(match &candidate.keep {
+            Ok(_) => Old::Released(Box::new(candidate)),
+            Err(cause) => Old::Lost(cause.clone()),
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! Stops the pods of the claims that are swapped.
+//!
+//! A StatefulSet makes a new, empty claim as soon as both pod and claim are gone. A finalizer keeps the stopped pod's
+//! name taken until the old data is in place.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use holystone_api::kubernetes::Pod;
+use holystone_api::names::SWAP_FINALIZER;
+use holystone_api::{Object, Write, duration};
+use holystone_runtime::{Error, Query};
+use serde_json::json;
+
+use crate::restore::Restorer;
+use crate::restore::rebind::{PATIENCE, PAUSE};
+use crate::statefulset::POD_NAME_LABEL;
+
+/// The pods that must go. Any other just waits for its claims, or has ended.
+pub async fn users(restorer: &Restorer<'_>, claims: &BTreeSet<&str>) -> Result<Vec<Pod>> {
+    let mut pods: Vec<Pod> = restorer.client.list(&Query::namespace(&restorer.namespace)).await?;
+    pods.retain(|pod| {
+        let may_write = !pod.spec.node_name.is_empty() && !pod.has_ended();
+        pod.claim_names().any(|name| claims.contains(name))
+            && (may_write || pod.metadata.label(POD_NAME_LABEL).is_some())
+    });
+    Ok(pods)
+}
+
+pub async fn keep_names(restorer: &Restorer<'_>, claims: &BTreeSet<&str>) -> Result<()> {
+    let step = async || {
+        for pod in users(restorer, claims).await? {
+            if lacks_finalizer(&pod) {
+                restorer.client.write(&Write::add_finalizer(&pod, SWAP_FINALIZER)).await?;
+            }
+        }
+        Ok(true)
+    };
+    restorer.until_done("a pod", step).await
+}
+
+/// Returns once no pod can write to the claims, which must be deleted already. A controller has other work, so an
+/// `automatic` swap does not wait out a long grace period, and is resumed later.
+pub async fn stop(restorer: &Restorer<'_>, claims: &BTreeSet<&str>, automatic: bool) -> Result<()> {
+    let clock = &restorer.client.clock;
+    let mut deadline = duration::after(clock.now(), PATIENCE);
+    loop {
+        let mut pods = users(restorer, claims).await?;
+        pods.retain(|pod| !(pod.has_ended() && pod.metadata.is_terminating()));
+        let Some(first) = pods.first() else { return Ok(()) };
+        ensure!(
+            clock.now() < deadline,
+            "pod {} has not stopped; see: holystone why -n {} pod/{0}",
+            first.name(),
+            restorer.namespace
+        );
+        for pod in &pods {
+            if let Some(end_of_grace) = pod.metadata.deletion_timestamp.filter(|_| !automatic) {
+                deadline = deadline.max(duration::after(end_of_grace, PATIENCE));
+            }
+            if let Some(write) = next_step(pod) {
+                let sent = restorer.client.write(&write).await.map(drop);
+                sent.or_else(|error: Error| if error.is_stale() { Ok(()) } else { Err(error) })?;
+            }
+        }
+        clock.sleep(PAUSE).await;
+    }
+}
+
+fn next_step(pod: &Pod) -> Option<Write> {
+    if lacks_finalizer(pod) {
+        Some(Write::add_finalizer(pod, SWAP_FINALIZER))
+    } else if !pod.metadata.is_terminating() {
+        Some(Write::delete(pod))
+    } else if pod.spec.node_name.is_empty() {
+        // A StatefulSet makes claims for a Pending pod. Kubernetes marks it so too, but up to 20 s later.
+        Some(Write::patch_status(pod, json!({ "phase": "Failed" })))
+    } else {
+        None
+    }
+}
+
+/// None can be added to a pod that is being deleted.
+fn lacks_finalizer(pod: &Pod) -> bool {
+    !pod.metadata.has_finalizer(SWAP_FINALIZER) && !pod.metadata.is_terminating()
+}
+
+pub async fn let_go(restorer: &Restorer<'_>) -> Result<()> {
+    let step = async || {
+        for pod in restorer.client.list::<Pod>(&Query::namespace(&restorer.namespace)).await? {
+            if pod.metadata.has_finalizer(SWAP_FINALIZER) {
+                restorer.client.write(&Write::remove_finalizer(&pod, SWAP_FINALIZER)).await?;
+            }
+        }
+        Ok(true)
+    };
+    restorer.until_done("a pod", step).await
+}
