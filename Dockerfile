@@ -8,14 +8,12 @@ WORKDIR /source
 COPY . .
 RUN deploy/image/build.sh "$TARGETARCH" /holystone
 
-FROM debian:bookworm-slim
-# For pools, and for users' own cleaner commands. lvm is the node's own.
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bash cryptsetup-bin e2fsprogs mount util-linux xfsprogs \
-    && rm -rf /var/lib/apt/lists/*
-COPY deploy/image/cleaner.sh deploy/image/common.sh /scripts/
-RUN for name in blkdiscard dd_zero fsclean quick_reset shred; do ln -s cleaner.sh "/scripts/$name.sh"; done
+# `cargo image` makes the same without a container engine, and reads Debian's release from this line.
+FROM debian:trixie-slim
+RUN --mount=target=/source apt-get update \
+    && xargs apt-get install --yes --no-install-recommends </source/deploy/image/packages.txt \
+    && rm -rf /var/lib/apt/lists/* \
+    && /source/deploy/image/install.sh /
 COPY --from=build /holystone /usr/local/bin/holystone
-COPY LICENSE /usr/share/doc/holystone/copyright
 # The agent and erasing pods need root. The chart runs the controller as another user.
 ENTRYPOINT ["holystone"]

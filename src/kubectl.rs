@@ -6,11 +6,21 @@ use std::path::Path;
 /// kubectl finds a plugin, and the program that completes its arguments, by these file names.
 const PLUGIN: &str = "kubectl-holystone";
 const COMPLETER: &str = "kubectl_complete-holystone";
-const FLAGS_WITH_VALUE: [&str; 5] =
-    ["-n", "--namespace", "--context", "--kubeconfig", "--request-timeout"];
+const FLAGS_WITH_VALUE: [&str; 8] = [
+    "-n",
+    "--namespace",
+    "--context",
+    "--kubeconfig",
+    "--request-timeout",
+    "--as",
+    "--as-user",
+    "--as-group",
+];
 
 fn is_called(name: &str) -> bool {
-    std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with(name))
+    std::env::args_os()
+        .next()
+        .is_some_and(|program| Path::new(&program).file_stem() == Some(name.as_ref()))
 }
 
 pub fn is_completer() -> bool {
@@ -33,6 +43,15 @@ pub fn command_first(words: impl IntoIterator<Item = OsString>) -> Vec<OsString>
             _ if joined || matches!(word, "-A" | "--all-namespaces") => 1,
             _ if word.starts_with('-') => break,
             _ => {
+                // Behind `restore`, `--as` would name the claim.
+                for flag in &mut words[1..position] {
+                    match flag.to_str().and_then(|flag| flag.strip_prefix("--as")) {
+                        Some(rest) if rest.is_empty() || rest.starts_with('=') => {
+                            *flag = format!("--as-user{rest}").into();
+                        }
+                        _ => {}
+                    }
+                }
                 words[1..=position].rotate_right(1);
                 break;
             }
@@ -51,6 +70,7 @@ mod tests {
     #[test]
     fn leading_flags_go_behind_the_command() {
         assert_eq!(moved("h -n why --context=a why pod/x"), "h why -n why --context=a pod/x");
+        assert_eq!(moved("h --as eve restore a --as b"), "h restore --as-user eve a --as b");
         for unchanged in ["h", "h --help status", "h status -n db", "h --context"] {
             assert_eq!(moved(unchanged), unchanged);
         }

@@ -1,10 +1,12 @@
 //! The `holystone` binary: flags and wiring, one file per command.
 
+mod choice;
 mod cluster;
 mod commands;
 mod exit;
 mod go_flags;
 mod kubectl;
+#[cfg(target_os = "linux")]
 mod logging;
 mod moment;
 mod output;

@@ -1,12 +1,8 @@
 //! Times on the command line: a while ago, a UTC date, or an RFC 3339 time.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use holystone_api::duration;
 use jiff::Timestamp;
-
-const DAY: u64 = 24 * 60 * 60;
 
 pub fn since(text: &str) -> Result<Timestamp> {
     moment(text, "00:00:00", Timestamp::now())
@@ -18,8 +14,7 @@ pub fn until(text: &str) -> Result<Timestamp> {
 }
 
 fn moment(text: &str, time_of_day: &str, now: Timestamp) -> Result<Timestamp> {
-    let days = || text.strip_suffix('d')?.parse::<u64>().ok()?.checked_mul(DAY);
-    let ago = days().map(Duration::from_secs).or_else(|| duration::parse(text).ok());
+    let ago = duration::parse(text).ok();
     ago.map(|ago| now.checked_sub(ago).unwrap_or(Timestamp::MIN))
         .or_else(|| text.parse().or_else(|_| format!("{text}T{time_of_day}Z").parse()).ok())
         .context("expected 36h, 7d, 2026-03-01 or 2026-03-01T12:00:00Z")
@@ -37,7 +32,7 @@ mod tests {
         assert_eq!(read("7d").unwrap(), "2026-03-03T12:00:00Z");
         assert_eq!(read("2026-03-01").unwrap(), "2026-03-01T23:59:59Z");
         assert_eq!(read("2026-03-01T02:00:00+02:00").unwrap(), "2026-03-01T00:00:00Z");
-        assert!(read("99999999999d").is_some());
+        assert!(read("7000000d").is_some());
         for bad in ["", "d", "-1h", "yesterday", "2026-02-30", "2026-03-01T02:00:00"] {
             assert_eq!(read(bad), None, "{bad}");
         }

@@ -1,7 +1,7 @@
 # The values of the static provisioner's chart keep their names and meanings, and those about a pod apply to the
 # agent's. docs/install.md lists the differences.
 
-# Your build of the Dockerfile. Cleanup Jobs and recycler pods use it too. It is rendered as a template.
+# Your build, from `cargo image` or the Dockerfile. Cleanup Jobs and recycler pods use it too. It is rendered as a template.
 image: "holystone:{{ .Chart.AppVersion }}"
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
 use holystone_agent::{Options, Settings};
 use holystone_api::duration;
-use holystone_runtime::{Client, ClientOptions, Health, server, shutdown};
+use holystone_runtime::{ClientOptions, Health, server, shutdown};
 
 use crate::cluster::ClusterArgs;
 use crate::logging::LogArgs;
@@ -93,8 +93,10 @@ fn base_folder(text: &str) -> Result<PathBuf> {
 pub async fn run(args: Args) -> Result<()> {
     args.log.start();
     let stop = shutdown::requested()?;
-    let client =
-        Client::connect(ClientOptions { dry_run: args.dry_run, ..args.cluster.options() }).await?;
+    let client = args
+        .cluster
+        .connect_with(ClientOptions { dry_run: args.dry_run, ..args.cluster.options() })
+        .await?;
     let health = Health::default();
     server::start(&args.listen_address, &args.metrics_path, client.metrics(), &health).await?;
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());

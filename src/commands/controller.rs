@@ -6,7 +6,7 @@ use anyhow::Result;
 use holystone_api::duration;
 use holystone_controllers::Options;
 use holystone_runtime::lease::Election;
-use holystone_runtime::{Client, ClientOptions, Context, Health, server, shutdown};
+use holystone_runtime::{ClientOptions, Context, Health, server, shutdown};
 
 use crate::cluster::ClusterArgs;
 use crate::logging::LogArgs;
@@ -53,7 +53,7 @@ pub async fn run(args: Args) -> Result<()> {
         max_in_flight: args.max_requests_in_flight,
         ..args.cluster.options()
     };
-    let client = Client::connect(options).await?;
+    let client = args.cluster.connect_with(options).await?;
     let health = Health::default();
     server::start(&args.listen_address, &args.metrics_path, client.metrics(), &health).await?;
     let namespace = args.namespace.unwrap_or_else(|| client.default_namespace().to_owned());

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use holystone_admin::disk;
 use holystone_api::kubernetes::ClaimRef;
 
+use crate::choice::{self, ChoiceArgs};
 use crate::cluster::ClusterArgs;
 use crate::terminal::Terminal;
 
@@ -39,14 +40,17 @@ enum Action {
 
 #[derive(clap::Args)]
 struct Named {
-    /// The LocalDisk, or its PV
-    name: String,
+    /// The LocalDisks, or their PVs
+    #[arg(value_name = "NAME", required_unless_present = choice::GROUP, conflicts_with = choice::GROUP)]
+    names: Vec<String>,
+    #[command(flatten)]
+    choice: ChoiceArgs,
 }
 
 #[derive(clap::Args)]
 struct Asked {
     #[command(flatten)]
-    disk: Named,
+    disks: Named,
     /// Do not ask first
     #[arg(long, short)]
     yes: bool,
@@ -60,21 +64,14 @@ fn claim_ref(text: &str) -> Result<ClaimRef> {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (client, unasked) = (&args.cluster.connect().await?, &Terminal { yes: false });
-    match args.action {
-        Action::Erase(Asked { disk, yes }) => {
-            disk::erase(client, &disk.name, &Terminal { yes }).await
-        }
-        Action::Adopt { asked: Asked { disk, yes }, claim } => {
-            disk::adopt(client, &disk.name, claim, &Terminal { yes }).await
-        }
-        Action::Identify(Asked { disk, yes }) => {
-            disk::identify(client, &disk.name, &Terminal { yes }).await
-        }
-        Action::Forget(Asked { disk, yes }) => {
-            disk::forget(client, &disk.name, &Terminal { yes }).await
-        }
-        Action::Cordon(disk) => disk::cordon(client, &disk.name, true, unasked).await,
-        Action::Uncordon(disk) => disk::cordon(client, &disk.name, false, unasked).await,
-    }
+    let (Asked { disks, yes }, action) = match args.action {
+        Action::Erase(asked) => (asked, disk::Action::Erase),
+        Action::Adopt { asked, claim } => (asked, disk::Action::Adopt(claim)),
+        Action::Identify(asked) => (asked, disk::Action::Identify),
+        Action::Forget(asked) => (asked, disk::Action::Forget),
+        Action::Cordon(disks) => (Asked { disks, yes: false }, disk::Action::Cordon(true)),
+        Action::Uncordon(disks) => (Asked { disks, yes: false }, disk::Action::Cordon(false)),
+    };
+    let (client, targets) = (args.cluster.connect().await?, disks.choice.or_named(disks.names));
+    disk::run(&client, &targets, &action, &Terminal { yes }).await
 }

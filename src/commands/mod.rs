@@ -1,14 +1,19 @@
-//! The commands, one file each.
+//! The commands, one file each. Those that run on a node or in a pod exist on Linux only.
 
+#[cfg(target_os = "linux")]
 mod agent;
 pub mod completions;
+#[cfg(target_os = "linux")]
 mod controller;
 mod crds;
 mod disk;
+#[cfg(target_os = "linux")]
 mod erase;
 mod handback;
+#[cfg(target_os = "linux")]
 mod inspect;
 mod pause;
+#[cfg(target_os = "linux")]
 mod preflight;
 mod reclaim;
 mod records;
@@ -24,8 +29,10 @@ use crate::exit::Exit;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Find this node's disks, publish them and erase released ones
+    #[cfg(target_os = "linux")]
     Agent(agent::Args),
     /// Run the cluster-wide controllers
+    #[cfg(target_os = "linux")]
     Controller(controller::Args),
     /// Show what is where, and what needs an admin
     Status(status::Args),
@@ -46,13 +53,16 @@ pub enum Command {
     /// Decide what becomes of a disk
     Disk(disk::Args),
     /// Empty a folder or erase a device, with no cluster
+    #[cfg(target_os = "linux")]
     Erase(erase::Args),
     /// Identify the volume of an inspection pod
     #[command(hide = true)]
+    #[cfg(target_os = "linux")]
     Inspect(inspect::Args),
     /// Print the CustomResourceDefinitions
     Crds,
     /// Say what a switch-over from the static provisioner would do
+    #[cfg(target_os = "linux")]
     Preflight(preflight::Args),
     /// Prepare the cluster for an uninstall
     Handback(handback::Args),
@@ -63,7 +73,9 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<Exit> {
         let done = match self {
+            #[cfg(target_os = "linux")]
             Self::Agent(args) => block_on(agent::run(args)),
+            #[cfg(target_os = "linux")]
             Self::Controller(args) => block_on(controller::run(args)),
             Self::Restore(args) => block_on(restore::run(args)),
             Self::Replace(args) => block_on(replace::run(args)),
@@ -71,12 +83,15 @@ impl Command {
             Self::Pause(args) => block_on(pause::pause(args)),
             Self::Resume(args) => block_on(pause::resume(args)),
             Self::Disk(args) => block_on(disk::run(args)),
+            #[cfg(target_os = "linux")]
             Self::Erase(args) => erase::run(args),
+            #[cfg(target_os = "linux")]
             Self::Inspect(args) => inspect::run(args),
             Self::Crds => crds::run(),
             Self::Status(args) => return block_on(status::run(args)),
             Self::Why(args) => return block_on(why::run(args)),
             Self::Records(args) => return block_on(records::run(args)),
+            #[cfg(target_os = "linux")]
             Self::Preflight(args) => block_on(preflight::run(args)),
             Self::Handback(args) => block_on(handback::run(args)),
             Self::Completions(args) => completions::run(args),

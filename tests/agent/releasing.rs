@@ -148,10 +148,10 @@ pub async fn a_hold_outlasts_its_annotation_and_its_class(cluster: Cluster) -> R
 
 pub async fn a_policy_that_cannot_be_told_stops_destruction(cluster: Cluster) -> Result<()> {
     let (site, _agent, tenant) = occupied(&cluster, "Delete").await?;
-    site.annotate_class("undo-period", Some("7d")).await?;
+    site.annotate_class("undo-period", Some("1mo")).await?;
     tenant.leave().await?;
     site.until_state("a", "Released").await?;
-    site.until_waiting("a", "InvalidPolicy", "\"7d\"").await?;
+    site.until_waiting("a", "InvalidPolicy", "\"1mo\"").await?;
     cluster.object("StorageClass", "", &site.class).delete().await?;
     site.until_waiting("a", "NoStorageClass", "undo period").await?;
     assert!(site.has_marker("a"));

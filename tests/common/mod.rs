@@ -5,6 +5,7 @@
 #![allow(dead_code, unused_imports, reason = "each binary uses a part of it")]
 
 pub mod manifests;
+pub mod manual;
 mod objects;
 mod own_pods;
 mod product;

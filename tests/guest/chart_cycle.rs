@@ -41,7 +41,7 @@ pub fn group() -> Group<Installed> {
 }
 
 async fn install(cluster: Cluster) -> Result<Installed> {
-    cluster.load_image(Image::holystone(binary()).with_pool_tools()?).await?;
+    cluster.load_image(Image::shipped(binary())).await?;
     let guest = cluster.add_guest(GuestOptions::named("guest").with_kubelet()).await?;
     guest.sh("mkdir /mnt/nvme").await?;
     let class = json!({ "name": CLASS, "hostDir": "/mnt/nvme", "storageClass": true });

@@ -5,8 +5,10 @@ mod common;
 mod failures;
 mod fixture;
 mod habits;
+mod laptops;
 mod reclaim;
 mod records;
+mod several;
 mod status;
 mod why;
 
@@ -29,6 +31,10 @@ fn main() -> std::process::ExitCode {
         .test("tenant", why::tenant)
         .test("reclaim_asks_only_on_a_terminal", reclaim::asks_only_on_a_terminal)
         .test("choosing_objects", habits::choosing_objects)
+        .test("a_proxy", laptops::a_proxy)
+        .test("a_list_with_a_missing_file", laptops::a_list_with_a_missing_file)
+        .test("another_user", laptops::another_user)
+        .test("an_expired_oidc_token", laptops::an_expired_oidc_token)
         .test("plugin", habits::plugin)
         .test("completions", habits::completions)
         .test("colour_and_pipes", habits::colour_and_pipes);
@@ -38,9 +44,14 @@ fn main() -> std::process::ExitCode {
     let installed = Group::with_setup("installed", options, install)
         .test("an_agents_disks", status::an_agents_disks)
         .test("held_by_the_controller", status::held_by_the_controller)
+        .test("several_at_once", several::are_chosen_and_asked_about_once)
+        .test("an_exec_plugin", laptops::an_exec_plugin)
         .test("watch", status::watch)
         .test("records", records::filters_and_formats);
     let options = Options::control_plane().with_disks().without_controller_manager();
     let device = Group::with_setup("device", options, install).test("progress", status::progress);
-    Suite::new().overlapping().group(bare).group(installed).group(device).run()
+    let suite = Suite::new()
+        .overlapping()
+        .test("a_version_1_certificate", laptops::a_version_1_certificate);
+    suite.group(bare).group(installed).group(device).run()
 }

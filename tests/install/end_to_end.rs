@@ -18,7 +18,6 @@ use crate::{handback, monitoring};
 
 const TAINT: &str = "example.com/not-ready";
 const RECYCLES_HERE: &str = "example.com/recycles";
-const CLEANER: &str = include_str!("../../deploy/image/cleaner.sh");
 
 /// A node whose pod was using a PV of the static provisioner when the chart was installed.
 #[derive(Clone)]
@@ -60,14 +59,7 @@ async fn install(cluster: Cluster) -> Result<Installed> {
     let writer = cluster.create(manifests::pod("default", "writer", "used", script)).await?;
 
     let own_cleaner = "#!/bin/sh\n. /scripts/common.sh\nvalidateBlockDevice\necho own cleaner\nexec /scripts/shred.sh 1\n";
-    let image = Image::holystone(binary())
-        .file("/scripts/common.sh", include_str!("../../deploy/image/common.sh"))
-        .file("/scripts/shred.sh", CLEANER)
-        .program("/bin/bash", "/bin/bash")
-        .program("/usr/local/bin/blkdiscard", "/sbin/blkdiscard")
-        .program("/usr/local/bin/shred", "/usr/bin/shred")
-        .file("/own.sh", own_cleaner);
-    cluster.load_image(image).await?;
+    cluster.load_image(Image::shipped(binary()).file("/own.sh", own_cleaner)).await?;
     writer.until_phase("Running").await?;
     let before =
         json!({ "pod": writer.get().await?, "volume": mounts.volume("used").get().await? });

@@ -17,6 +17,8 @@ pub fn add_to(suite: Suite) -> Suite {
     suite
         .test("chart::generated_files_are_current", generated_files_are_current)
         .test("chart::takes_the_static_provisioners_values", takes_the_static_provisioners_values)
+        .test("chart::takes_its_older_layouts", takes_older_layouts)
+        .test("chart::is_packaged_with_a_krew_manifest", is_packaged)
         .test("chart::explains_bad_values", explains_bad_values)
         .test("chart::grants_only_what_is_switched_on", grants_only_what_is_switched_on)
         .test(
@@ -71,6 +73,33 @@ async fn generated_files_are_current() -> Result<()> {
     Ok(())
 }
 
+async fn is_packaged() -> Result<()> {
+    let (helm, release) = (Program::Helm.path().await?, tempfile::tempdir()?);
+    let script = r#"touch holystone.exe; tar -czf holystone-windows-amd64.tar.gz ./holystone.exe
+        "$0/package.sh" . team/holystone:1.2.3 https://example.com/holystone
+        "$HELM" template a holystone-*.tgz --kube-version 1.34.0"#;
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-ec", script, DEPLOY])
+        .current_dir(&release)
+        .env("HELM", helm)
+        .env("KUBECONFIG", "/dev/null");
+    ensure!(run(&mut shell)?.contains("image: \"team/holystone:1.2.3\""));
+    let krew: Value =
+        serde_saphyr::from_str(&fs::read_to_string(release.path().join("krew.yaml"))?)?;
+    let platform = &krew["spec"]["platforms"][0];
+    ensure!(
+        platform["selector"]["matchLabels"] == json!({ "os": "windows", "arch": "amd64" }),
+        "{krew}"
+    );
+    ensure!(platform["bin"] == "holystone.exe" && text(&platform["sha256"]).len() == 64, "{krew}");
+    ensure!(
+        text(&platform["uri"]).ends_with("/download/v1.2.3/holystone-windows-amd64.tar.gz"),
+        "{krew}"
+    );
+    Ok(())
+}
+
 async fn takes_the_static_provisioners_values() -> Result<()> {
     let objects = render(include_str!("provisioner-values.yaml")).await?;
     let config =
@@ -119,6 +148,49 @@ async fn takes_the_static_provisioners_values() -> Result<()> {
     Ok(())
 }
 
+/// Each older layout gives the same objects as today's.
+async fn takes_older_layouts() -> Result<()> {
+    let class = |topologies: &str| {
+        format!(
+            "classes: [{{name: a, hostDir: /a, storageClass: true, allowedTopologies: {topologies}}}]"
+        )
+    };
+    let topology =
+        |value: &str| format!("[{{matchLabelExpressions: [{{key: pool, values: [{value}]}}]}}]");
+    let (templated, plain) =
+        (class(&format!("'{}'", topology("{{ .Release.Name }}"))), class(&topology("holystone")));
+    for (old, new) in [
+        (
+            "common: {useNodeNameOnly: true, mountDevVolume: false, rbac: {create: true, pspEnabled: false}, serviceAccount: {name: a}}
+             daemonset: {nodeSelector: {disks: 'yes'}, tolerations: [{operator: Exists}], privileged: false, image: own}",
+            "useNodeNameOnly: true
+             mountDevVolume: false
+             serviceAccount: {name: a}
+             nodeSelector: {disks: 'yes'}
+             tolerations: [{operator: Exists}]
+             privileged: false
+             image: own",
+        ),
+        (
+            "common: {rbac: false, namespace: storage, configMapName: old, podSecurityPolicy: true}
+             daemonset: {name: old, serviceAccount: a, image: mirror/local-volume-provisioner, additionalHostPathVolumes: {b: /b}}
+             prometheus: {operator: {enabled: true, serviceMonitor: {interval: 30s, selector: {team: db}}}}
+             image: own",
+            "rbac: {create: false}
+             serviceAccount: {name: a}
+             additionalVolumes: [{name: b, hostPath: {path: /b}}]
+             serviceMonitor: {enabled: true, interval: 30s, additionalLabels: {team: db}}
+             image: own",
+        ),
+        ("{enabled: true, rbac: {pspEnabled: true}}", "{}"),
+        (&templated, &plain),
+    ] {
+        let unindented = |text: &str| text.lines().map(str::trim).collect::<Vec<_>>().join("\n");
+        ensure!(render(&unindented(old)).await? == render(&unindented(new)).await?, "{old}");
+    }
+    Ok(())
+}
+
 async fn explains_bad_values() -> Result<()> {
     let cases = [
         ("clases: []", "clases"),
@@ -137,7 +209,9 @@ async fn explains_bad_values() -> Result<()> {
         ),
         ("controller: {controllers: [recliam]}", "reclaim"),
         ("{admissionPolicies: {claimSize: true}, controller: {enabled: false}}", "needs growth"),
-        ("common: {rbac: {create: true}}", "top level"),
+        ("common: {useNodeNameOnli: true}", "useNodeNameOnli"),
+        ("daemonset: {image: mirror/local-volume-provisioner:v2}", "your build of Holystone"),
+        ("classes: [{name: a, hostDir: /a, allowedTopologies: east}]", "not a YAML list"),
         ("localPath: {enabled: true, paths: [opt]}", "paths"),
         (
             "{localPath: {enabled: true, paths: [/a/b]}, classes: [{name: a, hostDir: /a}]}",

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use holystone_lab::{Options, Suite};
+use holystone_lab::{Options, Suite, eventually};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
@@ -41,20 +41,9 @@ async fn run(mode: &str, expected: &[&str]) -> Result<()> {
         ensure!(story.contains(words), "{words:?} is not in:\n{story}");
     }
 
-    // What it suggests works when it is pasted into a shell.
-    let suggested: Vec<&str> = story
-        .lines()
-        .skip_while(|line| !line.contains("export KUBECONFIG"))
-        .filter(|line| line.starts_with("  "))
-        .take(4)
-        .collect();
-    let pasted = Command::new("sh").arg("-ec").arg(suggested.join("\n")).output().await?;
-    let printed = String::from_utf8_lossy(&pasted.stdout);
-    // The last is `holystone status`, whose one problem is the quarantined disk.
-    ensure!(
-        pasted.status.code() == Some(3) && printed.contains("Needs a person: 1 problem"),
-        "{pasted:?}"
-    );
+    let export =
+        story.lines().find(|line| line.contains("export KUBECONFIG")).context("no export")?;
+    follow_tutorial(export).await?;
 
     let kubeconfig = story.split_whitespace().find_map(|word| word.strip_prefix("KUBECONFIG="));
     let state = PathBuf::from(kubeconfig.context("no KUBECONFIG")?).with_file_name("");
@@ -63,5 +52,37 @@ async fn run(mode: &str, expected: &[&str]) -> Result<()> {
     kill_process(pid.context("it has ended")?, Signal::INT)?;
     ensure!(trial.wait().await?.success());
     ensure!(!state.exists(), "{} is left", state.display());
+    Ok(())
+}
+
+/// Runs each command of docs/tutorial.md, and finds the words that it shows in the output.
+async fn follow_tutorial(export: &str) -> Result<()> {
+    let blocks = common::manual::blocks("docs/tutorial.md", "# Tutorial", "console")?;
+    for step in format!("\n{}", blocks.concat()).split("\n$ ").skip(1) {
+        let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
+        let attempt = async || {
+            let output = Command::new("sh")
+                .arg("-c")
+                .arg(format!("{export}; {command} 2>&1"))
+                .output()
+                .await?;
+            let printed = String::from_utf8_lossy(&output.stdout);
+            // Names, times and sizes differ from run to run.
+            let mut words =
+                shown.split_whitespace().filter(|word| word.chars().all(char::is_alphabetic));
+            let has = |word| printed.split_whitespace().any(|it| it == word);
+            ensure!(
+                matches!(output.status.code(), Some(0 | 3 | 4)) && words.all(has),
+                "{command}:\n{printed}"
+            );
+            Ok(())
+        };
+        // A reader takes a moment between two commands.
+        if ["status", "why", "records", "--list"].iter().any(|word| command.contains(word)) {
+            eventually(command, attempt).await?;
+        } else {
+            attempt().await?;
+        }
+    }
     Ok(())
 }

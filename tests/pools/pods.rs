@@ -26,7 +26,7 @@ pub struct Installed {
 
 pub async fn install(cluster: Cluster) -> Result<Installed> {
     let node = cluster.node("node-1")?;
-    cluster.load_image(Image::holystone(binary()).with_pool_tools()?).await?;
+    cluster.load_image(Image::shipped(binary())).await?;
     let (mut pools, mut disks) = (Vec::new(), Vec::new());
     for (name, size) in POOLS {
         let (disk, folder) = (cluster.disk(size * MIB).await?, format!("/mnt/{name}"));

@@ -126,7 +126,7 @@ pub async fn a_swap_that_is_killed_after_any_write_is_finished_by_the_next(lab: 
         let swap = old.restore(&["--swap", "data-db-0", "--yes"]).kubeconfig(proxy.kubeconfig());
         let swap = swap.spawn("swap")?;
         let is_finished = tokio::select! {
-            reached = stop.reached() => reached.map(|()| false)?,
+            reached = stop.reached() => reached.map(|_| false)?,
             status = swap.wait() => status?.success(),
         };
         swap.kill().await?;

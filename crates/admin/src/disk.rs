@@ -1,6 +1,7 @@
 //! `holystone disk`: an admin's decisions. The agent checks each again before it acts.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use futures::future::try_join_all;
 use holystone_api::disk::{Contents, DecidedAction, Decision, Identity, LocalDisk, State};
 use holystone_api::kubernetes::{ClaimRef, Node, Phase, Volume};
 use holystone_api::reason::Reason;
@@ -11,22 +12,72 @@ use holystone_node::{Cause, Evidence, Subject, record};
 use holystone_runtime::{Client, Error, Query};
 use serde_json::{Value, json};
 
+use crate::choice::Targets;
+use crate::several::{Proposal, ask_once_and_run};
 use crate::{Person, user};
 
 /// The agent and the stock controllers write to the same objects meanwhile.
 const ATTEMPTS: usize = 10;
 
-pub async fn erase(client: &Client, name: &str, person: &dyn Person) -> Result<()> {
-    decide(client, name, person, DecidedAction::Erase, None).await
+pub enum Action {
+    Erase,
+    /// For this claim alone, or for any.
+    Adopt(Option<ClaimRef>),
+    Identify,
+    Forget,
+    Cordon(bool),
 }
 
-pub async fn adopt(
+pub async fn run(
     client: &Client,
-    name: &str,
-    claim: Option<ClaimRef>,
+    targets: &Targets,
+    action: &Action,
     person: &dyn Person,
 ) -> Result<()> {
-    decide(client, name, person, DecidedAction::Adopt, claim).await
+    let disks = match targets {
+        Targets::Named(names) => try_join_all(names.iter().map(|name| find(client, name))).await?,
+        Targets::Matching(choice) => choice.disks(client, person).await?,
+    };
+    ensure!(
+        disks.len() == 1 || !matches!(action, Action::Adopt(Some(_))),
+        "--claim goes with one disk"
+    );
+    let mut checked = Vec::new();
+    for disk in disks {
+        checked.push(check(client, &disk, action).await.map(|what| Proposal {
+            name: disk.name().to_owned(),
+            question: what.map(|what| question(&disk, &what)),
+            subject: disk,
+        }));
+    }
+    let carry_out = async |disk: &LocalDisk| match action {
+        Action::Erase => decide(client, disk, person, DecidedAction::Erase, None).await,
+        Action::Adopt(claim) => {
+            decide(client, disk, person, DecidedAction::Adopt, claim.clone()).await
+        }
+        Action::Identify => identify(client, disk, person).await,
+        Action::Forget => forget(client, disk, person).await,
+        Action::Cordon(cordoned) => cordon(client, disk, *cordoned, person).await,
+    };
+    ask_once_and_run(targets, checked, person, carry_out).await
+}
+
+/// Fails if the disk is not fit for the action. Returns what the admin must agree to.
+async fn check(client: &Client, disk: &LocalDisk, action: &Action) -> Result<Option<String>> {
+    Ok(Some(match action {
+        Action::Erase => check_decision(disk, DecidedAction::Erase, None)?,
+        Action::Adopt(claim) => check_decision(disk, DecidedAction::Adopt, claim.as_ref())?,
+        Action::Identify => format!(
+            "It was {}. Take {} for it, so that its claim gets what is on that disk, and that is erased once it is released",
+            disk.spec.identity.id,
+            found_instead(disk)?["id"].as_str().unwrap_or_default()
+        ),
+        Action::Forget => {
+            check_out_of_use(client, disk).await?;
+            "Forget it, and whatever data it holds".to_owned()
+        }
+        Action::Cordon(_) => return Ok(None),
+    }))
 }
 
 /// By the name of the LocalDisk or of its PV.
@@ -50,28 +101,23 @@ async fn find(client: &Client, name: &str) -> Result<LocalDisk> {
     }
 }
 
-fn confirm(person: &dyn Person, disk: &LocalDisk, what: &str) -> Result<()> {
+fn question(disk: &LocalDisk, what: &str) -> String {
     let last_claim =
         disk.status.claim.as_ref().map(|claim| format!(", last claimed by {}", claim.key()));
     let (spec, state) = (&disk.spec, disk.status.state);
-    let question = format!(
+    format!(
         "{} on {} is {state:?}{}. {what}?",
         spec.path,
         spec.node,
         last_claim.unwrap_or_default()
-    );
-    ensure!(person.agrees(&question)?, "nothing was changed");
-    Ok(())
+    )
 }
 
-async fn decide(
-    client: &Client,
-    name: &str,
-    person: &dyn Person,
+fn check_decision(
+    disk: &LocalDisk,
     action: DecidedAction,
-    reserve_for: Option<ClaimRef>,
-) -> Result<()> {
-    let disk = find(client, name).await?;
+    reserve_for: Option<&ClaimRef>,
+) -> Result<String> {
     let name = disk.name();
     let is_bound = disk.status.state == State::Bound;
     match (disk.status.state, action) {
@@ -92,7 +138,7 @@ async fn decide(
         }
         _ => {}
     }
-    let what = match (action, &reserve_for) {
+    Ok(match (action, reserve_for) {
         (DecidedAction::Erase, _) => "Destroy all data on it".to_owned(),
         _ if is_bound => "Let the claim that it is bound to now keep this data".to_owned(),
         (DecidedAction::Adopt, Some(claim)) => {
@@ -101,8 +147,17 @@ async fn decide(
         (DecidedAction::Adopt, None) => {
             "Offer it, with its data, to any claim in any namespace".to_owned()
         }
-    };
-    confirm(person, &disk, &what)?;
+    })
+}
+
+async fn decide(
+    client: &Client,
+    disk: &LocalDisk,
+    person: &dyn Person,
+    action: DecidedAction,
+    reserve_for: Option<ClaimRef>,
+) -> Result<()> {
+    let name = disk.name();
     // The decision names the claim that the admin was shown, so it needs no guard against other changes.
     let claim_uid = disk.status.claim.as_ref().map(|claim| claim.uid.clone()).unwrap_or_default();
     let user = if action == DecidedAction::Erase { user::name(client).await } else { None };
@@ -110,50 +165,42 @@ async fn decide(
         "metadata": { "annotations": { names::REQUESTED_BY: user.map(|user| request_note(&claim_uid, &user)) } },
         "spec": { "decision": Decision { action, claim_uid, reserve_for } },
     });
-    client.write(&Write::patch(&disk, decision).at_any_version()).await?;
+    client.write(&Write::patch(disk, decision).at_any_version()).await?;
     person.tell(&format!(
         "The agent on {} will carry it out; follow it with: kubectl get localdisk {name} --watch",
         disk.spec.node
     ))
 }
 
+fn found_instead(disk: &LocalDisk) -> Result<Value> {
+    let (name, reported) = (disk.name(), disk.metadata.annotation(names::FOUND_INSTEAD));
+    (reported.and_then(|json| serde_json::from_str(json).ok())).with_context(|| {
+        format!("no unknown disk is at the path of {name}; see: holystone why disk/{name}")
+    })
+}
+
 /// The agent then knows the disk by the identifiers that it has reported from its path.
-pub async fn identify(client: &Client, name: &str, person: &dyn Person) -> Result<()> {
-    let disk = find(client, name).await?;
-    let name = disk.name();
-    let reported = disk.metadata.annotation(names::FOUND_INSTEAD);
-    let Some(found) = reported.and_then(|json| serde_json::from_str::<Value>(json).ok()) else {
-        bail!("no unknown disk is at the path of {name}; see: holystone why disk/{name}")
-    };
-    let what = format!(
-        "It was {}. Take {} for it, so that its claim gets what is on that disk, and that is erased once it is released",
-        disk.spec.identity.id,
-        found["id"].as_str().unwrap_or_default()
-    );
-    confirm(person, &disk, &what)?;
-    let identifiers = found["identifiers"].to_string();
-    let write = Write::annotate(&disk, names::IDENTIFIERS, Some(&identifiers));
+async fn identify(client: &Client, disk: &LocalDisk, person: &dyn Person) -> Result<()> {
+    let (name, identifiers) = (disk.name(), found_instead(disk)?["identifiers"].to_string());
+    let write = Write::annotate(disk, names::IDENTIFIERS, Some(&identifiers));
     // It names the disk that the admin was shown, so it needs no guard against other changes.
     client.write(&write.at_any_version()).await?;
     person.tell(&format!("{name} identified"))
 }
 
-pub async fn cordon(
+async fn cordon(
     client: &Client,
-    name: &str,
+    disk: &LocalDisk,
     cordoned: bool,
     person: &dyn Person,
 ) -> Result<()> {
-    let disk = find(client, name).await?;
     client
-        .write(&Write::patch(&disk, json!({ "spec": { "cordoned": cordoned } })).at_any_version())
+        .write(&Write::patch(disk, json!({ "spec": { "cordoned": cordoned } })).at_any_version())
         .await?;
     person.tell(&format!("{} {}", disk.name(), if cordoned { "cordoned" } else { "uncordoned" }))
 }
 
-/// Done here rather than by the agent, because the disk's node may be gone too.
-pub async fn forget(client: &Client, name: &str, person: &dyn Person) -> Result<()> {
-    let disk = find(client, name).await?;
+async fn check_out_of_use(client: &Client, disk: &LocalDisk) -> Result<()> {
     let name = disk.name();
     let is_out_of_sight = disk.status.waiting.as_ref().is_some_and(|wait| {
         matches!(
@@ -169,23 +216,26 @@ pub async fn forget(client: &Client, name: &str, person: &dyn Person) -> Result<
         gone || is_out_of_sight || is_idle_folder,
         "{name} is still there; take it out of its folder first, or cordon or erase it"
     );
-    own_volume(client, &disk).await?;
-    confirm(person, &disk, "Forget it, and whatever data it holds")?;
+    own_volume(client, disk).await.map(drop)
+}
 
+/// Done here rather than by the agent, because the disk's node may be gone too.
+async fn forget(client: &Client, disk: &LocalDisk, person: &dyn Person) -> Result<()> {
+    let name = disk.name();
     // Its PV may know of a claim that its agent never saw, so the record is written while that is there.
-    let volume = own_volume(client, &disk).await?;
+    let volume = own_volume(client, disk).await?;
     let claim = volume.as_ref().and_then(Volume::claim).cloned().or(disk.status.claim.clone());
-    let is_clean = claim.is_none() && was_left_clean(client, &disk).await?;
+    let is_clean = claim.is_none() && was_left_clean(client, disk).await?;
     let now = client.clock.now();
     let evidence = Evidence::NotErased("forgotten by an admin's decision".into());
     let (subject, cause) =
-        (Subject { claim, ..Subject::of_disk(&disk) }, Cause::DiskForget(user::name(client).await));
+        (Subject { claim, ..Subject::of_disk(disk) }, Cause::DiskForget(user::name(client).await));
     let record = record(&subject, &evidence, cause, now..now, &[&disk.metadata.uid, "forgotten"]);
     if !is_clean && let Some(why) = Ledger::named(COMMANDS).write(client, &record).await? {
         person.warn(&format!("Warning: the record was written unsigned: {why}"));
     }
-    remove_volume(client, &disk).await?;
-    client.write(&Write::delete(&disk).at_any_version()).await?;
+    remove_volume(client, disk).await?;
+    client.write(&Write::delete(disk).at_any_version()).await?;
     person.tell(&match is_clean {
         true => format!("{name} forgotten. It held no data, so there is nothing to record."),
         false => format!(

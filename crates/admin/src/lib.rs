@@ -4,6 +4,7 @@
 //! runs it as it is. Questions and progress go to a [`Person`].
 #![doc(hidden)]
 
+pub mod choice;
 pub mod disk;
 pub mod errors;
 pub mod handback;
@@ -11,9 +12,11 @@ pub mod pause;
 pub mod reclaim;
 pub mod remaining;
 pub mod replace;
+mod several;
 pub mod status;
 pub mod text;
 mod user;
 pub mod why;
+mod workload;
 
 pub use holystone_controllers::restore::Person;

@@ -13,54 +13,101 @@ use holystone_controllers::recovery::read_disk;
 use holystone_runtime::{Client, Reader};
 use serde_json::json;
 
+use crate::choice::Targets;
 use crate::errors::{is_forbidden, lacks_crds};
+use crate::several::{Proposal, ask_once_and_run};
 use crate::text::describe_fate;
 use crate::{Person, user};
 
 const CONFLICT_RETRIES: usize = 10;
 
-pub async fn run(client: &Client, name: &str, person: &dyn Person) -> Result<()> {
-    let (mut agreed_to, user) = (None, user::name(client).await);
+/// A released volume, as it was read.
+#[derive(Clone)]
+struct Request {
+    volume: Volume,
+    state: ReleaseState,
+    left_by: ClaimRef,
+    fate: Fate,
+}
+
+pub async fn run(client: &Client, targets: &Targets, person: &dyn Person) -> Result<()> {
+    let names = match targets {
+        Targets::Named(names) => names.clone(),
+        Targets::Matching(choice) => {
+            Vec::from_iter(choice.released_volumes(client, false, person).await?)
+        }
+    };
+    ensure!(!names.is_empty(), "no released volume matches; see: holystone restore --list");
+    let (user, mut checked) = (user::name(client).await, Vec::new());
+    for name in names {
+        checked.push(read(client, &name).await.map(|request| {
+            let question = request.as_ref().map(|Request { volume, left_by, fate, .. }| {
+                let fate = describe_fate(fate, volume, client.clock.now());
+                format!(
+                    "Claim {} has left {name}; {fate}. Destroy it now, for good?",
+                    left_by.key()
+                )
+            });
+            Proposal { name: name.clone(), question, subject: (name, request) }
+        }));
+    }
+    let carry_out = async |(name, request): &(String, Option<Request>)| {
+        let news = send(client, request.clone(), user.as_deref()).await?;
+        person.tell(&format!("{name} {}", news.as_deref().unwrap_or("is being erased already.")))
+    };
+    ask_once_and_run(targets, checked, person, carry_out).await
+}
+
+/// `None` if it is being erased already.
+async fn read(client: &Client, name: &str) -> Result<Option<Request>> {
+    let volume: Volume = (client.get("", name).await?)
+        .with_context(|| format!("there is no PersistentVolume {name}"))?;
+    if Recycling::stored(&volume)?.is_some_and(|state| state.attempt.is_some()) {
+        return Ok(None);
+    }
+    let (Some(state), Some(left_by)) =
+        (ReleaseState::of(&volume, client.clock.now())?, volume.claim().cloned())
+    else {
+        bail!("{name} is {:?}; only a released volume can be reclaimed", volume.status.phase);
+    };
+    let fate = read_fate(client, &volume, &left_by).await?;
+    check(&volume, &fate)?;
+    Ok(Some(Request { volume, state, left_by, fate }))
+}
+
+/// Returns what to tell, unless it is being erased already.
+async fn send(
+    client: &Client,
+    mut request: Option<Request>,
+    user: Option<&str>,
+) -> Result<Option<String>> {
     for _ in 0..CONFLICT_RETRIES {
-        let volume: Volume = (client.get("", name).await?)
-            .with_context(|| format!("there is no PersistentVolume {name}"))?;
-        if Recycling::stored(&volume)?.is_some_and(|state| state.attempt.is_some()) {
-            return person.tell(&format!("{name} is being erased already."));
-        }
-        let now = client.clock.now();
-        let (Some(mut state), Some(left)) = (ReleaseState::of(&volume, now)?, volume.claim())
-        else {
-            bail!("{name} is {:?}; only a released volume can be reclaimed", volume.status.phase);
-        };
-        let fate = read_fate(client, &volume, left).await?;
-        check(&volume, &fate)?;
-        let claim = left.key();
-        if let Some(release) = &agreed_to {
-            ensure!(*release == state.release, "{name} has had another claim since this began");
-        } else {
-            let question = format!(
-                "Claim {claim} has left {name}; {}. Destroy it now, for good?",
-                describe_fate(&fate, &volume, now)
-            );
-            ensure!(person.agrees(&question)?, "nothing was changed");
-            agreed_to = Some(state.release.clone());
-        }
+        let Some(Request { volume, mut state, left_by, .. }) = request else { return Ok(None) };
         state.reclaim_requests = state.reclaim_requests.saturating_add(1);
-        let requester = user.as_deref().map(|user| request_note(&left.uid, user));
+        let requester = user.map(|user| request_note(&left_by.uid, user));
         let notes =
             json!({ names::RELEASE: state.to_annotation(), names::REQUESTED_BY: requester });
         match client
             .write(&Write::patch(&volume, json!({ "metadata": { "annotations": notes } })))
             .await
         {
-            Err(error) if error.is_stale() => continue,
-            result => result?,
-        };
-        return person.tell(&format!(
-            "{name} is no longer held; the data of claim {claim} will be destroyed."
-        ));
+            Err(error) if error.is_stale() => {}
+            result => {
+                result?;
+                return Ok(Some(format!(
+                    "is no longer held; the data of claim {} will be destroyed.",
+                    left_by.key()
+                )));
+            }
+        }
+        request = read(client, volume.name()).await?;
+        ensure!(
+            request.as_ref().is_none_or(|again| again.state.release == state.release),
+            "{} has had another claim since this began",
+            volume.name()
+        );
     }
-    bail!("{name} keeps changing; try again")
+    bail!("the volume keeps changing; try again")
 }
 
 async fn read_fate(client: &Client, volume: &Volume, left: &ClaimRef) -> Result<Fate> {

@@ -43,11 +43,22 @@ pub fn name_other(other: Other, volume: &Volume) -> &str {
 
 /// `word` as a shell takes it, for commands that will be pasted.
 pub fn quoted(word: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@".contains(c);
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@=".contains(c);
     if !word.is_empty() && word.chars().all(is_plain) {
         return word.to_owned();
     }
     format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+/// A command to paste, which runs `program` in place of `holystone`, with kubectl's flags for the cluster.
+pub fn addressed(command: &str, program: &str, cluster_flags: &str) -> String {
+    match command.strip_prefix("holystone ") {
+        // To `restore`, `--as` names the claim.
+        Some(arguments) => {
+            format!("{program} {arguments}{}", cluster_flags.replace(" --as ", " --as-user "))
+        }
+        None => format!("{command}{cluster_flags}"),
+    }
 }
 
 /// Such as `1.5Ti`. Rounded down, so that free space never looks larger than it is.

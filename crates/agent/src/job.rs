@@ -3,13 +3,15 @@
 use std::path::Path;
 
 use holystone_api::disk::{DiskKind, LocalDisk};
-use holystone_api::kubernetes::{Condition, Pod, Volume, true_condition};
+use holystone_api::kubernetes::{Pod, Volume};
 use holystone_api::policy::Treatment;
-use holystone_api::release::{Release, ReleaseState};
-use holystone_api::{Meta, Object, Operation, Reference, Write, names, object};
+use holystone_api::release::ReleaseState;
+use holystone_api::{Meta, Object, Reference, Write, names, object};
 use holystone_erase::Request;
+pub use holystone_node::job::Job;
+use holystone_node::job::{START_TIME, VOLUME_UID, permit_token};
 use holystone_node::{DEVICE_VARIABLE, Evidence, FOLDER_VARIABLE, Guards, Invocation};
-use holystone_node::{kubelet, permit, termination, unexpanded};
+use holystone_node::{kubelet_mount, permit, termination, unexpanded};
 use holystone_runtime::{Client, Error, Query};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -19,80 +21,11 @@ use crate::Settings;
 use crate::config::Config;
 use crate::volume::fnv32a;
 
-const START_TIME: &str = "start-time";
-const VOLUME_UID: &str = "pvuuid";
 const CONTAINER: &str = "cleaner";
 const NODE_PROC: &str = "/node/proc";
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Job {
-    pub metadata: Meta,
-    status: JobStatus,
-}
-object!(Job, "batch/v1", "Job", "jobs");
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct JobStatus {
-    succeeded: u32,
-    conditions: Vec<Condition>,
-}
-
 pub fn name_for(volume: &str) -> String {
     format!("cleanup-{volume}")
-}
-
-fn permit_token(volume_uid: &str, started_at: Timestamp) -> String {
-    format!("{volume_uid}@{started_at}")
-}
-
-impl Job {
-    pub fn has_succeeded(&self) -> bool {
-        self.status.succeeded > 0
-    }
-
-    pub fn failure(&self) -> Option<&str> {
-        true_condition(&self.status.conditions, "Failed")
-            .map(|condition| condition.message.as_str())
-    }
-
-    pub fn is_active(&self) -> bool {
-        !self.has_succeeded() && self.failure().is_none()
-    }
-
-    pub fn started_at(&self) -> Option<Timestamp> {
-        self.metadata.annotation(START_TIME)?.parse().ok()
-    }
-
-    /// Whether it was made for this release of this PV. No other Job's result means anything.
-    pub fn serves(&self, release: &Release) -> bool {
-        let state = self
-            .metadata
-            .annotation(names::RELEASE)
-            .and_then(|text| serde_json::from_str::<ReleaseState>(text).ok());
-        self.metadata.label(VOLUME_UID) == Some(&release.volume_uid)
-            && state.is_some_and(|state| state.release == *release)
-    }
-
-    /// What its pods must find in the disk's permit.
-    pub(crate) fn permit_token(&self) -> Option<String> {
-        Some(permit_token(self.metadata.label(VOLUME_UID)?, self.started_at()?))
-    }
-
-    pub(crate) fn created_by(write: &Write) -> Option<Self> {
-        match &write.operation {
-            Operation::Create(body) if write.target.kind == Self::KIND => {
-                Self::deserialize(body).ok()
-            }
-            _ => None,
-        }
-    }
-
-    pub fn is_static_provisioners_for(&self, volume: &Volume) -> bool {
-        self.metadata.label(VOLUME_UID) == Some(&volume.metadata.uid)
-            && self.metadata.annotation(names::RELEASE).is_none()
-    }
 }
 
 /// What a Job's pods have to say.
@@ -229,7 +162,7 @@ impl NewJob<'_> {
             json!({ "name": "node-proc", "hostPath": { "path": "/proc" } }),
         ];
         let mut mounts = vec![
-            kubelet::mount("kubelet-pods", kubelet_dir),
+            kubelet_mount("kubelet-pods", kubelet_dir),
             json!({ "name": "node-proc", "mountPath": NODE_PROC, "readOnly": true }),
         ];
         let dev = (mount_dir != "/dev").then_some(("dev", "/dev", "/dev"));

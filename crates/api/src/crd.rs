@@ -123,7 +123,12 @@ fn definition(kind: &Kind, properties: Value, columns: &[Value]) -> Value {
 }
 
 fn column(name: &str, path: &str, r#type: &str, priority: u8) -> Value {
-    json!({ "name": name, "jsonPath": path, "type": r#type, "priority": priority })
+    let mut column = json!({ "name": name, "jsonPath": path, "type": r#type });
+    // The API server drops a zero, so Helm 4's server-side apply would see a conflict with any earlier apply.
+    if priority != ALWAYS {
+        column["priority"] = priority.into();
+    }
+    column
 }
 
 fn schema<T: JsonSchema>() -> Value {

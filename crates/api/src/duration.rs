@@ -1,11 +1,11 @@
-//! Durations in Go's spelling, as Kubernetes users write them.
+//! Durations in Go's spelling, as Kubernetes users write them, and with days and weeks.
 
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} is not a duration such as 90s, 5m or 24h (there is no unit for days)")]
+#[error("{0:?} is not a duration such as 90s, 5m, 24h, 7d or 2w")]
 pub struct InvalidDuration(String);
 
 /// Parses a duration that is neither empty nor negative: either would shorten a wait without a word.
@@ -18,7 +18,11 @@ pub fn parse(text: &str) -> Result<Duration, InvalidDuration> {
         "0" => Ok(Duration::ZERO),
         // jiff reads what Go prints, and also "1h 30m" and "2 hours".
         trimmed => {
-            let signed: SignedDuration = trimmed.parse().map_err(|_| invalid())?;
+            // A span has days, but not the longest times that earlier releases accepted.
+            let with_days =
+                |_| trimmed.parse::<Span>()?.to_duration(SpanRelativeTo::days_are_24_hours());
+            let signed =
+                trimmed.parse::<SignedDuration>().or_else(with_days).map_err(|_| invalid())?;
             Duration::try_from(signed).map_err(|_| invalid())
         }
     }
@@ -50,6 +54,9 @@ mod tests {
             ("5m0s", 300_000),
             ("1.5h", 5_400_000),
             (" 24h\n", 86_400_000),
+            ("7d", 604_800_000),
+            ("1W", 604_800_000),
+            ("1d12h", 129_600_000),
         ];
         for (text, milliseconds) in cases {
             assert_eq!(parse(text), Ok(Duration::from_millis(milliseconds)), "{text}");
@@ -63,7 +70,9 @@ mod tests {
             " ",
             "-1h",
             "24",
-            "7d",
+            "-7d",
+            "1mo",
+            "1y",
             "h",
             "1h ago",
             "soon",
@@ -77,7 +86,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn no_text_panics(text in "[0-9.hmsunµ+\\- ]{0,30}") {
+        fn no_text_panics(text in "[0-9.dwhmsunµ+\\- ]{0,30}") {
             if let Ok(duration) = parse(&text) {
                 prop_assert!(after(Timestamp::UNIX_EPOCH, duration) >= Timestamp::UNIX_EPOCH);
             }

@@ -26,6 +26,8 @@ pub mod record;
 pub mod recycling;
 pub mod release;
 pub mod saved;
+#[doc(hidden)]
+pub mod static_provisioner;
 pub mod time;
 mod write;
 pub mod yaml;

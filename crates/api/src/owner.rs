@@ -108,7 +108,7 @@ mod tests {
                 Owner::Provisioner,
             ),
             ("csi", "Delete", json!({ RECLAIM: "Retain" }), Owner::Keeper),
-            ("csi", "Delete", json!({ UNDO_PERIOD: "7d" }), Owner::Keeper),
+            ("csi", "Delete", json!({ UNDO_PERIOD: "1mo" }), Owner::Keeper),
             ("local", "Retain", json!({ RECLAIM: "Recycle", ABANDONED: "lost" }), Owner::Keeper),
         ];
         for (source, native, annotations, expected) in cases {

@@ -183,7 +183,7 @@ const RECLAIM: Setting<Reclaim> = Setting {
 
 const UNDO_PERIOD: Setting<UndoPeriod> = Setting {
     annotation: names::UNDO_PERIOD,
-    expected: "a duration such as 30m or 168h, or forever",
+    expected: "a duration such as 30m, 24h or 7d, or forever",
     parse: UndoPeriod::parse,
 };
 
@@ -256,12 +256,12 @@ mod tests {
     fn a_bad_value_never_falls_back() {
         let class = class("Delete", json!({ names::UNDO_PERIOD: "1h" }));
         let error =
-            Policy::stated(&volume("Delete", json!({ names::UNDO_PERIOD: "7d" })), Some(&class))
+            Policy::stated(&volume("Delete", json!({ names::UNDO_PERIOD: "1mo" })), Some(&class))
                 .unwrap_err();
         assert!(
             error
                 .to_string()
-                .starts_with("holystone.dev/undo-period on PersistentVolume pv is \"7d\""),
+                .starts_with("holystone.dev/undo-period on PersistentVolume pv is \"1mo\""),
             "{error}"
         );
     }

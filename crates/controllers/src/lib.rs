@@ -55,7 +55,8 @@ pub struct Options {
 /// Runs the chosen controllers until one of them cannot go on.
 pub async fn run(context: &Context, namespace: &str, options: &Options) -> anyhow::Result<()> {
     let chosen: BTreeSet<Controller> = options.controllers.iter().copied().collect();
-    let running = chosen.into_iter().map(|controller| match controller {
+    let notes = warn_of_newer_kubernetes(context, &chosen).map(Ok);
+    let running = chosen.iter().map(|controller| match controller {
         Controller::Reclaim => {
             let reclaim = reclaim::run(context, namespace, &options.reclaim);
             try_join(reclaim, pause::keep_in_step(context).map(Ok)).map_ok(drop).boxed_local()
@@ -72,5 +73,32 @@ pub async fn run(context: &Context, namespace: &str, options: &Options) -> anyho
         Controller::PvProtection => protection::run_for_volumes(context).boxed_local(),
         Controller::PvcProtection => protection::run_for_claims(context).boxed_local(),
     });
-    futures::future::try_join_all(running).await.map(drop)
+    try_join(futures::future::try_join_all(running), notes).await.map(drop)
+}
+
+/// What the stock controllers do from a version of Kubernetes on, and those that stand in for them do not.
+const NEWER_BEHAVIOUR: [(Controller, u32, &str); 2] = [
+    (
+        Controller::PvcProtection,
+        37,
+        "pvc-protection does not update the claim condition Unused, which can then be wrong; keep \
+         kube-controller-manager's PVC protection controller on if anything reads it",
+    ),
+    (
+        Controller::Statefulset,
+        37,
+        "unlike the stock controller, statefulset leaves a set's currentRevision as it is under OnDelete, and does \
+         not act on a set whose update strategy is Recreate",
+    ),
+];
+
+async fn warn_of_newer_kubernetes(context: &Context, chosen: &BTreeSet<Controller>) {
+    for (_, since, note) in
+        NEWER_BEHAVIOUR.iter().filter(|(controller, ..)| chosen.contains(controller))
+    {
+        // An unknown version may be a new one.
+        if context.client.minor_version().await.is_none_or(|minor| minor >= *since) {
+            tracing::warn!("on Kubernetes 1.{since} and later, {note}");
+        }
+    }
 }

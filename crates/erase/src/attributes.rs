@@ -4,12 +4,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{self, Gid, IFlags, Mode, Uid};
-use serde::{Deserialize, Serialize};
 
 use crate::error::Context;
 use crate::target::Target;
-use crate::xattrs::{self, Xattrs};
-use crate::{Error, Result};
+use crate::values::Xattrs;
+use crate::{Error, Result, RootAttributes, xattrs};
 
 /// The flags that stop a file or folder from being changed.
 pub const LOCKING_FLAGS: IFlags = IFlags::IMMUTABLE.union(IFlags::APPEND);
@@ -17,18 +16,6 @@ pub const LOCKING_FLAGS: IFlags = IFlags::IMMUTABLE.union(IFlags::APPEND);
 const SETTABLE_FLAGS: u32 = 0x6283_C4FF;
 /// Cannot be undone, so it is recorded only to notice that a tenant has set it.
 const ENCRYPTED_FLAG: u32 = 0x800;
-
-/// A folder's owner, mode, inode flags and extended attributes, which include its ACLs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RootAttributes {
-    uid: u32,
-    gid: u32,
-    mode: u32,
-    #[serde(default)]
-    flags: u32,
-    #[serde(default, skip_serializing_if = "Xattrs::is_empty")]
-    xattrs: Xattrs,
-}
 
 impl RootAttributes {
     /// Reads the attributes of the folder at `path`. Over 100 KiB of extended ones is an error.

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 
+use crate::Drive;
 use crate::identifiers::serial_in;
 use crate::sysfs::BlockDevice;
 use crate::target::Target;
@@ -11,16 +12,6 @@ use crate::target::Target;
 const LONGEST_TEXT: usize = 80;
 /// Loop devices can be stacked on each other's filesystems.
 const DEEPEST_STACK: usize = 8;
-
-/// What a drive says of itself.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Drive {
-    /// Such as `Samsung SSD 980 PRO 1TB`.
-    pub model: Option<String>,
-    /// Its serial number.
-    pub serial: Option<String>,
-}
 
 impl Drive {
     /// The drive that holds `path`, through partitions, mappings and loop devices. Nothing is known

@@ -5,29 +5,9 @@ use std::path::Path;
 use crate::error::Context;
 use crate::target::Target;
 use crate::{
-    Checkpoint, Control, Disk, Error, Examined, Finished, Identity, Method, Options, Report,
-    Result, RootAttributes, Verification, device, sys, tree,
+    Control, Disk, Error, Examined, Finished, Identity, Options, Report, Request, Result, device,
+    sys, tree,
 };
-
-/// What to erase and how. The default zeroes or empties whatever is at the path.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Request {
-    /// The [`Identity::id`] of the disk that is meant. Any other disk is left untouched.
-    pub identity: Option<String>,
-    /// How to erase a device.
-    pub method: Method,
-    /// How much of a device to read back.
-    pub verification: Verification,
-    /// What a folder's own attributes go back to. With `None` they stay as they are.
-    pub root_attributes: Option<RootAttributes>,
-    /// Where to take over. Ignored unless it is for this disk, size and method. The caller must
-    /// know that nobody has used the disk since.
-    pub resume_from: Option<Checkpoint>,
-    /// Work at idle I/O priority.
-    pub idle_priority: bool,
-    /// Write zeros even if the device could do that itself.
-    pub no_offload: bool,
-}
 
 /// Empties the folder or erases the block device at `path`, and checks the result.
 ///

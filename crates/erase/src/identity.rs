@@ -1,7 +1,6 @@
 //! Names for disks that survive a reboot and that a tenant cannot change.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -11,7 +10,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use rustix::fs::{Dev, OFlags, major, minor};
-use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, is_lack_of_descriptors};
 use crate::identifiers::{Identifier, Identifiers, Worth};
@@ -19,7 +17,7 @@ use crate::place::Location;
 use crate::sysfs::BlockDevice;
 use crate::target::{Device, Filesystem, Folder, Target};
 use crate::twins::Twins;
-use crate::{Error, Result, mountinfo, sys};
+use crate::{Error, Identity, Result, mountinfo, sys};
 
 /// Attributes that name a disk, best first. Identities are stored, so neither the order nor the
 /// prefixes may change.
@@ -32,21 +30,6 @@ const NAMING_ATTRIBUTES: [(&str, &str); 7] = [
     ("serial", "device/serial"),
     ("serial", "device/vpd_pg80"),
 ];
-
-/// Which disk this is. It does not depend on the disk's path, size or contents.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Identity {
-    /// Printable ASCII with no spaces, such as `wwid:eui.0025388b91c1b2a4`.
-    pub id: String,
-    /// A weak identity may change at a reboot, or pass to another disk.
-    pub strong: bool,
-}
-
-impl fmt::Display for Identity {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.id)
-    }
-}
 
 impl Identity {
     /// That of `target`, which must be the `expected` one, if any.

@@ -1,9 +1,8 @@
 //! Whether something is using a block device.
 
-use std::fmt;
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::fs::{Dev, OFlags};
 use rustix::io::Errno;
@@ -12,46 +11,7 @@ use crate::error::Context;
 use crate::mountinfo::Mount;
 use crate::sysfs::{BlockDevice, if_there};
 use crate::target::{Device, Target, reopen};
-use crate::{Footprint, Result, mountinfo};
-
-/// Why a disk counts as in use. `device` is the kernel's name of the disk or of a partition of it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the variants explain the fields")]
-pub enum Use {
-    /// Its filesystem is mounted at `at`.
-    Mounted { device: String, at: PathBuf },
-    /// It is swap space.
-    Swap { device: String },
-    /// The device-mapper, RAID or loop device `holder` is built on it.
-    Held { device: String, holder: String },
-    /// Another device that leads to the same bytes is in use.
-    Aliased { alias: String },
-    /// A program has a partition open.
-    PartitionOpen { device: String },
-    /// It is open exclusively: by an eraser, or because it is mounted in another namespace.
-    Exclusive,
-    /// Another eraser, or a process that its cleaner command left behind, holds the lock; or a
-    /// program has held a shared lock for longer than udev would.
-    Locked,
-}
-
-impl fmt::Display for Use {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Mounted { device, at } => write!(f, "{device} is mounted at {at:?}"),
-            Self::Swap { device } => write!(f, "{device} is swap space"),
-            Self::Held { device, holder } => write!(f, "{holder} is built on {device}"),
-            Self::Aliased { alias } => write!(f, "it shares storage with {alias}, which is busy"),
-            Self::PartitionOpen { device } => {
-                write!(f, "a program has its partition {device} open")
-            }
-            Self::Exclusive => {
-                f.write_str("it is mounted in another namespace, or a program has claimed it")
-            }
-            Self::Locked => f.write_str("another eraser or program holds its lock"),
-        }
-    }
-}
+use crate::{Footprint, Result, Use, mountinfo};
 
 /// Says why the block device at `path` is in use, if it is. A folder never is.
 ///

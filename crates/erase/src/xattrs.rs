@@ -1,7 +1,6 @@
 //! A folder's extended attributes. A tenant chooses their number and size, so they are handled one
 //! at a time.
 
-use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
 
 use percent_encoding::percent_decode_str;
@@ -10,10 +9,8 @@ use rustix::io::Errno;
 
 use crate::error::Context;
 use crate::identity::escape;
+use crate::values::Xattrs;
 use crate::{Error, Result, sys};
-
-/// Names and values are percent-encoded.
-pub type Xattrs = BTreeMap<String, String>;
 
 /// The kernel's limit on a value, and on the list of names.
 const KERNEL_LIMIT: usize = 64 << 10;

@@ -1,11 +1,9 @@
 //! Where a writer keeps its private key. It is never in an API object, so no other node can read it.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use holystone_api::duration;
 use jiff::Timestamp;
@@ -53,8 +51,19 @@ fn read(path: &Path) -> io::Result<Option<Key>> {
     }
 }
 
+/// Only agents keep keys in files.
+#[cfg(not(unix))]
+fn read_or_make(_: &Path) -> io::Result<Key> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 /// The key is on disk before it signs anything.
+#[cfg(unix)]
 fn read_or_make(path: &Path) -> io::Result<Key> {
+    use std::fs::{DirBuilder, File};
+    use std::io::Write;
+    use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+
     if let Some(key) = read(path)? {
         return Ok(key);
     }

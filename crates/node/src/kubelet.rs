@@ -8,24 +8,9 @@ use holystone_erase::mountinfo::{self, Mount};
 pub use holystone_runtime::kubelet::Mounted;
 use holystone_runtime::kubelet::{User, users_of};
 use rustix::mount::{UnmountFlags, unmount};
-use serde_json::{Value, json};
 
 /// More than one only where mounts are stacked.
 const MAX_DETACH_ROUNDS: usize = 8;
-
-/// A container's `volumeMounts` entry for the folder.
-///
-/// Kubernetes allows `recursiveReadOnly` only without propagation, which is not needed: only names are read, and those
-/// are in the kubelet's own filesystem. A runtime may ignore the field; [`detach_volumes`] makes up for that.
-pub fn mount(name: &str, kubelet_dir: &Path) -> Value {
-    json!({
-        "name": name,
-        "mountPath": kubelet_dir.join("pods").to_string_lossy(),
-        "readOnly": true,
-        "recursiveReadOnly": "IfPossible",
-        "mountPropagation": "None",
-    })
-}
 
 /// The pods that may still reach this PV, but for the one that this process runs in.
 pub fn other_pods_using(

@@ -3,24 +3,39 @@
 //! An [`Invocation`] says what to erase and which guards must pass first. What came of it is [`Evidence`], and
 //! [`record`] turns that into an `ErasureRecord`.
 #![doc(hidden)]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 mod account;
+#[cfg(target_os = "linux")]
+mod approval;
+#[cfg(target_os = "linux")]
+mod checks;
 mod evidence;
 mod guards;
 mod how;
+#[cfg(target_os = "linux")]
+mod inspection;
 mod invocation;
+pub mod job;
+#[cfg(target_os = "linux")]
 pub mod kubelet;
+#[cfg(target_os = "linux")]
 mod node_folder;
+#[cfg(target_os = "linux")]
 mod other_volumes;
+#[cfg(target_os = "linux")]
 pub mod permit;
 mod record;
 mod storage;
 
 pub use account::{Account, Stated};
+#[cfg(target_os = "linux")]
+pub use approval::Approved;
 pub use evidence::{Evidence, termination};
 pub use guards::Guards;
 pub use how::{How, method_of};
-pub use invocation::{Approved, DEVICE_VARIABLE, FOLDER_VARIABLE, Invocation, unexpanded};
+pub use invocation::{DEVICE_VARIABLE, FOLDER_VARIABLE, Invocation, kubelet_mount, unexpanded};
+#[cfg(target_os = "linux")]
 pub use node_folder::is_in_a_container;
 pub use record::{Cause, Subject, record};
 pub use storage::Storage;

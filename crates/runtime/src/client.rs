@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use holystone_api::{Kind, Object, Operation, Reference, Write};
-use http::header::{CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{Method, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Bytes;
 use kube::client::Body;
-use kube::config::KubeConfigOptions;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
 use crate::clock::SystemClock;
+use crate::connection::{Connection, Impersonation};
 use crate::simulation::{self, Link, Server};
 use crate::store::Seen;
 use crate::{Clock, Error, Metrics};
@@ -96,12 +96,22 @@ pub struct Client {
 impl Client {
     /// Connects by the options' kubeconfig, else by `KUBECONFIG`, `~/.kube/config` or the pod's service account.
     pub async fn connect(options: ClientOptions) -> Result<Self, Error> {
-        Ok(Self::new(open_link(&options).await?, Arc::new(SystemClock), options))
+        Self::connect_as(options, Impersonation::default()).await
+    }
+
+    /// The same, acting as another user.
+    pub async fn connect_as(options: ClientOptions, as_whom: Impersonation) -> Result<Self, Error> {
+        let connection = Connection::open(&options, as_whom).await?;
+        Ok(Self::new(Link::Network(connection.into()), Arc::new(SystemClock), options))
     }
 
     /// The same cluster and metrics, over connections that the calling thread drives.
     pub(crate) async fn with_own_connections(&self) -> Result<Self, Error> {
-        Ok(Self { link: open_link(&self.options).await?, ..self.with_own_limit(1) })
+        let link = match &self.link {
+            Link::Network(connection) => Link::Network(connection.another().await?.into()),
+            link => link.clone(),
+        };
+        Ok(Self { link, ..self.with_own_limit(1) })
     }
 
     #[doc(hidden)]
@@ -130,9 +140,18 @@ impl Client {
     /// The namespace of the kubeconfig's context, or the pod's own.
     pub fn default_namespace(&self) -> &str {
         match &self.link {
-            Link::Network(kube) => kube.default_namespace(),
+            Link::Network(connection) => connection.default_namespace(),
             Link::InProcess(_) => "default",
         }
+    }
+
+    /// The 34 of Kubernetes 1.34.
+    #[doc(hidden)]
+    pub async fn minor_version(&self) -> Option<u32> {
+        let Link::Network(connection) = &self.link else { return None };
+        let version = connection.client().await.ok()?.apiserver_version().await.ok()?;
+        // Managed clusters write "34+".
+        version.minor.trim_end_matches('+').parse().ok()
     }
 
     /// A live read. The namespace of a cluster-scoped object is empty.
@@ -286,10 +305,10 @@ impl Client {
     }
 
     async fn send(&self, call: &Call) -> Result<Response<Body>, Error> {
-        let Link::Network(kube) = &self.link else {
+        let Link::Network(connection) = &self.link else {
             return Err(Error::Config("this client has no network".into()));
         };
-        let mut attempt = 1;
+        let (kube, mut attempt) = (connection.client().await?, 1);
         loop {
             let request = Request::builder()
                 .method(&call.method)
@@ -325,42 +344,6 @@ impl Client {
 
 pub(crate) fn log_dry_run(write: &Write) {
     tracing::info!(body = %write.body(), "dry run: would {write}");
-}
-
-async fn open_link(options: &ClientOptions) -> Result<Link, Error> {
-    let mut config =
-        load_config(options).await.map_err(|error| Error::Config(error.to_string()))?;
-    // kube's own retries can hold one call for minutes, and repeat writes that may have been applied.
-    config.default_retry = false;
-    config.headers.push((
-        USER_AGENT,
-        HeaderValue::from_static(concat!("holystone/", env!("CARGO_PKG_VERSION"))),
-    ));
-    let kube = kube::Client::try_from(config).map_err(|error| Error::Config(error.to_string()))?;
-    Ok(Link::Network(kube))
-}
-
-async fn load_config(options: &ClientOptions) -> Result<kube::Config, Box<dyn std::error::Error>> {
-    let selection =
-        KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
-    Ok(match &options.kubeconfig {
-        Some(path) => {
-            kube::Config::from_custom_kubeconfig(
-                kube::config::Kubeconfig::read_from(path)?,
-                &selection,
-            )
-            .await?
-        }
-        // A kubeconfig that was asked for and is broken must not fall back to another cluster.
-        None if options.context.is_some()
-            || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty()) =>
-        {
-            kube::Config::from_kubeconfig(&selection).await?
-        }
-        None => kube::Config::infer()
-            .await
-            .map_err(|_| "set KUBECONFIG, or run in a pod with a service account")?,
-    })
 }
 
 struct Call {

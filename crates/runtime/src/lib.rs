@@ -6,6 +6,7 @@
 mod cache;
 mod client;
 mod clock;
+mod connection;
 mod context;
 mod error;
 mod events;
@@ -17,6 +18,7 @@ pub mod pause;
 mod queue;
 mod reader;
 pub mod server;
+#[cfg(unix)]
 pub mod shutdown;
 #[doc(hidden)]
 pub mod simulation;
@@ -26,6 +28,7 @@ mod watch;
 pub use cache::{Cache, Index};
 pub use client::{Client, ClientOptions, Listing, Query};
 pub use clock::Clock;
+pub use connection::Impersonation;
 pub use context::{Context, RecordWriter};
 pub use error::Error;
 pub use events::Events;

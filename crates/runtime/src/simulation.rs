@@ -7,6 +7,7 @@ use holystone_api::{Kind, Object};
 pub use http::Method;
 pub use hyper::body::Bytes;
 
+use crate::connection::Connection;
 use crate::store::Seen;
 use crate::{Cache, Error, Query};
 
@@ -51,6 +52,6 @@ impl<T: Object> Feed for Cache<T> {
 /// What a client talks to.
 #[derive(Clone)]
 pub(crate) enum Link {
-    Network(kube::Client),
+    Network(Arc<Connection>),
     InProcess(Arc<dyn Server>),
 }

@@ -135,9 +135,11 @@ impl World {
         }
         let is_write = call.request.method != Method::GET;
         if is_write && self.is_at_rest {
-            let body = String::from_utf8_lossy(&call.request.body);
-            return Invariant::Settles
-                .broken(format!("{} still plans {}: {body}", call.by, call.request.url));
+            let (url, body) = (&call.request.url, String::from_utf8_lossy(&call.request.body));
+            // The record of a command that died is finished by the next pruning: hourly, and at a start.
+            if !url.contains("recordchains/commands") && !body.contains(r#"/chain":"commands""#) {
+                return Invariant::Settles.broken(format!("{} still plans {url}: {body}", call.by));
+            }
         }
         if is_write && self.faults.holds_write_back(&mut self.rng) {
             self.stall(call.by);

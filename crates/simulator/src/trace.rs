@@ -6,8 +6,8 @@ use crate::actor::Actor;
 use crate::clock::VirtualClock;
 use crate::server::Change;
 
-/// They change too often to say anything, or never.
-const NOISE: [&str; 11] = [
+/// They change too often to say anything, or never. The last three have random keys and signatures.
+const NOISE: [&str; 14] = [
     "apiVersion",
     "kind",
     "resourceVersion",
@@ -19,6 +19,9 @@ const NOISE: [&str; 11] = [
     "nodeAffinity",
     "accessModes",
     "volumeMode",
+    "signature",
+    "statement",
+    "text",
 ];
 const LONGEST_VALUE: usize = 240;
 

@@ -16,39 +16,30 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.node
       name: Node
-      priority: 0
       type: string
     - jsonPath: .spec.path
       name: Path
-      priority: 0
       type: string
     - jsonPath: .status.capacity
       name: Capacity
-      priority: 0
       type: string
     - jsonPath: .status.state
       name: State
-      priority: 0
       type: string
     - jsonPath: .status.persistentVolume
       name: Volume
-      priority: 0
       type: string
     - jsonPath: .status.claim.name
       name: Claim
-      priority: 0
       type: string
     - jsonPath: .status.progress.summary
       name: Progress
-      priority: 0
       type: string
     - jsonPath: .status.waiting.reason
       name: Waiting
-      priority: 0
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
-      priority: 0
       type: date
     - jsonPath: .spec.storageClass
       name: Class
@@ -370,35 +361,27 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.node
       name: Node
-      priority: 0
       type: string
     - jsonPath: .spec.claim.namespace
       name: Namespace
-      priority: 0
       type: string
     - jsonPath: .spec.claim.name
       name: Claim
-      priority: 0
       type: string
     - jsonPath: .spec.method
       name: Method
-      priority: 0
       type: string
     - jsonPath: .spec.check
       name: Check
-      priority: 0
       type: string
     - jsonPath: .spec.outcome
       name: Outcome
-      priority: 0
       type: string
     - jsonPath: .spec.level
       name: Level
-      priority: 0
       type: string
     - jsonPath: .spec.finishedAt
       name: Finished
-      priority: 0
       type: date
     - jsonPath: .spec.path
       name: Path
@@ -548,35 +531,27 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.node
       name: Node
-      priority: 0
       type: string
     - jsonPath: .spec.pool
       name: Pool
-      priority: 0
       type: string
     - jsonPath: .status.size
       name: Size
-      priority: 0
       type: string
     - jsonPath: .status.used
       name: Used
-      priority: 0
       type: string
     - jsonPath: .status.held
       name: Held
-      priority: 0
       type: string
     - jsonPath: .status.erasing
       name: Erasing
-      priority: 0
       type: string
     - jsonPath: .status.free
       name: Free
-      priority: 0
       type: string
     - jsonPath: .status.waiting.reason
       name: Waiting
-      priority: 0
       type: string
     - jsonPath: .status.store
       name: Store
@@ -663,11 +638,9 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.node
       name: Node
-      priority: 0
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
-      priority: 0
       type: date
     name: v1alpha1
     schema:

@@ -1,3 +1,4 @@
+{{- include "holystone.upgradeValues" . }}
 {{- if .Values.agent.enabled }}
 {{- $classes := dict }}
 {{- range .Values.classes }}

@@ -1,3 +1,4 @@
+{{- include "holystone.upgradeValues" . }}
 {{- if .Values.agent.enabled }}
 {{- $folders := include "holystone.folders" . | fromJson }}
 {{- $kubeletPods := printf "%s/pods" .Values.kubeletDir | clean }}

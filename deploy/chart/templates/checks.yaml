@@ -1,7 +1,5 @@
+{{- include "holystone.upgradeValues" . }}
 {{- /* Mistakes that the schema could refuse, but not explain. */}}
-{{- if or .Values.common .Values.daemonset }}
-{{- fail "these values are nested under common and daemonset, as before version 2 of the static provisioner's chart; move them to the top level" }}
-{{- end }}
 {{- if .Values.enableWindows }}
 {{- fail "enableWindows: Holystone runs on Linux only; keep the static provisioner for the Windows nodes" }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- include "holystone.upgradeValues" . }}
 {{- if .Values.controller.enabled }}
 {{- $own := .Values.controller }}
 {{- $annotations := deepCopy ($own.podAnnotations | default dict) }}

@@ -1,3 +1,4 @@
+{{- include "holystone.upgradeValues" . }}
 {{- if .Values.pools }}
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver

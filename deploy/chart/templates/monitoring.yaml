@@ -1,3 +1,4 @@
+{{- include "holystone.upgradeValues" . }}
 {{- $fullname := include "holystone.fullname" . }}
 {{- if .Values.serviceMonitor.enabled }}
 ---

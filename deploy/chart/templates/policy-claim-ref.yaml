@@ -1,3 +1,4 @@
+{{- include "holystone.upgradeValues" . }}
 {{- if .Values.admissionPolicies.claimRef }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -1,3 +1,4 @@
+{{- include "holystone.upgradeValues" . }}
 {{- if and .Values.admissionPolicies.ownNode .Values.agent.enabled }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -1,3 +1,4 @@
+{{- include "holystone.upgradeValues" . }}
 {{- /* On unless it is switched off, also for values that were saved before it existed. */}}
 {{- if ne (toString .Values.admissionPolicies.records) "false" }}
 apiVersion: admissionregistration.k8s.io/v1

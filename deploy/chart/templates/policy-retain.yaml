@@ -1,3 +1,4 @@
+{{- include "holystone.upgradeValues" . }}
 {{- /* A held PV says Retain already, so the usual way to save a volume would do nothing, in silence. */}}
 {{- if .Values.admissionPolicies.claimRef }}
 apiVersion: admissionregistration.k8s.io/v1

@@ -1,3 +1,4 @@
+{{- include "holystone.upgradeValues" . }}
 {{- /*
 Helm and kubectl print the API server's warnings, so this needs no hook and no image. It refuses nothing. One binding
 has no parameter and gives the advice; the other has each PV as its parameter. The server cuts long warnings short.

@@ -1,3 +1,4 @@
+{{- include "holystone.upgradeValues" . }}
 {{- if and .Values.rbac.create .Values.controller.enabled (.Values.localPath).enabled }}
 {{- $name := "local-path-config" }}
 apiVersion: rbac.authorization.k8s.io/v1

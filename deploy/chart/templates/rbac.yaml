@@ -1,3 +1,4 @@
+{{- include "holystone.upgradeValues" . }}
 {{- $agent := include "holystone.agentAccount" . }}
 {{- $controller := include "holystone.controllerAccount" . }}
 {{- $accounts := list }}

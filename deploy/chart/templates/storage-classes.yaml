@@ -1,3 +1,4 @@
+{{- include "holystone.upgradeValues" . }}
 {{- $entries := .Values.classes | default list }}
 {{- range .Values.pools }}{{ $entries = append $entries (set (deepCopy .) "isPool" true) }}{{ end }}
 {{- range $entries }}

@@ -63,7 +63,7 @@ async fn run_until_stopped(binary: &Path, plain_folders: bool) -> Result<()> {
 /// Ends only with an error.
 async fn show(cluster: &Cluster, binary: &Path) -> Result<()> {
     let stage = Stage::set(cluster, binary).await?;
-    let quarantined = story::tell(&stage).await?;
+    story::tell(&stage).await?;
 
     let programs = cluster.temp_dir()?;
     symlink(Program::Kubectl.path().await?, programs.join("kubectl"))?;
@@ -77,25 +77,13 @@ async fn show(cluster: &Cluster, binary: &Path) -> Result<()> {
 The cluster stays up. In another terminal, as the same user:
 
   export KUBECONFIG={} PATH={}:$PATH
-
-  # What is where, and what was erased
-  kubectl get localdisks,pv,pvc
   holystone status
-  holystone records
 
-  # Decide on the disk that came with data
-  holystone why disk/{quarantined}
-  holystone disk erase {quarantined}
-
-  # Delete a claim by mistake, and get it back
-  kubectl annotate storageclass {class} holystone.dev/undo-period=1h
-  kubectl delete statefulset/bob pvc/data-bob-0
-  holystone restore data-bob-0
+docs/tutorial.md goes on from here: delete a claim by mistake, and get it back.
 
 Press Ctrl-C to remove everything.",
         cluster.kubeconfig().display(),
         programs.display(),
-        class = stage::CLASS,
     ));
     std::future::pending().await
 }

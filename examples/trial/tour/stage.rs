@@ -58,7 +58,7 @@ impl Stage {
             "Two loop devices are mounted under {DISKS_ON_NODE} on {NODE}, and a third at {POOL_ON_NODE} for a pool.\nInstalling the Helm chart."
         ));
 
-        cluster.load_image(Image::holystone(binary).with_pool_tools()?).await?;
+        cluster.load_image(Image::shipped(binary)).await?;
         let class = json!({ "name": CLASS, "hostDir": DISKS_ON_NODE, "storageClass": true });
         let pool = json!({ "name": POOL, "hostDir": POOL_ON_NODE, "storageClass": true });
         chart::install(cluster, &json!({ "classes": [class], "pools": [pool] })).await?;

@@ -13,14 +13,13 @@ use crate::common::{Handle, Objects, manifests, text};
 const NAMESPACE: &str = "default";
 const SECRET: &str = "secret.txt";
 
-/// Returns the name of the disk that is left in quarantine.
-pub async fn tell(stage: &Stage) -> Result<String> {
+pub async fn tell(stage: &Stage) -> Result<()> {
     let disk = disk_in_state(stage, EMPTY_DISK, "Available").await?;
     let volume = text(&disk["status"]["persistentVolume"]);
     say(format!(
         "\n1. Published  {EMPTY_DISK} is empty, and is offered as the PersistentVolume {volume}."
     ));
-    let quarantined = disk_in_state(stage, USED_DISK, "Quarantined").await?;
+    disk_in_state(stage, USED_DISK, "Quarantined").await?;
     say(format!(
         "              {USED_DISK} holds data that no known claim wrote, and is quarantined."
     ));
@@ -66,7 +65,7 @@ pub async fn tell(stage: &Stage) -> Result<String> {
     if stage.has_kubelet() {
         tell_of_pool(stage).await?;
     }
-    Ok(text(&quarantined["metadata"]["name"]).to_owned())
+    Ok(())
 }
 
 async fn tell_of_pool(stage: &Stage) -> Result<()> {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use holystone_admin::status::{self, Report, Selection};
+use holystone_admin::text::addressed;
 use holystone_runtime::Client;
 use jiff::Timestamp;
 
@@ -72,8 +73,7 @@ impl Args {
             finding.address(kubectl::own_name(), &flags);
         }
         for earlier in &mut report.earlier_data {
-            earlier.command =
-                earlier.command.replacen("holystone", kubectl::own_name(), 1) + &flags;
+            earlier.command = addressed(&earlier.command, kubectl::own_name(), &flags);
         }
         Ok(report)
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use holystone_admin::status::{Amount, Capacity, Entry, Pool, Report, Unattended};
+use holystone_admin::status::{Amount, Capacity, ClassSummary, Entry, Pool, Report, Unattended};
 use holystone_admin::text::{count, size, some_of};
 use holystone_api::duration;
 use holystone_api::kubernetes::ClaimRef;
@@ -64,6 +64,9 @@ pub fn render(report: &Report, style: Style, now: Timestamp) -> Result<String> {
         );
         parts.push(line(Ink::Yellow, &warning));
     }
+    if !report.classes.is_empty() {
+        parts.push(classes(&report.classes, style)?);
+    }
     if !report.pools.is_empty() {
         parts.push(pools(&report.pools, style)?);
     }
@@ -119,6 +122,14 @@ fn capacity(report: &Report, style: Style) -> Result<String> {
         "LARGEST-FREE",
     ];
     table(header, 8, rows, style)
+}
+
+fn classes(classes: &[ClassSummary], style: Style) -> Result<String> {
+    let rows = classes.iter().map(|class| {
+        let undo_period = class.undo_period.clone().unwrap_or("none".into());
+        [class.name.clone(), class.reclaim_policy.clone(), undo_period]
+    });
+    table(["CLASS", "RECLAIM", "UNDO-PERIOD"], 3, rows, style)
 }
 
 fn pools(pools: &[Pool], style: Style) -> Result<String> {

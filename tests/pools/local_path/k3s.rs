@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Result, ensure};
 use holystone_api::names::{REPLACE_LOST_AFTER, SELECTED_NODE};
-use holystone_lab::{Cluster, Filesystem, MIB};
+use holystone_lab::{Cluster, Filesystem, Image, MIB};
 use serde_json::{Value, json};
 
 use super::setting::{MAKE, REMOVE, Setting, held, is_labelled};
@@ -23,7 +23,7 @@ pub async fn install(cluster: Cluster) -> Result<Setting> {
     disk.format(Filesystem::Ext4).await?;
     setting.node.mount(&disk, "/var/lib/rancher").await?;
     setting.configure(&format!("{MAKE}chmod 700 \"${{VOL_DIR}}/..\""), REMOVE).await?;
-    cluster.load_holystone_image(binary()).await?;
+    cluster.load_image(Image::shipped(binary())).await?;
     let values =
         json!({ "enabled": true, "namespace": setting.namespace, "paths": [setting.base] });
     let controller = json!({ "extraArgs": ["--max-lost-nodes-percent=100"] });

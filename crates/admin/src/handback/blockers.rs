@@ -1,63 +1,9 @@
 //! What must end before `handback`. Holystone's pods would undo its changes, or erase what it retains.
 
-use holystone_api::{Meta, Object, local_path, names, object};
+use holystone_api::{Object, local_path, names};
 use holystone_controllers::reclaim::has_stopped;
-use serde::Deserialize;
 
 use super::view::View;
-
-/// A pod and what it runs. Labels depend on how it was installed; its command line does not.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Workload {
-    metadata: Meta,
-    spec: Spec,
-    status: Status,
-}
-object!(Workload, "v1", "Pod", "pods");
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    node_name: String,
-    containers: Vec<Container>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Container {
-    image: String,
-    command: Vec<String>,
-    args: Vec<String>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    phase: String,
-}
-
-impl Workload {
-    fn has_ended(&self) -> bool {
-        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
-    }
-
-    /// Whether it runs the agent or the controller, or is about to.
-    pub fn is_service(&self) -> bool {
-        let mut commands = self.spec.containers.iter().filter_map(Container::subcommand);
-        !self.has_ended() && commands.any(|command| matches!(command, "agent" | "controller"))
-    }
-}
-
-impl Container {
-    /// The word after `holystone`, which is also the image's entry point.
-    fn subcommand(&self) -> Option<&str> {
-        let entry_point = self.command.is_empty().then_some(&self.image);
-        let mut words = entry_point.into_iter().chain(&self.command).chain(&self.args);
-        let program = words.next()?.rsplit('/').next()?.split([':', '@']).next()?;
-        words.next().map(String::as_str).filter(|_| program == "holystone")
-    }
-}
 
 pub fn running_pods(view: &View) -> Vec<String> {
     let workloads = view.workloads.iter().filter(|pod| {
@@ -72,7 +18,7 @@ pub fn running_pods(view: &View) -> Vec<String> {
                 pod.key()
             ));
         }
-        let remedy = pod.spec.containers.iter().find_map(|it| match it.subcommand()? {
+        let remedy = pod.spec.subcommands().find_map(|it| match it {
             "controller" if view.only_node.is_some() => None,
             "agent" | "controller" => Some("is Holystone's; stop that, and wait until it is gone"),
             "erase" => Some("is erasing; wait until it has ended"),

@@ -39,7 +39,7 @@ pub fn published(view: &View) -> Vec<Published<'_>> {
         // A node's own name can end in a UUID.
         let is_whole = view.nodes.contains_key(owner)
             || volume.metadata.label(names::NODE) == Some(&names::label_value(owner));
-        let node = holystone_agent::without_node_uid(owner).filter(|_| !is_whole);
+        let node = holystone_api::static_provisioner::without_node_uid(owner).filter(|_| !is_whole);
         let (node, has_uid) = (node.unwrap_or(owner), node.is_some());
         Some(Published { volume, node, has_uid, identity: Identity::of(volume) })
     });

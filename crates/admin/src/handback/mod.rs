@@ -18,7 +18,6 @@ use anyhow::{Result, bail, ensure};
 use futures::StreamExt;
 use holystone_runtime::{Client, Error};
 
-pub(crate) use self::blockers::Workload;
 pub use self::plan::{Plan, Step};
 use self::view::View;
 use crate::Person;

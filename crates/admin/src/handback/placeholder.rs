@@ -35,7 +35,8 @@ pub fn owner_with_uid(node: &Node) -> String {
 /// placeholder by either of its names, and removes it as a PV that no pod of the node can use.
 pub fn create(view: &View, place: &Place, why: &str, taken: &mut HashSet<String>) -> Step {
     let entry = Path::new(place.path).file_name().unwrap_or_default().to_string_lossy();
-    let [short, long] = holystone_agent::candidate_names(&entry, place.node, place.class);
+    let [short, long] =
+        holystone_api::static_provisioner::candidate_names(&entry, place.node, place.class);
     let spare = format!("{long}-kept");
     let name = [short, long].into_iter().find(|name| taken.insert(name.clone())).unwrap_or(spare);
 

@@ -211,7 +211,7 @@ fn what_the_agent_would_not_erase_is_retained() {
         (World::released().disk(in_use), "InUse"),
         (World::bound().disk(json!({ "state": "Missing" })), "missing"),
         (World::bound().with("LocalDisk", json!({ "spec": { "cordoned": true } })), "cordoned"),
-        (World::bound().annotated(UNDO_PERIOD, "7d"), "7d"),
+        (World::bound().annotated(UNDO_PERIOD, "1mo"), "1mo"),
         (World::bound().annotated(RESCUE, ""), "waits to be saved"),
         (World::bound().claim_deleted(), "waits to be saved"),
         (World::offered().annotated(RECLAIM, "Retain"), "is Retain"),
@@ -313,7 +313,7 @@ fn a_dirty_disk_with_no_lasting_pv_gets_a_placeholder() {
         let placeholder = &end["placeholder"];
         assert_eq!(
             placeholder["metadata"]["name"],
-            holystone_agent::candidate_names("a", "n1", "fast")[0]
+            holystone_api::static_provisioner::candidate_names("a", "n1", "fast")[0]
         );
         assert_eq!(placeholder["spec"]["local"]["path"], "/d/a");
         assert_eq!(placeholder["spec"]["claimRef"]["namespace"], RESERVED_NAMESPACE);
@@ -325,7 +325,7 @@ fn a_dirty_disk_with_no_lasting_pv_gets_a_placeholder() {
 
 #[test]
 fn a_placeholder_takes_the_longer_name_while_the_deleted_pv_has_the_short_one() {
-    let [short, long] = holystone_agent::candidate_names("a", "n1", "fast");
+    let [short, long] = holystone_api::static_provisioner::candidate_names("a", "n1", "fast");
     let deleted = json!({ "metadata": { "name": short, "deletionTimestamp": NOW } });
     assert_eq!(
         World::bound().volume(deleted).handed_back()["placeholder"]["metadata"]["name"],

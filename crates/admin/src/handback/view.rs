@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use holystone_agent::Job;
 use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
 use holystone_api::{Meta, Object, names, object};
 use holystone_controllers::reclaim::claims;
+use holystone_node::job::Job;
 use holystone_runtime::pause::Switch;
 use holystone_runtime::{Client, Query, Reader};
 use serde::Deserialize;
 
-use super::blockers::Workload;
+use crate::workload::Workload;
 
 /// The name in deploy/chart/policies/claim-size.yaml.
 const CLAIM_SIZE_POLICY: &str = "holystone-claim-size";

@@ -72,7 +72,7 @@ fn of_volume(world: &World, volume: &Volume) -> Entry {
         ..Erasure::default()
     });
     let is_bound = volume.claim().is_some() && volume.release().is_none() && recycling.is_none();
-    let r#use = if is_bound { Use::Bound } else { use_of(&finding) };
+    let r#use = if is_bound { Use::Bound } else { use_of(&finding, disk) };
     Entry {
         class: volume.spec.storage_class_name.clone(),
         node: world.node_name(volume),
@@ -94,7 +94,7 @@ fn of_volume(world: &World, volume: &Volume) -> Entry {
 fn of_disk(world: &World, disk: &LocalDisk) -> Entry {
     let finding = disk::explain(world, disk);
     // With no PV no claim can bind it, whatever its state.
-    let r#use = if finding.is_fine() { Use::Unusable } else { use_of(&finding) };
+    let r#use = if finding.is_fine() { Use::Unusable } else { use_of(&finding, Some(disk)) };
     Entry {
         class: disk.spec.storage_class.clone(),
         node: Some(disk.spec.node.clone()),
@@ -116,7 +116,10 @@ fn root_reason(finding: &Finding) -> &Code {
     causes.next().map_or(&finding.reason, root_reason)
 }
 
-fn use_of(finding: &Finding) -> Use {
+fn use_of(finding: &Finding, disk: Option<&LocalDisk>) -> Use {
+    // Also while it waits for its turn, or for a pod to let go.
+    let is_unchecked =
+        disk.is_some_and(|disk| matches!(disk.status.state, State::Checking | State::Found));
     match (finding.verdict, root_reason(finding)) {
         (Verdict::Fine, _) => Use::Free,
         (Verdict::NeedsPerson | Verdict::Unknown, _) => Use::Unusable,
@@ -124,13 +127,8 @@ fn use_of(finding: &Finding) -> Use {
         (_, Code::Wait(Reason::Retained | Reason::Reserved) | Code::Disk(State::Retained)) => {
             Use::Retained
         }
-        (Verdict::Kept, _)
-        | (
-            _,
-            Code::Disk(State::Checking | State::Found)
-            | Code::Wait(Reason::Provisioning)
-            | Code::Pending,
-        ) => Use::Unusable,
+        (Verdict::Kept, _) | (_, Code::Wait(Reason::Provisioning) | Code::Pending) => Use::Unusable,
+        _ if is_unchecked => Use::Unusable,
         _ => Use::Erasing,
     }
 }

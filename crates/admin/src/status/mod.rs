@@ -3,9 +3,9 @@
 mod claims;
 mod inventory;
 mod report;
+mod settings;
 #[cfg(test)]
 mod tests;
-mod unattended;
 
 use std::collections::BTreeSet;
 
@@ -17,8 +17,8 @@ use holystone_runtime::{Client, Query};
 
 pub use self::inventory::{Entry, Erasure, Use};
 use self::report::Filter;
-pub use self::report::{Amount, Capacity, Pool, Report};
-pub use self::unattended::Unattended;
+pub use self::report::{Amount, Capacity, Pool, Report, Unattended};
+pub use self::settings::ClassSummary;
 use crate::why::{Gatherer, World};
 
 /// What to report on. The default is everything.
@@ -44,9 +44,9 @@ pub async fn read(client: &Client, selection: &Selection) -> Result<Report> {
     let mut troubled = filter.troubled_namespaces(&gatherer.world);
     troubled.extend(claims::with_claimless_pods(client, &gatherer.world, &filter.namespace).await);
     gatherer.read_details(&troubled).await?;
-    let mut report = report::compile(&gatherer.world, &filter);
-    report.unattended = unattended::read(client, &gatherer.world).await;
-    if report.volumes.is_empty() && report.needs_person.is_empty() {
+    gatherer.read_services(client).await;
+    let report = report::compile(&gatherer.world, &filter);
+    if report.volumes.is_empty() {
         check_names(selection, &gatherer.world)?;
     }
     Ok(report)

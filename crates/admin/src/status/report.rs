@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use holystone_api::kubernetes::{Claim, Volume};
+use holystone_api::kubernetes::{Claim, Class, Volume};
+use holystone_api::names::{ERASE_FINALIZER, PAUSED, RECLAIM_FINALIZER};
 use holystone_api::pool::LocalPool;
-use holystone_api::quantity;
+use holystone_api::{Object, quantity};
 use holystone_controllers::restore::EarlierData;
 use holystone_controllers::statefulset::StatefulSet;
 use serde::Serialize;
 
-use super::Unattended;
 use super::claims::{claimless_pods, earlier_data};
 use super::inventory::{self, Entry, Use};
+use super::settings::{self, ClassSummary};
 use crate::why::{Finding, Verdict, World, claim, pending, pool, set};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -20,6 +21,7 @@ pub struct Report {
     pub paused: Option<String>,
     pub needs_person: Vec<Finding>,
     pub earlier_data: Vec<EarlierData>,
+    pub classes: Vec<ClassSummary>,
     pub capacity: Vec<Capacity>,
     pub pools: Vec<Pool>,
     pub volumes: Vec<Entry>,
@@ -39,6 +41,28 @@ pub struct Capacity {
     pub retained: Amount,
     pub unusable: Amount,
     pub largest_free_bytes: u64,
+}
+
+/// The PVs that have one of Holystone's finalizers, while no pod runs its agent or controller.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Unattended {
+    pub volumes: usize,
+    /// Those of them that still have a deleted claim's data.
+    pub released: usize,
+}
+
+impl Unattended {
+    fn of(world: &World) -> Option<Self> {
+        let is_guarded = |volume: &&Volume| {
+            [ERASE_FINALIZER, RECLAIM_FINALIZER]
+                .iter()
+                .any(|name| volume.metadata.has_finalizer(name))
+        };
+        let guarded: Vec<_> = world.volumes.all().filter(is_guarded).collect();
+        let released = guarded.iter().filter(|volume| volume.release().is_some()).count();
+        (world.services.as_ref()?.pods.is_empty() && !guarded.is_empty())
+            .then_some(Self { volumes: guarded.len(), released })
+    }
 }
 
 /// In bytes.
@@ -137,6 +161,16 @@ impl Filter {
             && self.nodes.as_ref().is_none_or(|nodes| nodes.contains(&pool.spec.node))
     }
 
+    fn classes<'a>(&'a self, world: &'a World) -> impl Iterator<Item = &'a Class> {
+        let is_wanted =
+            |class: &&Class| self.class.as_ref().is_none_or(|name| name == class.name());
+        world
+            .classes
+            .all()
+            .filter(is_wanted)
+            .filter(|class| class.metadata.annotation(PAUSED).is_none())
+    }
+
     fn admits_any_place(&self) -> bool {
         self.class.is_none() && self.nodes.is_none()
     }
@@ -153,8 +187,11 @@ impl Filter {
     }
 
     fn unsettled_claims<'a>(&'a self, world: &'a World) -> impl Iterator<Item = &'a Claim> {
-        let is_settled =
-            |claim: &Claim| claim.status.phase == "Bound" && !claim.metadata.is_terminating();
+        let is_settled = |claim: &Claim| {
+            claim.status.phase == "Bound"
+                && !claim.metadata.is_terminating()
+                && !claim::is_growing(claim)
+        };
         let claims = world.claims.within(&self.namespace);
         claims.filter(move |claim| !is_settled(claim) && self.admits_claim(world, claim))
     }
@@ -202,13 +239,15 @@ pub fn compile(world: &World, filter: &Filter) -> Report {
     let pools: Vec<_> = world.pools.all().filter(|pool| filter.admits_pool(world, pool)).collect();
     let storage = pools.iter().filter_map(|it| pool::trouble(it)).chain(storage);
     let identify = |link: &Finding| (link.kind, link.namespace.clone(), link.name.clone());
-    let (mut needs_person, mut shown) = (Vec::new(), HashSet::new());
+    let (mut needs_person, mut shown) = (stopped_services(world, filter), HashSet::new());
     for finding in sets.chain(pods).chain(claims).chain(storage) {
         if finding.verdict == Verdict::NeedsPerson && !shown.contains(&identify(&finding)) {
             shown.extend(finding.chain().into_iter().map(identify));
             needs_person.push(finding);
         }
     }
+    needs_person.extend(ignored_settings(world, filter, &volumes));
+    let classes = filter.classes(world).map(ClassSummary::of).collect();
     let (paused, warnings) = (world.paused.clone(), world.gaps.clone());
     let pools = pools.into_iter().map(Pool::of).collect();
     let earlier_data = (world.claims.within(&filter.namespace))
@@ -220,10 +259,39 @@ pub fn compile(world: &World, filter: &Filter) -> Report {
         paused,
         needs_person,
         earlier_data,
+        classes,
         capacity,
         pools,
         volumes,
         warnings,
-        unattended: None,
+        unattended: Unattended::of(world),
     }
+}
+
+fn stopped_services(world: &World, filter: &Filter) -> Vec<Finding> {
+    let Some(services) = &world.services else { return Vec::new() };
+    let mut findings = services.agent_troubles(world);
+    findings.retain(|node| filter.nodes.as_ref().is_none_or(|nodes| nodes.contains(&node.name)));
+    services.controller_trouble(world).into_iter().chain(findings).collect()
+}
+
+fn ignored_settings(world: &World, filter: &Filter, entries: &[Entry]) -> Vec<Finding> {
+    let (mut findings, in_use) =
+        (Vec::new(), entries.iter().map(|it| &*it.class).collect::<HashSet<_>>());
+    for class in filter.classes(world) {
+        let is_used = in_use.contains(class.name());
+        if is_used || (filter.nodes.is_none() && filter.namespace.is_empty()) {
+            findings.extend(settings::ignored_key(class));
+            findings.extend(settings::invalid_value(class).filter(|_| !is_used));
+        }
+    }
+    let volumes = entries.iter().filter_map(|entry| world.volumes.get("", entry.volume.as_ref()?));
+    findings.extend(volumes.filter_map(settings::ignored_key));
+    for set in world.sets.within(&filter.namespace) {
+        findings.extend(settings::ignored_key(set).filter(|_| filter.admits_set(world, set)));
+    }
+    for claim in world.claims.within(&filter.namespace) {
+        findings.extend(settings::ignored_key(claim).filter(|_| filter.admits_claim(world, claim)));
+    }
+    findings
 }

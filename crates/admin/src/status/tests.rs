@@ -107,3 +107,93 @@ fn a_pod_that_has_long_waited_for_a_missing_claim_needs_a_person() {
     let new = with(unschedulable("web"), json!({ "metadata": { "creationTimestamp": JUST_NOW } }));
     assert_eq!(problems(new), [""; 0]);
 }
+
+fn problems(world: &crate::why::World) -> Vec<String> {
+    let report = compile(world, &Filter::default());
+    report.needs_person.iter().map(|it| format!("{} {}", it.short_name(), it.reason)).collect()
+}
+
+#[test]
+fn a_disk_that_waits_to_be_checked_is_not_being_erased() {
+    let reserved = json!({ "spec": { "claimRef": { "namespace": names::RESERVED_NAMESPACE, "name": names::RESERVED_NAME } } });
+    for status in [
+        json!({ "state": "Checking" }),
+        waiting("Checking", "Queued", ""),
+        waiting("Found", "Queued", ""),
+    ] {
+        let objects = managed(with(free("a", "n1"), reserved.clone()), status);
+        for objects in [&objects[..], &objects[1..]] {
+            let report = compile(&world(objects.to_vec()), &Filter::default());
+            assert_eq!(report.volumes[0].r#use, super::Use::Unusable, "{objects:?}");
+        }
+    }
+}
+
+#[test]
+fn a_resize_that_keeps_failing_needs_a_person() {
+    let growing = |conditions: Value, failures: u32| {
+        let [volume, claim] = bound("a", "n1", "data");
+        let larger = json!({ "spec": { "resources": { "requests": { "storage": "2Gi" } } }, "status": { "conditions": conditions } });
+        let event =
+            with(warning("data", "VolumeResizeFailed", "no room"), json!({ "count": failures }));
+        problems(&world([volume, with(claim, larger), event]))
+    };
+    let holds = |name: &str| json!([{ "type": name, "status": "True" }]);
+    assert_eq!(growing(holds("NodeResizeError"), 1), ["pvc/data ResizeFailing"]);
+    assert_eq!(growing(holds("Resizing"), 5), ["pvc/data ResizeFailing"]);
+    assert_eq!(growing(holds("Resizing"), 1), [""; 0]);
+    assert_eq!(growing(holds("FileSystemResizePending"), 5), [""; 0]);
+}
+
+#[test]
+fn a_key_or_value_that_has_no_effect_needs_a_person() {
+    let marked = |object, part: &str, key: &str, value: &str| {
+        problems(&world([with(object, json!({ "metadata": { part: { key: value } } }))]))
+    };
+    assert_eq!(marked(class(), "annotations", names::UNDO_PERIOD, "7d"), [""; 0]);
+    assert_eq!(marked(class(), "annotations", names::UNDO_PERIOD, "7"), ["sc/fast InvalidPolicy"]);
+    assert_eq!(
+        marked(class(), "annotations", "holystone.dev/undo_period", "1h"),
+        ["sc/fast IgnoredKey"]
+    );
+    assert_eq!(marked(free("a", "n1"), "labels", names::UNDO_PERIOD, "1h"), ["pv/a IgnoredKey"]);
+    assert!(
+        marked(set("v1", "v1"), "annotations", names::UNDO_PERIOD, "1h")
+            .contains(&"sts/pg IgnoredKey".into())
+    );
+}
+
+#[test]
+fn an_agent_or_controller_that_does_not_run_needs_a_person() {
+    let running = |command: &str, ready: &str| {
+        let spec = json!({ "containers": [{ "command": ["holystone", command] }] });
+        let status = json!({ "conditions": [{ "type": "Ready", "status": ready }] });
+        serde_json::from_value(with(pod(command), json!({ "spec": spec, "status": status })))
+            .unwrap()
+    };
+    let with_pods = |installation: &str, pods| {
+        let guarded = with(
+            free("a", "n1"),
+            json!({ "metadata": { "finalizers": [names::ERASE_FINALIZER] } }),
+        );
+        let [volume, disk] = managed(guarded, json!({ "state": "Available" }));
+        let disk = with(
+            disk,
+            json!({ "metadata": { "annotations": { names::INSTALLATION: installation } } }),
+        );
+        let mut world = world([volume, disk]);
+        world.services = Some(crate::why::services::Services { pods, ..Default::default() });
+        problems(&world)
+    };
+    let (chart, outside_pods) = ("storage:agent/holystone", "default/:/etc/provisioner/config");
+    assert_eq!(
+        with_pods(chart, vec![running("agent", "True"), running("controller", "True")]),
+        [""; 0]
+    );
+    assert_eq!(
+        with_pods(chart, vec![running("agent", "False"), running("controller", "False")]),
+        ["pod/controller ControllerNotRunning", "node/n1 AgentNotRunning"]
+    );
+    assert_eq!(with_pods(chart, vec![]), ["node/n1 AgentNotRunning"]);
+    assert_eq!(with_pods(outside_pods, vec![]), [""; 0]);
+}

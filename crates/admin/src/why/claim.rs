@@ -3,8 +3,10 @@
 use holystone_api::fate::{Fate, Keeping, forecast};
 use holystone_api::kubernetes::{Claim, ClaimRef, Volume, true_condition};
 use holystone_api::policy::Reclaim;
+use holystone_api::reason::Reason;
 use holystone_api::{Object, key, names};
 
+use super::code::Code;
 use super::finding::{Finding, Named, Verdict, kubectl};
 use super::released::restore_command;
 use super::world::World;
@@ -16,8 +18,10 @@ pub fn explain_named(world: &World, namespace: &str, name: &str) -> Finding {
     match world.claims.get(namespace, name) {
         Some(claim) => explain(world, claim),
         None if !world.claims.is_complete(namespace) => Finding::unreadable(&named),
-        None => Finding::new(&named, Verdict::NeedsPerson, "NotFound", "there is no such claim")
-            .beside(left_behind(world, namespace, name)),
+        None => {
+            Finding::new(&named, Verdict::NeedsPerson, Code::NotFound, "there is no such claim")
+                .beside(left_behind(world, namespace, name))
+        }
     }
 }
 
@@ -31,7 +35,7 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
                 "its volume {name} is gone, or belongs to another claim; \
                  a PV of that name that leads to the same storage brings it back"
             );
-            Finding::new(claim, Verdict::NeedsPerson, "Lost", message)
+            Finding::new(claim, Verdict::NeedsPerson, Code::Lost, message)
                 .risky_remedy("To give the claim up", kubectl("delete", claim))
         }
         _ => pending::explain(world, claim).since(claim.metadata.creation_timestamp),
@@ -50,21 +54,55 @@ pub fn left_behind(world: &World, namespace: &str, name: &str) -> Vec<Finding> {
 
 fn bound(world: &World, claim: &Claim) -> Finding {
     let name = &claim.spec.volume_name;
-    let (wanted, has) = (&claim.spec.resources.requests, &claim.status.capacity);
-    let mut finding = Finding::new(claim, Verdict::Fine, "Bound", format!("it is bound to {name}"));
-    if let (Some(wanted_size), Some(size)) = (&wanted.storage, &has.storage)
-        && wanted.bytes() > has.bytes()
-    {
-        let awaited = match true_condition(&claim.status.conditions, "FileSystemResizePending") {
-            Some(_) => "a pod's kubelet to grow its filesystem",
-            None => "its volume to be made larger",
-        };
-        let warning = world.last_warning(claim).unwrap_or_default();
-        let message =
-            format!("it asks for {wanted_size}, has {size}, and waits for {awaited}{warning}");
-        finding = Finding::new(claim, Verdict::Waiting, "Growing", message);
-    }
+    let finding = growing(world, claim).unwrap_or_else(|| {
+        Finding::new(claim, Verdict::Fine, Code::Bound, format!("it is bound to {name}"))
+    });
     finding.because(world.volumes.get("", name).map(|bound| volume::bound(world, bound)))
+}
+
+pub fn is_growing(claim: &Claim) -> bool {
+    claim
+        .status
+        .capacity
+        .bytes()
+        .is_some_and(|size| Some(size) < claim.spec.resources.requests.bytes())
+}
+
+fn growing(world: &World, claim: &Claim) -> Option<Finding> {
+    let wanted = claim.spec.resources.requests.storage.as_ref().filter(|_| is_growing(claim))?;
+    let sizes = format!("it asks for {wanted}, has {}", claim.status.capacity.storage.as_ref()?);
+    let condition = |name| true_condition(&claim.status.conditions, name);
+    let failed = condition("ControllerResizeError").or_else(|| condition("NodeResizeError"));
+    let awaits_kubelet = condition("FileSystemResizePending").is_some();
+    // Before Kubernetes 1.32 a failure shows in events alone. One from the stage before is over.
+    let event = if awaits_kubelet { "FileSystemResizeFailed" } else { "VolumeResizeFailed" };
+    if let Some(cause) =
+        failed.map(|it| it.message.as_str()).or_else(|| world.repeated_warning(claim, event))
+    {
+        let finding = Finding::new(
+            claim,
+            Verdict::NeedsPerson,
+            Code::ResizeFailing,
+            format!("{sizes}, and cannot grow: {cause}"),
+        );
+        return Some(
+            finding
+                .since(failed.and_then(|it| it.last_transition_time))
+                .remedy("To see its events", kubectl("describe", claim)),
+        );
+    }
+    let awaited = if awaits_kubelet {
+        "a pod's kubelet to grow its filesystem"
+    } else {
+        "its volume to be made larger"
+    };
+    let warning = world.last_warning(claim).unwrap_or_default();
+    Some(Finding::new(
+        claim,
+        Verdict::Waiting,
+        Code::Growing,
+        format!("{sizes}, and waits for {awaited}{warning}"),
+    ))
 }
 
 pub fn in_use(world: &World, claim: &Claim) -> Finding {
@@ -73,7 +111,7 @@ pub fn in_use(world: &World, claim: &Claim) -> Finding {
         pods if pods.is_empty() => "no pod uses it".to_owned(),
         pods => format!("it is used by {pods}"),
     };
-    Finding::new(claim, Verdict::Fine, "Bound", message)
+    Finding::new(claim, Verdict::Fine, Code::Bound, message)
 }
 
 pub fn terminating(world: &World, claim: &Claim) -> Finding {
@@ -83,7 +121,7 @@ pub fn terminating(world: &World, claim: &Claim) -> Finding {
     let is_protected = meta.has_finalizer(names::PVC_PROTECTION);
     if is_protected && !world.pods.is_complete(&meta.namespace) {
         let message = "it is deleted, and the pods that may hold it could not be read";
-        return Finding::new(claim, Verdict::Unknown, "Terminating", message);
+        return Finding::new(claim, Verdict::Unknown, Code::Terminating, message);
     }
     if !is_protected || holders.is_empty() {
         return finalizers::explain(world, claim);
@@ -96,7 +134,8 @@ pub fn terminating(world: &World, claim: &Claim) -> Finding {
         message += "; if that pod is deleted or evicted, its successor does not get this data";
     }
     let verdict = if staying.is_empty() { Verdict::Waiting } else { Verdict::NeedsPerson };
-    let mut finding = Finding::new(claim, verdict, "InUse", message).since(meta.deletion_timestamp);
+    let mut finding =
+        Finding::new(claim, verdict, Reason::InUse, message).since(meta.deletion_timestamp);
     if let Some(volume) = world.volumes.get("", &claim.spec.volume_name) {
         let own = ClaimRef {
             namespace: meta.namespace.clone(),

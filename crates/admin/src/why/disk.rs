@@ -17,7 +17,7 @@ pub fn explain(world: &World, disk: &LocalDisk) -> Finding {
     let Some(node) = world.trouble_on(&disk.spec.node) else { return on_live_node(world, disk) };
     let message =
         format!("{} was {:?} when its agent last wrote", disk.spec.path, disk.status.state);
-    let mut finding = Finding::new(disk, Verdict::NeedsPerson, "OutOfReach", message);
+    let mut finding = Finding::new(disk, Verdict::NeedsPerson, Code::OutOfReach, message);
     if node.reason == Reason::NodeGone && !is_bound(world, disk) {
         finding =
             forget(finding, disk, "If the node is gone for good, to give the disk up unerased");
@@ -32,7 +32,7 @@ pub fn on_live_node(world: &World, disk: &LocalDisk) -> Finding {
     if world.has_lasted(due, PATIENCE) {
         let message = format!("{place} still reads {:?}: its agent has not acted", status.state);
         let pods = format!("{FIND_HOLYSTONE} --field-selector spec.nodeName={}", spec.node);
-        return Finding::new(disk, Verdict::NeedsPerson, "AgentSilent", message)
+        return Finding::new(disk, Verdict::NeedsPerson, Code::AgentSilent, message)
             .since(due)
             .remedy("To see whether the agent runs", pods);
     }

@@ -4,6 +4,7 @@ use holystone_api::Object;
 use holystone_api::names::SWAP_FINALIZER;
 use serde_json::json;
 
+use super::code::Code;
 use super::finding::{Finding, Verdict, kubectl};
 use super::world::World;
 use crate::text::quoted;
@@ -13,7 +14,8 @@ pub const FIND_HOLYSTONE: &str = "kubectl get pods -A -o wide -l app.kubernetes.
 pub fn explain(world: &World, object: &impl Object) -> Finding {
     let meta = object.meta();
     let verdict = world.patience(meta.deletion_timestamp);
-    let mut finding = Finding::new(object, verdict, "Finalizer", "").since(meta.deletion_timestamp);
+    let mut finding =
+        Finding::new(object, verdict, Code::Finalizer, "").since(meta.deletion_timestamp);
     let mut awaited = Vec::new();
     for (position, name) in meta.finalizers.iter().enumerate() {
         awaited.push(format!(
@@ -43,7 +45,7 @@ pub fn explain(world: &World, object: &impl Object) -> Finding {
         }
     }
     if awaited.is_empty() {
-        return Finding::new(object, Verdict::Waiting, "Terminating", "it is about to go");
+        return Finding::new(object, Verdict::Waiting, Code::Terminating, "it is about to go");
     }
     let message =
         format!("it is deleted, and waits for the finalizer {}", awaited.join(", and for "));

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::code::Code;
-use crate::text::quoted;
+use crate::text::{addressed, quoted};
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -96,7 +96,7 @@ impl Finding {
     }
 
     pub fn unreadable(about: &impl Subject) -> Self {
-        Self::new(about, Verdict::Unknown, "Unreadable", "it could not be read")
+        Self::new(about, Verdict::Unknown, Code::Unreadable, "it could not be read")
     }
 
     pub fn since(self, since: Option<Timestamp>) -> Self {
@@ -151,10 +151,7 @@ impl Finding {
     /// Rewrites its commands so that, when pasted, they run the same program against the same cluster.
     pub fn address(&mut self, program: &str, cluster_flags: &str) {
         for Remedy { command, .. } in &mut self.remedies {
-            if let Some(arguments) = command.strip_prefix("holystone ") {
-                *command = format!("{program} {arguments}");
-            }
-            command.push_str(cluster_flags);
+            *command = addressed(command, program, cluster_flags);
         }
         self.causes.iter_mut().for_each(|cause| cause.address(program, cluster_flags));
     }
@@ -166,6 +163,7 @@ fn short_kind(kind: &str) -> String {
         "PersistentVolumeClaim" => "pvc".into(),
         "StatefulSet" => "sts".into(),
         "LocalDisk" => "disk".into(),
+        "StorageClass" => "sc".into(),
         other => other.to_lowercase(),
     }
 }

@@ -9,6 +9,7 @@ use holystone_api::pool::DRIVER;
 use holystone_runtime::pause::Switch;
 use holystone_runtime::{Client, Error, Query, Reader};
 
+use super::services::Services;
 use super::world::{Objects, World};
 use crate::errors::{is_forbidden, lacks_crds};
 
@@ -54,6 +55,10 @@ impl<'a> Gatherer<'a> {
             Err(error) => return Err(error.into()),
         }
         Ok(Self { lister, world })
+    }
+
+    pub async fn read_services(&mut self, client: &Client) {
+        self.world.services = Services::read(client).await;
     }
 
     pub async fn read_claims_and_sets(&mut self, namespaces: &BTreeSet<String>) -> Result<()> {

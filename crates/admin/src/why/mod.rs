@@ -15,6 +15,7 @@ pub(crate) mod pod;
 pub(crate) mod pool;
 mod released;
 mod repairs;
+pub(crate) mod services;
 pub(crate) mod set;
 mod supply;
 mod target;
@@ -28,13 +29,14 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use holystone_api::Object;
 use holystone_api::disk::LocalDisk;
-use holystone_api::kubernetes::{Claim, Pod, Volume};
+use holystone_api::kubernetes::{Claim, Node, Pod, Volume};
 use holystone_controllers::statefulset::StatefulSet;
 use holystone_runtime::{Client, Query};
 use jiff::Timestamp;
 use serde::Serialize;
 
 pub use self::code::Code;
+pub(crate) use self::finding::kubectl;
 pub use self::finding::{Finding, Named, Verdict};
 pub(crate) use self::gather::Gatherer;
 pub use self::target::{Sort, Target, parse};
@@ -80,6 +82,11 @@ async fn gather(client: &Client, targets: &[Target], namespace: &str) -> Result<
     for target in targets {
         let volumes: Vec<&Volume> = match target.sort {
             Sort::Volume => world.volumes.all().filter(|pv| target.names(pv.name())).collect(),
+            Sort::Node => {
+                let is_on_it =
+                    |pv: &&Volume| world.node_name(pv).is_some_and(|node| target.names(&node));
+                world.volumes.all().filter(is_on_it).collect()
+            }
             Sort::Disk => continue,
             _ => {
                 namespaces.insert(namespace.to_owned());
@@ -88,6 +95,9 @@ async fn gather(client: &Client, targets: &[Target], namespace: &str) -> Result<
         };
         let claims = volumes.into_iter().filter_map(Volume::claim);
         namespaces.extend(claims.map(|claim| claim.namespace.clone()));
+    }
+    if targets.iter().any(|target| target.sort == Sort::Node) {
+        gatherer.read_services(client).await;
     }
     gatherer.read_claims_and_sets(&namespaces).await?;
     gatherer.read_details(&namespaces).await?;
@@ -111,6 +121,10 @@ impl Search<'_> {
             Sort::Pod => self.among::<Pod>(&world.pods, pod::explain).await?,
             Sort::Set => self.among::<StatefulSet>(&world.sets, set::explain).await?,
             Sort::Disk => self.among::<LocalDisk>(&world.disks, disk::explain).await?,
+            Sort::Node => {
+                self.among::<Node>(&world.nodes, |world, it| node::explain(world, it.name()))
+                    .await?
+            }
         };
         let unmatched = findings.is_empty() && self.selector.is_none();
         let Some(name) = self.target.name.as_ref().filter(|_| unmatched) else {
@@ -120,6 +134,9 @@ impl Search<'_> {
         let behind_volume = world.volumes.get("", name).and_then(|volume| world.disk_of(volume));
         match (self.target.sort, behind_volume) {
             (Sort::Disk, Some(disk)) => Ok(vec![disk::explain(world, disk)]),
+            (Sort::Node, _) if !node::storage_on(world, name).is_empty() => {
+                Ok(vec![node::explain(world, name)])
+            }
             // For a deleted claim, show the volumes that still hold its data.
             (Sort::Claim, _) if !claim::left_behind(world, namespace, name).is_empty() => {
                 Ok(vec![claim::explain_named(world, namespace, name)])

@@ -1,11 +1,43 @@
 //! Where a volume is, and whether that node can be used.
 
 use holystone_api::kubernetes::{Node, Volume, true_condition};
+use holystone_api::pool::LocalPool;
 use holystone_api::reason::Reason;
 use holystone_api::{Object, names};
 
+use super::code::Code;
 use super::finding::{Finding, Named, Verdict, kubectl};
 use super::world::World;
+use super::{disk, pool, volume};
+use crate::text::count;
+
+/// The node, its agent, and all storage on it.
+pub fn explain(world: &World, name: &str) -> Finding {
+    let storage = storage_on(world, name);
+    if let Some(trouble) = world.trouble_on(name) {
+        return trouble.beside(storage);
+    }
+    let agents = world.services.iter().flat_map(|services| services.agent_troubles(world));
+    let finding = agents.into_iter().find(|finding| finding.name == name).unwrap_or_else(|| {
+        let volumes = storage.iter().filter(|finding| finding.kind != LocalPool::KIND.name).count();
+        let message = format!("it is Ready, with {}", count(volumes, "local volume"));
+        Finding::new(&Named::new::<Node>("", name), Verdict::Fine, Code::Ready, message)
+    });
+    finding.because(storage)
+}
+
+/// Its pools that are in trouble, its PVs, and its disks that have none.
+pub fn storage_on(world: &World, name: &str) -> Vec<Finding> {
+    let pools = world.pools.all().filter(|it| it.spec.node == name).filter_map(pool::trouble);
+    let volumes =
+        world.volumes.all().filter(|it| world.node_name(it).is_some_and(|node| node == name));
+    let disks =
+        world.disks.all().filter(|it| it.spec.node == name && world.volume_of(it).is_none());
+    pools
+        .chain(volumes.map(|it| volume::explain(world, it)))
+        .chain(disks.map(|it| disk::explain(world, it)))
+        .collect()
+}
 
 impl World {
     /// The node that a volume is pinned to. If that is gone, the name that the volume has for it.
@@ -35,7 +67,8 @@ impl World {
         match self.nodes.get("", &name) {
             Some(node) if volume.required_nodes()?.admits(node) == Some(false) => {
                 let message = "its labels no longer match the volume's node affinity; restore them";
-                let finding = Finding::new(node, Verdict::NeedsPerson, "NodeRelabelled", message);
+                let finding =
+                    Finding::new(node, Verdict::NeedsPerson, Code::NodeRelabelled, message);
                 Some(finding.remedy("To see the affinity", kubectl("describe", volume)))
             }
             _ => self.trouble_on(&name),
@@ -57,7 +90,7 @@ impl World {
         let detail = ready.map_or("its kubelet has never reported", |ready| &ready.message);
         let message = format!("it is not Ready ({detail}); its data may well be intact");
         let since = ready.and_then(|ready| ready.last_transition_time);
-        let finding = Finding::new(node, Verdict::NeedsPerson, "NodeNotReady", message);
+        let finding = Finding::new(node, Verdict::NeedsPerson, Reason::NodeNotReady, message);
         Some(finding.since(since).remedy("To see its state", kubectl("describe", node)))
     }
 
@@ -67,7 +100,7 @@ impl World {
             let node = self.nodes.get("", &self.node_name(volume)?)?;
             let message = "it is cordoned, and a pod cannot take its volume elsewhere";
             node.spec.unschedulable.then(|| {
-                Finding::new(node, Verdict::NeedsPerson, "NodeCordoned", message)
+                Finding::new(node, Verdict::NeedsPerson, Code::NodeCordoned, message)
                     .remedy("To let pods onto it", kubectl("uncordon", node))
             })
         })

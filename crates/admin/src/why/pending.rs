@@ -1,8 +1,10 @@
 //! A claim that has no volume yet.
 
 use holystone_api::kubernetes::{Claim, Class, Volume};
+use holystone_api::reason::Reason;
 use holystone_api::{Object, names};
 
+use super::code::Code;
 use super::finding::{Finding, Named, Verdict, kubectl};
 use super::supply::{Need, Survey, is_coming};
 use super::world::World;
@@ -21,7 +23,7 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
     if !world.volumes.is_complete("") || !world.classes.is_complete("") {
         let message =
             format!("it has no volume, and volumes or classes could not be read{warning}");
-        return Finding::new(claim, Verdict::Unknown, "Pending", message);
+        return Finding::new(claim, Verdict::Unknown, Code::Pending, message);
     }
     let class = world.classes.get("", class_name(claim));
     let search = Search { world, claim, class, need: Need::of(world, claim) };
@@ -37,7 +39,7 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
     match consumer.filter(|_| is_late) {
         None if is_late && world.pods.is_complete(&claim.metadata.namespace) => {
             let message = "its class binds it only when a pod uses it, and none does";
-            return Finding::new(claim, Verdict::Waiting, "NoConsumer", message);
+            return Finding::new(claim, Verdict::Waiting, Code::NoConsumer, message);
         }
         Some(pod) if !pod.spec.node_name.is_empty() => {
             let message = format!(
@@ -46,7 +48,7 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
                 pod.name()
             );
             let verdict = world.patience(claim.metadata.creation_timestamp);
-            return Finding::new(claim, verdict, "SchedulerBypassed", message);
+            return Finding::new(claim, verdict, Code::SchedulerBypassed, message);
         }
         _ => {}
     }
@@ -64,7 +66,7 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
         (None, Some(provisioner), _) => {
             let message = format!("it waits for {provisioner} to make a volume{warning}");
             let verdict = if warning.is_empty() { verdict } else { Verdict::NeedsPerson };
-            Finding::new(claim, verdict, "Provisioning", message)
+            Finding::new(claim, verdict, Reason::Provisioning, message)
                 .remedy("To see its events", kubectl("describe", claim))
         }
         (Some(_), _, Some(pod)) => {
@@ -73,14 +75,14 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
                 if survey.free_nodes.is_empty() { "any node" } else { &survey.free_nodes },
                 pod.name()
             );
-            Finding::new(claim, Verdict::NeedsPerson, "NoVolumeForPod", message)
+            Finding::new(claim, Verdict::NeedsPerson, Code::NoVolumeForPod, message)
                 .remedy("To see what rules those nodes out", kubectl("describe", pod))
                 .beside(survey.unavailable.iter().cloned())
         }
         (Some(volume), _, None) => {
             let binder = if is_late { "the scheduler" } else { "kube-controller-manager" };
             let message = format!("{volume} fits it, and {binder} has yet to bind it");
-            Finding::new(claim, verdict, "Binding", message + &warning)
+            Finding::new(claim, verdict, Reason::Binding, message + &warning)
         }
     }
 }
@@ -95,28 +97,32 @@ struct Search<'a> {
 impl Search<'_> {
     fn named_volume(&self) -> Finding {
         let (world, claim, name) = (self.world, self.claim, &self.claim.spec.volume_name);
-        let stuck = |reason: &str, why: &str| {
+        let stuck = |reason: Code, why: &str| {
             Finding::new(claim, Verdict::NeedsPerson, reason, format!("it asks for {name}, {why}"))
         };
         let Some(wanted) = world.volumes.get("", name) else {
             let message = "there is no such volume";
             let absent = Named::new::<Volume>("", name);
-            return stuck("VolumeMissing", "by name").because([Finding::new(
+            return stuck(Code::VolumeMissing, "by name").because([Finding::new(
                 &absent,
                 Verdict::NeedsPerson,
-                "NotFound",
+                Code::NotFound,
                 message,
             )]);
         };
         let is_own = wanted.claim().is_some_and(|bound| bound.uid == claim.metadata.uid);
         match self.need.misfit(wanted) {
             _ if !is_own && !self.need.is_open(wanted) => {
-                stuck("VolumeTaken", "which is not free").beside([volume::explain(world, wanted)])
+                stuck(Code::VolumeTaken, "which is not free")
+                    .beside([volume::explain(world, wanted)])
             }
-            Some(misfit) if !is_own => stuck("VolumeMismatch", &format!("which is {misfit}")),
+            Some(misfit) if !is_own => stuck(Code::VolumeMismatch, &format!("which is {misfit}")),
             _ => Finding {
                 verdict: world.patience(claim.metadata.creation_timestamp),
-                ..stuck("Binding", "and kube-controller-manager has yet to bind the two")
+                ..stuck(
+                    Reason::Binding.into(),
+                    "and kube-controller-manager has yet to bind the two",
+                )
             },
         }
     }
@@ -129,7 +135,7 @@ impl Search<'_> {
                 "" => "it has no StorageClass, and there is no volume without one".to_owned(),
                 _ => format!("there is no StorageClass {class}, and no volume of that class"),
             };
-            return Finding::new(claim, Verdict::NeedsPerson, "NoStorageClass", message)
+            return Finding::new(claim, Verdict::NeedsPerson, Reason::NoStorageClass, message)
                 .remedy("To see the classes", "kubectl get storageclasses".into());
         }
         let tally: Vec<_> = tally.iter().map(|(why, number)| format!("{number} {why}")).collect();
@@ -146,7 +152,7 @@ impl Search<'_> {
             Some(first) if is_coming(first) => Verdict::Waiting,
             _ => Verdict::NeedsPerson,
         };
-        let mut finding = Finding::new(claim, verdict, "NoFittingVolume", message);
+        let mut finding = Finding::new(claim, verdict, Code::NoFittingVolume, message);
         if unavailable.is_empty() {
             let look = match self.world.lacks_crds || class.is_empty() {
                 true => "kubectl get pv".to_owned(),

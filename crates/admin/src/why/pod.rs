@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use holystone_api::kubernetes::{Condition, ContainerStatus, Pod};
 
+use super::code::Code;
 use super::finding::{Finding, Verdict, kubectl};
 use super::world::World;
 use super::{claim, finalizers};
@@ -74,17 +75,18 @@ pub fn on_its_own(world: &World, pod: &Pod) -> Finding {
             }
             None => {
                 let verdict = world.patience(meta.creation_timestamp);
-                Finding::new(pod, verdict, "Pending", "no scheduler has given it a node yet")
+                Finding::new(pod, verdict, Code::Pending, "no scheduler has given it a node yet")
             }
         };
         return finding.since(meta.creation_timestamp);
     }
     if let Some(trouble) = world.trouble_on(node) {
         let message = format!("its node {node} does not report on it");
-        return Finding::new(pod, Verdict::NeedsPerson, "OutOfReach", message).because([trouble]);
+        return Finding::new(pod, Verdict::NeedsPerson, Code::OutOfReach, message)
+            .because([trouble]);
     }
     if pod.is_ready() {
-        return Finding::new(pod, Verdict::Fine, "Ready", format!("it runs on {node}"));
+        return Finding::new(pod, Verdict::Fine, Code::Ready, format!("it runs on {node}"));
     }
     let since = unmet(pod, "Ready").and_then(|ready| ready.last_transition_time);
     let since = since.or(meta.creation_timestamp);
@@ -94,8 +96,8 @@ pub fn on_its_own(world: &World, pod: &Pod) -> Finding {
         let is_late = world.has_lasted(since, START_PATIENCE);
         let verdict = if is_late { Verdict::NeedsPerson } else { Verdict::Waiting };
         let (reason, state) = match pod.status.phase.as_str() {
-            "Running" => ("NotReady", "is not ready"),
-            _ => ("Starting", "has not started"),
+            "Running" => (Code::NotReady, "is not ready"),
+            _ => (Code::Starting, "has not started"),
         };
         let warning = world.last_warning(pod).unwrap_or_default();
         describe(Finding::new(pod, verdict, reason, format!("it {state} on {node}{warning}")))
@@ -135,11 +137,11 @@ fn terminating(world: &World, pod: &Pod) -> Finding {
         let message = format!(
             "the kubelet on {node} is stopping it, with a grace period until {end:.0}{warning}"
         );
-        return Finding::new(pod, world.patience(Some(end)), "Terminating", message)
+        return Finding::new(pod, world.patience(Some(end)), Code::Terminating, message)
             .remedy("To see its events", kubectl("describe", pod));
     };
     let message = format!("it is deleted, but {node} cannot confirm that it has stopped writing");
-    Finding::new(pod, Verdict::NeedsPerson, "Terminating", message)
+    Finding::new(pod, Verdict::NeedsPerson, Code::Terminating, message)
         .risky_remedy(
             "Only once the machine is known to be off",
             format!("{} --force --grace-period=0", kubectl("delete", pod)),

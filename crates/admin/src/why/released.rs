@@ -33,7 +33,9 @@ pub fn explain(world: &World, volume: &Volume) -> Finding {
     let fate = world.fate(volume);
     let finding = match &fate {
         _ if world.facts(volume).is_agents() => case.with_agent(fate.as_ref()),
-        None => case.finding(Verdict::Unknown, "Released", "its StorageClass could not be read"),
+        None => {
+            case.finding(Verdict::Unknown, Code::Released, "its StorageClass could not be read")
+        }
         Some(
             fate @ (Fate::LeftToOthers { .. }
             | Fate::Keep(Keeping::NativeRetain | Keeping::Unserved(_))),
@@ -70,25 +72,25 @@ impl Case<'_> {
 
     fn with_agent(&self, fate: Option<&Fate>) -> Finding {
         let what = fate.map_or("its disk's agent deals with it".into(), |fate| self.describe(fate));
-        let finding = self.finding(Verdict::Waiting, "Released", &what);
+        let finding = self.finding(Verdict::Waiting, Code::Released, &what);
         match self.world.disk_of(self.volume) {
             Some(disk) => finding.decided_by(disk::explain(self.world, disk)),
             None if !self.world.disks.is_complete("") => {
-                self.finding(Verdict::Unknown, "Released", "its LocalDisk could not be read")
+                self.finding(Verdict::Unknown, Code::Released, "its LocalDisk could not be read")
             }
             None => self.awaiting("an agent, which has no LocalDisk for it", self.released_at()),
         }
     }
 
     fn awaiting(&self, whom: &str, since: Option<Timestamp>) -> Finding {
-        self.finding(self.world.patience(since), "Released", &format!("it waits for {whom}"))
+        self.finding(self.world.patience(since), Code::Released, &format!("it waits for {whom}"))
             .remedy("To see whether Holystone runs", FIND_HOLYSTONE.into())
             .because(self.world.node_trouble(self.volume))
     }
 
     fn being_emptied(&self, attempt: &Attempt) -> Finding {
         let finding = self
-            .finding(Verdict::Waiting, "Erasing", "a recycler pod empties it")
+            .finding(Verdict::Waiting, Reason::Erasing, "a recycler pod empties it")
             .since(Some(attempt.started_at));
         let namespace = self.volume.claim().map_or("", |temporary| &temporary.namespace);
         let recycler = self.world.pods.get(namespace, &recycler_name(self.volume.name()));
@@ -131,7 +133,12 @@ impl Case<'_> {
                 self.finding(Verdict::Waiting, wait, &wait.message)
             }
             _ if !world.nodes.is_complete("") => {
-                self.finding(Verdict::Unknown, "Released", "the nodes could not be read")
+                self.finding(Verdict::Unknown, Code::Released, "the nodes could not be read")
+            }
+            (Reason::Inspecting | Reason::HandingBack, _) => {
+                let due = world.hold_end(volume).or(self.released_at());
+                self.finding(world.patience(due), wait, &wait.message)
+                    .because(world.node_trouble(volume))
             }
             (Reason::ReclaimFailed, _)
                 if setbacks.given_up && !volume.metadata.is_terminating() =>
@@ -231,12 +238,12 @@ impl Case<'_> {
                 };
                 let (whom, warning) = (name_other(*to, volume), warning.unwrap_or_default());
                 let what = format!("it waits for {whom} to destroy its data{warning}");
-                self.finding(verdict, "Deleting", &what)
+                self.finding(verdict, Code::Deleting, &what)
                     .remedy("To see its events", kubectl("describe", volume))
             }
             _ => self.offer_recycling(self.restorable(
                 Verdict::NeedsPerson,
-                "Released",
+                Code::Released,
                 &self.describe(fate),
             )),
         };

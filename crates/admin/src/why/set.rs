@@ -37,7 +37,7 @@ pub fn explain(world: &World, set: &StatefulSet) -> Finding {
     members.sort_by_key(|(ordinal, _)| *ordinal);
     let case = Case { world, set, members };
     if !world.pods.is_complete(namespace) {
-        return case.finding(Verdict::Unknown, "Unreadable", "; its pods could not be read");
+        return case.finding(Verdict::Unknown, Code::Unreadable, "; its pods could not be read");
     }
     let mut troubled: Vec<_> =
         case.members.iter().map(|(_, pod)| pod::explain(world, pod)).collect();
@@ -80,7 +80,7 @@ impl Case<'_> {
         let edits = self.set.metadata.managed_fields.iter().filter(|by| by.subresource != "status");
         let edited = edits.filter_map(|by| by.time).max();
         let more = "; no StatefulSet controller has seen its latest change";
-        self.finding(self.world.patience(edited), "Unobserved", more).since(edited)
+        self.finding(self.world.patience(edited), Code::Unobserved, more).since(edited)
     }
 
     fn not_skipped(&self) -> Finding {
@@ -90,7 +90,7 @@ impl Case<'_> {
                 "; its {SKIP_ORDINALS} is not in force, as only Holystone's statefulset controller follows it"
             ),
         };
-        self.finding(Verdict::NeedsPerson, "NotSkipped", &more)
+        self.finding(Verdict::NeedsPerson, Code::NotSkipped, &more)
     }
 
     /// A pod that is ready only in a quorum, while the rest of that quorum waits for it to be ready.
@@ -115,7 +115,7 @@ impl Case<'_> {
             some_of(held_up.into_iter().map(|ordinal| set.pod_name(ordinal))),
             first.name()
         );
-        let finding = self.finding(Verdict::Waiting, "AwaitsPeers", &more);
+        let finding = self.finding(Verdict::Waiting, Code::AwaitsPeers, &more);
         Some(if true_condition(&set.status.conditions, WAITING).is_some() {
             let annotate = kubectl("annotate --overwrite", set);
             finding.remedy("To start them now", format!("{annotate} {START_TOGETHER}=true"))
@@ -144,7 +144,7 @@ impl Case<'_> {
         let pod = Named::new::<Pod>(namespace, &name);
         if world.pods.get(namespace, &name).is_some() {
             let message = "a pod that the set does not select has its name";
-            return Some(Finding::new(&pod, Verdict::NeedsPerson, "PodNameTaken", message));
+            return Some(Finding::new(&pod, Verdict::NeedsPerson, Code::PodNameTaken, message));
         }
         let claims = set.claim_names(ordinal).filter_map(|name| world.claims.get(namespace, &name));
         let blocking = claims.filter(|claim| claim.metadata.is_terminating());
@@ -157,7 +157,7 @@ impl Case<'_> {
             reported.or_else(|| world.last_warning(set)).filter(|_| blocking.is_empty());
         let verdict = if complaint.is_some() { Verdict::NeedsPerson } else { Verdict::Waiting };
         let message = format!("it has not been created{}", complaint.unwrap_or_default());
-        Some(Finding::new(&pod, verdict, "NotCreated", message).because(blocking))
+        Some(Finding::new(&pod, verdict, Code::NotCreated, message).because(blocking))
     }
 
     fn stuck_rollout(&self) -> Option<Finding> {
@@ -172,7 +172,7 @@ impl Case<'_> {
                 "; {} is of an earlier template and not ready, and the rollout waits for it",
                 pod.name()
             );
-            let finding = self.finding(Verdict::NeedsPerson, "RolloutStuck", &more);
+            let finding = self.finding(Verdict::NeedsPerson, Code::RolloutStuck, &more);
             return Some(
                 finding.remedy("To replace it, keeping its claims", kubectl("delete", pod)),
             );
@@ -189,7 +189,7 @@ impl Case<'_> {
         let more =
             format!("; the rollout stops at {}, which fails with the new template", pod.name());
         let finding = self
-            .finding(Verdict::NeedsPerson, "RolloutStuck", &more)
+            .finding(Verdict::NeedsPerson, Code::RolloutStuck, &more)
             .remedy("To go back to the last template", kubectl("rollout undo", set));
         Some(match set.is_parallel() {
             true => finding,
@@ -204,26 +204,26 @@ impl Case<'_> {
         if self.members.iter().any(|(ordinal, _)| !set.ordinals().contains(ordinal)) {
             return self.finding(
                 Verdict::Waiting,
-                "ScalingDown",
+                Code::ScalingDown,
                 "; surplus pods are being removed",
             );
         }
         let Some((ordinal, pod)) = self.members.iter().rfind(|(_, pod)| self.is_outdated(pod))
         else {
-            return self.finding(Verdict::Fine, "Ready", ", all on the latest template");
+            return self.finding(Verdict::Fine, Code::Ready, ", all on the latest template");
         };
         let name = pod.name();
         if set.spec.update_strategy.r#type == Strategy::OnDelete {
             let more = format!("; under OnDelete, {name} keeps its template until it is deleted");
-            self.finding(Verdict::Kept, "OnDelete", &more)
+            self.finding(Verdict::Kept, Code::OnDelete, &more)
                 .remedy("To update it", kubectl("delete", *pod))
         } else if *ordinal < set.partition() {
             let more = format!("; the partition keeps {name} and those below on their template");
             let patch = r#"'{"spec":{"updateStrategy":{"rollingUpdate":{"partition":0}}}}'"#;
-            self.finding(Verdict::Kept, "Partitioned", &more)
+            self.finding(Verdict::Kept, Code::Partitioned, &more)
                 .remedy("To update them", format!("{} -p {patch}", kubectl("patch", set)))
         } else {
-            self.finding(Verdict::Waiting, "RollingOut", &format!("; {name} is updated next"))
+            self.finding(Verdict::Waiting, Code::RollingOut, &format!("; {name} is updated next"))
         }
     }
 }

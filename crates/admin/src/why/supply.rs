@@ -139,7 +139,7 @@ impl<'a> Need<'a> {
                 (None, true) => match world.node_barrier(volume) {
                     Some(barrier) => {
                         let free =
-                            Finding::new(volume, Verdict::Waiting, "OutOfReach", "it is free");
+                            Finding::new(volume, Verdict::Waiting, Code::OutOfReach, "it is free");
                         survey.unavailable.push(free.because([barrier]));
                     }
                     None => {

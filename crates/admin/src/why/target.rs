@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use holystone_api::disk::LocalDisk;
-use holystone_api::kubernetes::{Claim, Pod, Volume};
+use holystone_api::kubernetes::{Claim, Node, Pod, Volume};
 use holystone_api::{Kind, Object};
 use holystone_controllers::statefulset::StatefulSet;
 
@@ -13,6 +13,7 @@ pub enum Sort {
     Pod,
     Set,
     Disk,
+    Node,
 }
 
 impl Sort {
@@ -26,13 +27,14 @@ impl Sort {
             ("po", Self::Pod),
             ("sts", Self::Set),
             ("disk", Self::Disk),
+            ("no", Self::Node),
         ];
         let is_meant = |(short, sort): &(&str, Self)| {
             let spellings = [short, &*sort.kind().name.to_lowercase()].map(String::from);
             spellings.iter().any(|known| stem == known || stem.strip_suffix('s') == Some(known))
         };
         let found = sorts.into_iter().find(is_meant).map(|(_, sort)| sort);
-        found.with_context(|| format!("{word:?} is not a kind that can be explained; name pv/NAME, pvc/NAME, pod/NAME, sts/NAME or disk/NAME"))
+        found.with_context(|| format!("{word:?} is not a kind that can be explained; name pv/NAME, pvc/NAME, pod/NAME, sts/NAME, disk/NAME or node/NAME"))
     }
 
     pub fn kind(self) -> &'static Kind {
@@ -42,11 +44,12 @@ impl Sort {
             Self::Pod => Pod::KIND,
             Self::Set => StatefulSet::KIND,
             Self::Disk => LocalDisk::KIND,
+            Self::Node => Node::KIND,
         }
     }
 
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Self::Volume | Self::Disk)
+        !matches!(self, Self::Volume | Self::Disk | Self::Node)
     }
 }
 

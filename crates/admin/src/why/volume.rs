@@ -30,7 +30,7 @@ pub fn explain(world: &World, volume: &Volume) -> Finding {
         (Some(left), None) if world.claims.is_complete(&left.namespace) => {
             let message =
                 format!("claim {} is gone, which the binder has yet to notice", left.key());
-            Finding::new(volume, Verdict::Waiting, "Releasing", message)
+            Finding::new(volume, Verdict::Waiting, Code::Releasing, message)
         }
         _ => bound(world, volume),
     }
@@ -45,13 +45,13 @@ pub fn bound(world: &World, volume: &Volume) -> Finding {
     if let Some(fate) = &fate {
         message += &format!("; if that is deleted, {}", describe_fate(fate, volume, world.now));
     }
-    let mut finding = Finding::new(volume, Verdict::Fine, "Bound", &message);
+    let mut finding = Finding::new(volume, Verdict::Fine, Code::Bound, &message);
     if volume.metadata.is_terminating() {
         let message = format!(
             "it is deleted, but stays and works for as long as claim {} exists",
             claim.key()
         );
-        finding = Finding::new(volume, Verdict::NeedsPerson, "Terminating", message)
+        finding = Finding::new(volume, Verdict::NeedsPerson, Code::Terminating, message)
             .since(volume.metadata.deletion_timestamp);
         finding = claim::offer_retain(world, finding, volume).risky_remedy(
             "To let it go",
@@ -73,7 +73,7 @@ pub fn bound(world: &World, volume: &Volume) -> Finding {
         };
     };
     if trouble.reason == Reason::NodeGone || trouble.reason == Reason::DiskMissing {
-        finding = offer_fresh_volumes(world, Finding { reason: "Lost".into(), ..finding }, volume);
+        finding = offer_fresh_volumes(world, Finding { reason: Code::Lost, ..finding }, volume);
     }
     finding.because([trouble])
 }
@@ -99,7 +99,8 @@ fn unbound(world: &World, volume: &Volume) -> Finding {
         let cause = disk::explain(world, disk);
         if !cause.is_fine() || disk.status.state != State::Available {
             let message = "no claim can use it";
-            return Finding::new(volume, Verdict::Waiting, "Withheld", message).decided_by(cause);
+            return Finding::new(volume, Verdict::Waiting, Code::Withheld, message)
+                .decided_by(cause);
         }
     }
     if volume.metadata.is_terminating() {
@@ -108,7 +109,7 @@ fn unbound(world: &World, volume: &Volume) -> Finding {
     let (verdict, reason, message) = match &volume.spec.claim_ref {
         Some(_) if volume.is_reserved() => (
             Verdict::Kept,
-            "Withheld".into(),
+            Code::Withheld,
             "Holystone keeps it from every claim until it is clean".into(),
         ),
         Some(claim) => (
@@ -117,7 +118,7 @@ fn unbound(world: &World, volume: &Volume) -> Finding {
             format!("it is kept for claim {}", claim.key()),
         ),
         None if volume.status.phase == Phase::Available => {
-            (Verdict::Fine, "Available".into(), "it is open to any claim that it fits".into())
+            (Verdict::Fine, Code::Available, "it is open to any claim that it fits".into())
         }
         None => (
             world.patience(volume.status.last_phase_transition_time),

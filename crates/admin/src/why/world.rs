@@ -18,6 +18,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::finding::Verdict;
+use super::services::Services;
 use super::supply::Surveys;
 
 /// How long a controller may take to react before it is thought not to run.
@@ -38,6 +39,8 @@ pub struct World {
     pub pods: Objects<Pod>,
     pub sets: Objects<StatefulSet>,
     pub warnings: Objects<Warning>,
+    /// `None` if they were not read.
+    pub services: Option<Services>,
     pub lacks_crds: bool,
     /// The reason given to `holystone pause`.
     pub paused: Option<String>,
@@ -124,11 +127,21 @@ impl World {
 
     /// Its latest warning event, as a clause to add to a message.
     pub fn last_warning(&self, object: &impl Object) -> Option<String> {
-        let meta = object.meta();
-        let namespace = if meta.namespace.is_empty() { "default" } else { &meta.namespace };
-        let own = self.warnings.referring_to(&key(namespace, &meta.uid));
-        let latest = own.max_by_key(|event| event.last_seen())?;
+        let latest = self.warnings_of(object.meta()).max_by_key(|event| event.last_seen())?;
         Some(format!("; last warning: {}: {}", latest.reason, latest.message.trim()))
+    }
+
+    /// The latest message of a warning that it has had more than once.
+    pub fn repeated_warning(&self, object: &impl Object, reason: &str) -> Option<&str> {
+        let own: Vec<_> =
+            self.warnings_of(object.meta()).filter(|event| event.reason == reason).collect();
+        let latest = own.iter().max_by_key(|event| event.last_seen())?;
+        (own.len() > 1 || latest.count > 1).then(|| latest.message.trim())
+    }
+
+    fn warnings_of(&self, meta: &Meta) -> impl Iterator<Item = &Warning> + use<'_> {
+        let namespace = if meta.namespace.is_empty() { "default" } else { &meta.namespace };
+        self.warnings.referring_to(&key(namespace, &meta.uid))
     }
 }
 
@@ -255,6 +268,7 @@ pub struct Warning {
     involved_object: Meta,
     reason: String,
     message: String,
+    count: i64,
     #[serde(deserialize_with = "holystone_api::time::optional")]
     last_timestamp: Option<Timestamp>,
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use holystone_api::disk::{DiskSpec, Identity};
 use holystone_api::kubernetes::{Node, Volume};
+pub use holystone_api::static_provisioner::{candidate_names, fnv32a, without_node_uid};
 use holystone_api::{Object, Write, names, quantity};
 use serde_json::{Value, json};
 
@@ -16,20 +17,6 @@ pub use self::pool_pv::PoolPv;
 pub use self::wanted::{WantedVolume, note_fs_type};
 use crate::config::Config;
 use crate::installation::Installation;
-
-const UID_LENGTH: usize = 36;
-
-/// The static provisioner's name for an entry, and a longer one for when another disk has that.
-pub fn candidate_names(entry: &str, node: &str, class: &str) -> [String; 2] {
-    let parts = [entry, node, class];
-    [format!("local-pv-{:x}", fnv32a(&parts)), format!("local-pv-{}", names::digest(&parts))]
-}
-
-/// 32-bit FNV-1a of the parts, joined with nothing between them.
-pub fn fnv32a(parts: &[&str]) -> u32 {
-    let bytes = parts.iter().flat_map(|part| part.bytes());
-    bytes.fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
-}
 
 /// Rounded down to the largest of GiB and MiB that leaves at least ten.
 pub fn capacity(size: u64) -> u64 {
@@ -50,11 +37,6 @@ pub fn was_published_for(volume: &Volume, node: &str, path: &str) -> bool {
     let owner = provisioner.strip_prefix(names::STATIC_PROVISIONER_PREFIX);
     volume.spec.local.as_ref().is_some_and(|local| local.path == path)
         && owner.is_some_and(|owner| owner == node || without_node_uid(owner) == Some(node))
-}
-
-/// The node's name in `NODE-UID`.
-pub fn without_node_uid(owner: &str) -> Option<&str> {
-    owner.get(..owner.len().checked_sub(UID_LENGTH)?)?.strip_suffix('-')
 }
 
 /// A disk's own PVs, the one that matters most first. There are several only where the static provisioner made them.

@@ -346,7 +346,7 @@ fn a_drives_erase_and_free_space_are_inherited_and_outlast_their_class() {
 fn what_cannot_be_read_stops_destruction() {
     let damaged_period = r#"{"claimUID":"c1","undoPeriod":"soon"}"#;
     for (name, value) in
-        [(PROMISE, "{"), (PROMISE, damaged_period), (RELEASE, "{"), (UNDO_PERIOD, "7 days")]
+        [(PROMISE, "{"), (PROMISE, damaged_period), (RELEASE, "{"), (UNDO_PERIOD, "7 months")]
     {
         for mut scene in Scene::of_each_executor(UNDO_PERIOD, "0s") {
             scene.release();

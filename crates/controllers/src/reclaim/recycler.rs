@@ -6,7 +6,7 @@ use holystone_api::kubernetes::{Claim, Volume};
 use holystone_api::policy::{EraseMethod, Treatment};
 use holystone_api::recycling::Attempt;
 use holystone_api::{Object, Write, names};
-use holystone_node::{Guards, How, Invocation, Storage, kubelet, method_of};
+use holystone_node::{Guards, How, Invocation, Storage, kubelet_mount, method_of};
 use serde_json::{Value, json};
 
 use super::View;
@@ -76,7 +76,7 @@ impl NewRecycler<'_> {
             let pods = Path::new(&view.settings.flags.kubelet_dir).join("pods");
             pod.add_volume(
                 json!({ "name": "kubelet", "hostPath": { "path": pods, "type": "Directory" } }),
-                kubelet::mount("kubelet", Path::new(NODE_KUBELET)),
+                kubelet_mount("kubelet", Path::new(NODE_KUBELET)),
             );
         }
         if volume.path().is_some() {

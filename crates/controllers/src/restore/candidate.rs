@@ -1,6 +1,6 @@
 //! Which deleted claims can be brought back.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -25,6 +25,7 @@ pub struct Catalogue {
     disks: HashMap<String, Vec<Arc<LocalDisk>>>,
     read_at: Timestamp,
     since: Option<Timestamp>,
+    only: Option<BTreeSet<String>>,
 }
 
 /// A released volume whose claim might be restored.
@@ -70,12 +71,18 @@ impl Catalogue {
             disks,
             read_at: client.clock.now(),
             since: None,
+            only: None,
         })
     }
 
     /// Leaves out the claims that are not known to have been deleted at this time or later.
     pub fn since(self, since: Option<Timestamp>) -> Self {
         Self { since, ..self }
+    }
+
+    /// Leaves out the claims of other volumes than these.
+    pub fn only(self, volumes: BTreeSet<String>) -> Self {
+        Self { only: Some(volumes), ..self }
     }
 
     /// The namespace's unfinished swap.
@@ -137,6 +144,7 @@ impl Catalogue {
         all.filter(move |candidate| {
             namespace.is_none_or(|namespace| namespace == candidate.claim.namespace)
                 && candidate.released_at >= self.since
+                && self.only.as_ref().is_none_or(|only| only.contains(candidate.volume.name()))
         })
     }
 }

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use holystone_api::kubernetes::Claim;
 use holystone_api::{Object, key};
-use holystone_runtime::Client;
+use holystone_runtime::{Client, Query};
 
 pub use self::candidate::{Candidate, Catalogue, Keep};
 pub use self::earlier::EarlierData;
@@ -35,6 +35,8 @@ pub struct Restorer<'a> {
     person: &'a dyn Person,
     /// The old namespaces, by UID, whose data may go into this one. `--all` asks once for each.
     accepted: BTreeSet<Option<String>>,
+    /// The Terminating claims, by UID, that the admin was asked about together.
+    agreed_rescues: BTreeSet<String>,
 }
 
 impl<'a> Restorer<'a> {
@@ -50,6 +52,7 @@ impl<'a> Restorer<'a> {
             namespace: namespace.to_owned(),
             person,
             accepted: BTreeSet::new(),
+            agreed_rescues: BTreeSet::new(),
         }
     }
 
@@ -65,11 +68,24 @@ impl<'a> Restorer<'a> {
             "no claim of namespace {} can be restored; see holystone restore --list",
             self.namespace
         );
-        self.each(&names.iter().map(String::as_str).collect::<Vec<_>>()).await
+        self.restore_each(&names.iter().map(String::as_str).collect::<Vec<_>>()).await
     }
 
     /// Restores these claims, and goes on past those that fail.
     pub async fn each(&mut self, names: &[&str]) -> Result<()> {
+        let is_to_rescue =
+            |claim: &Claim| claim.metadata.is_terminating() && names.contains(&claim.name());
+        let terminating =
+            self.client.list_matching(&Query::namespace(&self.namespace), is_to_rescue).await?;
+        if terminating.len() > 1 {
+            terminating.iter().for_each(|claim| self.person.warn(&rescue::question(&claim.key())));
+            self.ask(&format!("Go ahead with all {}?", terminating.len()))?;
+            self.agreed_rescues.extend(terminating.into_iter().map(|claim| claim.metadata.uid));
+        }
+        self.restore_each(names).await
+    }
+
+    async fn restore_each(&mut self, names: &[&str]) -> Result<()> {
         let mut failures = 0;
         for name in names {
             if let Err(error) = self.one(name, name, None).await {

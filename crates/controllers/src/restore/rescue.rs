@@ -29,11 +29,9 @@ pub async fn release(restorer: &Restorer<'_>, claim: &Claim, volume: &Volume) ->
         volume.name()
     );
     refuse_foreign_finalizers(&claim.metadata.finalizers)?;
-    restorer.ask(&format!(
-        "Claim {} is Terminating and goes when its pods do, so do not restart them yet. Kubernetes cannot revive it. \
-         Replace it with an equal claim on the same volume, while its pods run on?",
-        claim.key()
-    ))?;
+    if !restorer.agreed_rescues.contains(&claim.metadata.uid) {
+        restorer.ask(&question(&claim.key()))?;
+    }
 
     let clock = &restorer.client.clock;
     let deadline = clock.instant() + PATIENCE;
@@ -69,6 +67,13 @@ pub async fn release(restorer: &Restorer<'_>, claim: &Claim, volume: &Volume) ->
             result => result?,
         }
     }
+}
+
+pub fn question(claim: &str) -> String {
+    format!(
+        "Claim {claim} is Terminating and goes when its pods do, so do not restart them yet. Kubernetes cannot revive \
+         it. Replace it with an equal claim on the same volume, while its pods run on?"
+    )
 }
 
 /// A deleted PV stays only under one of Holystone's finalizers, which cannot be added now.

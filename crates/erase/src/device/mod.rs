@@ -20,7 +20,6 @@ pub use self::backing::Backing;
 pub use self::ends::has_clean_ends;
 pub use self::medium::Buffer;
 use self::medium::{Direct, Medium};
-pub use self::passes::Checkpoint;
 use crate::error::Context;
 use crate::target::{Device, lock_device, patiently, reopen};
 use crate::usage::visible_use;

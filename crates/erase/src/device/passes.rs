@@ -2,38 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
 use super::medium::{BLOCK, Medium, Offload};
 use super::overwrite::Stretch;
 use super::readback::{look_for_data, not_zero};
 use crate::error::Context;
+use crate::values::{Checkpoint, Pass};
 use crate::{
     Action, Control, DriveErase, Error, Identity, Method, Report, Request, Result, Verification,
 };
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
-
-/// How far an erasure of a device has durably come. Store it whole, and hand it back in
-/// [`Request::resume_from`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Checkpoint {
-    identity: String,
-    size: u64,
-    method: String,
-    pass: Pass,
-    offset: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum Pass {
-    /// Counted from zero.
-    Random(u8),
-    Discard,
-    WriteZeroes,
-    Zeros,
-}
 
 impl Checkpoint {
     /// Says that the drive has accepted a command to erase itself.

@@ -43,6 +43,7 @@ pub(crate) struct ControlPlane {
     /// The admin's kubeconfig for `address`.
     pub direct_kubeconfig: PathBuf,
     api_server_flags: Vec<String>,
+    is_oldest: bool,
     etcd_ports: [Port; 2],
     running: Mutex<HashMap<Component, Arc<Process>>>,
 }
@@ -65,6 +66,7 @@ impl ControlPlane {
             address,
             direct_kubeconfig,
             api_server_flags: options.api_server.clone(),
+            is_oldest: options.is_oldest,
             etcd_ports: [Port::reserve()?, Port::reserve()?],
             running: Mutex::default(),
         })
@@ -115,7 +117,7 @@ impl ControlPlane {
         let [etcd, _] = self.etcd_urls();
         let ip = self.address.ip().to_string();
         let api_server = self
-            .command(Program::ApiServer)
+            .command(if self.is_oldest { Program::OldestApiServer } else { Program::ApiServer })
             .await?
             .args(["--etcd-servers", &etcd, "--bind-address", &ip, "--advertise-address", &ip])
             .arg(format!("--secure-port={}", self.address.port()))
@@ -147,7 +149,11 @@ impl ControlPlane {
 
     pub async fn start_controller_manager(&self, flags: &[String]) -> Result<()> {
         let manager = self
-            .command(Program::ControllerManager)
+            .command(if self.is_oldest {
+                Program::OldestControllerManager
+            } else {
+                Program::ControllerManager
+            })
             .await?
             .path_flag("kubeconfig", &self.direct_kubeconfig)
             .path_flag("root-ca-file", self.credentials.file(credentials::AUTHORITY))

@@ -252,7 +252,9 @@ impl Cluster {
     /// Loads an image into every node, present and future.
     pub async fn load_image(&self, image: Image) -> Result<()> {
         let path = self.0.janitor.folder("images")?.join(self.0.janitor.unique("image"));
-        let archive = tokio::task::spawn_blocking(move || image.write(path)).await??;
+        let archive =
+            tokio::task::spawn_blocking(move || image.write(&path).map(|()| Archive(path)))
+                .await??;
         let (nodes, guests) = {
             let mut fleet = lock(&self.0.fleet);
             fleet.images.push(archive.clone());

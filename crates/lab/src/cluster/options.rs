@@ -10,12 +10,18 @@ pub struct Options {
     pub(crate) scheduler: bool,
     pub(crate) controller_manager: Option<Vec<String>>,
     pub(crate) api_server: Vec<String>,
+    pub(crate) is_oldest: bool,
 }
 
 impl Options {
     /// etcd, the API server and kube-controller-manager, with no scheduler. It needs no privileges.
     pub fn control_plane() -> Self {
         Self::nodes(0)
+    }
+
+    /// The same, of the oldest Kubernetes that the chart accepts.
+    pub fn oldest_control_plane() -> Self {
+        Self { is_oldest: true, ..Self::control_plane() }
     }
 
     /// The control plane with a scheduler, and real nodes named `node-1`, `node-2` and so on. They
@@ -28,6 +34,7 @@ impl Options {
             scheduler: count > 0,
             controller_manager: Some(vec![]),
             api_server: vec![],
+            is_oldest: false,
         }
     }
 

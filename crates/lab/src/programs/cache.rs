@@ -22,6 +22,15 @@ fn lock(name: &str) -> Result<File> {
     Ok(lock)
 }
 
+/// The next [`fill`] fetches it again.
+pub(super) fn forget(name: &str) -> Result<()> {
+    let (_lock, folder) = (lock(name)?, root()?.join(name));
+    if folder.exists() {
+        fs::remove_dir_all(folder)?;
+    }
+    Ok(())
+}
+
 /// Returns the folder of that name, which `fetch` fills if no process has yet.
 pub(super) fn fill(name: &str, fetch: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let folder = root()?.join(name);

@@ -48,6 +48,16 @@ pub(super) const HELM: Package = Package {
     sha256: "fe3c66055645592d83f85603ad03392cb1df5fa205786f6b3dd5e8548009a899",
     programs: &["helm"],
 };
+pub(super) const HELM_4: Package = Package {
+    file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
+    sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+    programs: &["helm"],
+};
+pub(super) const OLDEST_KUBERNETES_SERVER: Package = Package {
+    file: "kubernetes-server-1.30.3-haa56f51_0.conda",
+    sha256: "f56586392571c56af013cdf364167ae8dc7d7ab93acc06bab90d5133f62a60f6",
+    programs: &["kube-apiserver", "kube-controller-manager"],
+};
 
 impl Package {
     /// Returns the folder with the package's programs, after fetching them if need be.

@@ -1,4 +1,4 @@
-//! What comes from Debian: the packages that tests need, the guests' system, and promtool.
+//! What comes from Debian: the packages that tests need, the guests' system, the image's, and two programs.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -28,11 +28,13 @@ const NEEDED: &[Package] = &[
     ("util-linux", &["blkid", "findmnt", "nsenter", "setpriv", "wipefs"]),
     ("xfsprogs", &["mkfs.xfs", "xfs_growfs"]),
 ];
-const NEEDED_FOR_GUESTS: &[Package] = &[
+const NEEDED_TO_BOOTSTRAP: &[Package] = &[
     ("debian-archive-keyring", &["/usr/share/keyrings/debian-archive-keyring.gpg"]),
     ("mmdebstrap", &["mmdebstrap"]),
-    ("openssh-client", &["ssh", "ssh-keygen"]),
 ];
+const NEEDED_FOR_GUESTS: &[Package] = &[("openssh-client", &["ssh", "ssh-keygen"])];
+const NEEDED_TO_PUSH: &[Package] = &[("skopeo", &["skopeo"])];
+const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const CNI_PACKAGE: &str = "containernetworking-plugins";
 const CNI_FOLDERS: [&str; 3] = ["/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"];
 
@@ -56,10 +58,54 @@ pub fn install_packages() -> Result<()> {
 /// The folder that guest-system.sh fills. A change of the script gives a new one.
 pub(crate) fn guest_system() -> Result<PathBuf> {
     const SCRIPT: &str = include_str!("guest-system.sh");
-    install(|| missing(NEEDED_FOR_GUESTS))?;
+    install(|| missing(&[NEEDED_TO_BOOTSTRAP, NEEDED_FOR_GUESTS].concat()))?;
     cache::fill(&format!("guest-{}", &crate::sha256(SCRIPT.as_bytes())[..12]), |folder| {
         run(Command::new("unshare").args(["--mount", "sh", "-c", SCRIPT, "sh"]).arg(folder))
     })
+}
+
+/// The image's root folder without the binary, as a tar file. A change of its definition gives a new one.
+pub(crate) fn image_system(refresh: bool) -> Result<PathBuf> {
+    let read = |file: &str| {
+        fs::read_to_string(Path::new(PROJECT).join(file)).with_context(|| format!("reading {file}"))
+    };
+    let (dockerfile, packages) = (read("Dockerfile")?, read("deploy/image/packages.txt")?);
+    let suite = dockerfile
+        .lines()
+        .find_map(|line| line.strip_prefix("FROM debian:")?.strip_suffix("-slim"));
+    let suite = suite.context("the Dockerfile names no release of Debian")?;
+    let mut definition = format!("{suite}{packages}");
+    for script in ["install.sh", "cleaner.sh", "common.sh"] {
+        definition += &read(&format!("deploy/image/{script}"))?;
+    }
+    let name = format!("image-{}", &crate::sha256(definition.as_bytes())[..12]);
+    if refresh {
+        cache::forget(&name)?;
+    }
+    let folder = cache::fill(&name, |folder| {
+        install(|| missing(NEEDED_TO_BOOTSTRAP))?;
+        let mut bootstrap = Command::new("mmdebstrap");
+        bootstrap.args(["--quiet", "--variant=essential", "--dpkgopt=force-unsafe-io"]);
+        for unused in ["doc", "info", "locale", "man"] {
+            bootstrap.arg(format!("--dpkgopt=path-exclude=/usr/share/{unused}/*"));
+        }
+        run(bootstrap
+            .arg("--dpkgopt=path-include=/usr/share/doc/*/copyright")
+            .arg(format!("--include={}", packages.split_whitespace().collect::<Vec<_>>().join(",")))
+            // Without root the hooks run as another user, who may not be able to read the project.
+            .arg("--customize-hook=copy-in deploy LICENSE /tmp")
+            .arg(r#"--customize-hook=sh "$1/tmp/deploy/image/install.sh" "$1""#)
+            // These are the building machine's.
+            .arg(r#"--customize-hook=rm -f "$1/etc/hostname" "$1/etc/resolv.conf""#)
+            .arg(suite)
+            .arg(folder.join("root.tar"))
+            .current_dir(PROJECT))
+    })?;
+    Ok(folder.join("root.tar"))
+}
+
+pub(crate) fn install_skopeo() -> Result<()> {
+    install(|| missing(NEEDED_TO_PUSH))
 }
 
 fn install(missing: impl Fn() -> Vec<&'static str>) -> Result<()> {
@@ -69,7 +115,7 @@ fn install(missing: impl Fn() -> Vec<&'static str>) -> Result<()> {
     if packages.is_empty() {
         return Ok(());
     }
-    let advice = format!("the tests need these packages (Debian's names): {}", packages.join(" "));
+    let advice = format!("these packages are needed (Debian's names): {}", packages.join(" "));
     ensure!(find("apt-get").is_some(), advice);
     eprintln!("lab: installing {}", packages.join(" "));
     update_lists();
@@ -79,23 +125,28 @@ fn install(missing: impl Fn() -> Vec<&'static str>) -> Result<()> {
     .context(advice)
 }
 
-/// The folder with promtool, which conda-forge's prometheus lacks.
+/// The folder with a program that conda-forge lacks, from the first of these packages that exists.
 ///
-/// Debian's package is only unpacked: installing it would need root and start a server.
-pub(super) fn promtool_folder() -> Result<PathBuf> {
-    if let Some(folder) = find("promtool").as_deref().and_then(Path::parent) {
+/// The package is only unpacked: installing it would need root and start a server.
+pub(super) fn unpacked(program: &str, packages: &[&str]) -> Result<PathBuf> {
+    if let Some(folder) = find(program).as_deref().and_then(Path::parent) {
         return Ok(folder.into());
     }
-    cache::fill("promtool", |folder| {
+    cache::fill(program, |folder| {
         let _lock = lock_apt()?;
         let work = tempfile::tempdir_in(folder)?;
-        let download = |package| run(apt_get().args(["download", package]).current_dir(&work));
         update_lists();
-        // It has had a package of its own since Debian 13.
-        download("promtool").or_else(|_| download("prometheus"))?;
+        let mut downloaded = Ok(());
+        for package in packages {
+            downloaded = run(apt_get().args(["download", package]).current_dir(&work));
+            if downloaded.is_ok() {
+                break;
+            }
+        }
+        downloaded?;
         let package = fs::read_dir(&work)?.next().context("apt-get downloaded nothing")??.path();
         run(Command::new("dpkg-deb").arg("--extract").arg(package).arg(work.path()))?;
-        Ok(fs::rename(work.path().join("usr/bin/promtool"), folder.join("promtool"))?)
+        Ok(fs::rename(work.path().join("usr/bin").join(program), folder.join(program))?)
     })
 }
 
@@ -124,7 +175,7 @@ fn apt_get() -> Command {
     apt_get
 }
 
-fn run(command: &mut Command) -> Result<()> {
+pub(crate) fn run(command: &mut Command) -> Result<()> {
     let program = command.get_program().display().to_string();
     let output = command
         .env("PATH", search_path())

@@ -10,8 +10,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-/// A program that the lab fetches on first use: from conda-forge, but for promtool, which is
-/// Debian's.
+/// A program that the lab fetches on first use: from conda-forge, but for promtool and the registry,
+/// which are Debian's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Program {
@@ -22,7 +22,12 @@ pub enum Program {
     Kubelet,
     Kubectl,
     Helm,
+    Helm4,
     Promtool,
+    Registry,
+    /// Of the oldest Kubernetes that the chart accepts.
+    OldestApiServer,
+    OldestControllerManager,
 }
 
 impl Program {
@@ -44,12 +49,13 @@ impl Program {
     fn name(self) -> &'static str {
         match self {
             Self::Etcd => "etcd",
-            Self::ApiServer => "kube-apiserver",
-            Self::ControllerManager => "kube-controller-manager",
+            Self::ApiServer | Self::OldestApiServer => "kube-apiserver",
+            Self::ControllerManager | Self::OldestControllerManager => "kube-controller-manager",
             Self::Scheduler => "kube-scheduler",
             Self::Kubelet => "kubelet",
             Self::Kubectl => "kubectl",
-            Self::Helm => "helm",
+            Self::Helm | Self::Helm4 => "helm",
+            Self::Registry => "docker-registry",
             Self::Promtool => "promtool",
         }
     }
@@ -64,7 +70,13 @@ impl Program {
             Self::Kubelet => conda::KUBERNETES_NODE.install(),
             Self::Kubectl => conda::KUBERNETES_CLIENT.install(),
             Self::Helm => conda::HELM.install(),
-            Self::Promtool => debian::promtool_folder(),
+            Self::Helm4 => conda::HELM_4.install(),
+            Self::OldestApiServer | Self::OldestControllerManager => {
+                conda::OLDEST_KUBERNETES_SERVER.install()
+            }
+            // It has had a package of its own since Debian 13.
+            Self::Promtool => debian::unpacked(self.name(), &["promtool", "prometheus"]),
+            Self::Registry => debian::unpacked(self.name(), &["docker-registry"]),
         }
     }
 }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use holystone_admin::choice::Targets;
+use holystone_admin::disk::Action;
 use holystone_admin::{disk, pause, reclaim};
 use holystone_api::Object;
 use holystone_api::disk::{LocalDisk, State};
@@ -23,7 +25,9 @@ impl World {
         if self.machines.lock().erasers.iter().any(|eraser| eraser.pod_uid().is_some()) {
             return None;
         }
-        self.run_command(async move |client| reclaim::run(client, &name, &Agreeable).await)
+        self.run_command(async move |client| {
+            reclaim::run(client, &Targets::one(&name), &Agreeable).await
+        })
     }
 
     pub(super) fn decide_on_disk(&mut self) -> Option<()> {
@@ -32,16 +36,26 @@ impl World {
         let disk = self.any(|it: &LocalDisk| is_careless || !is_in_service(it.status.state))?;
         let (name, choice) = (disk.key(), self.rng.u8(..3));
         self.run_command(async move |client| match (disk.status.state, choice) {
-            (State::Missing, 0) => disk::forget(client, &name, &Agreeable).await,
-            (_, 0) => disk::adopt(client, &name, None, &Agreeable).await,
-            _ => disk::erase(client, &name, &Agreeable).await,
+            (State::Missing, 0) => {
+                disk::run(client, &Targets::one(&name), &Action::Forget, &Agreeable).await
+            }
+            (_, 0) => {
+                disk::run(client, &Targets::one(&name), &Action::Adopt(None), &Agreeable).await
+            }
+            _ => disk::run(client, &Targets::one(&name), &Action::Erase, &Agreeable).await,
         })
     }
 
     pub(super) fn cordon(&mut self) -> Option<()> {
         let disk = self.any(|_: &LocalDisk| true)?;
         self.run_command(async move |client| {
-            disk::cordon(client, disk.name(), !disk.spec.cordoned, &Agreeable).await
+            disk::run(
+                client,
+                &Targets::one(disk.name()),
+                &Action::Cordon(!disk.spec.cordoned),
+                &Agreeable,
+            )
+            .await
         })
     }
 

@@ -162,7 +162,7 @@ fn deleted(object: Value, finalizers: &[&str]) -> Value {
     with(object, json!({ "metadata": { "deletionTimestamp": LONG_AGO, "finalizers": finalizers } }))
 }
 
-fn warning(about: &str, reason: &str, message: &str) -> Value {
+pub fn warning(about: &str, reason: &str, message: &str) -> Value {
     let about = json!({ "uid": format!("uid-{about}") });
     object(
         "Event",

@@ -33,7 +33,7 @@ fn a_hold_has_an_end_and_two_ways_out() {
         ["holystone restore -n db data --volume a", "!holystone reclaim a"]
     );
     assert_eq!(reasons(&why([recycled("forever", json!({}))])), "Kept: Held");
-    assert_eq!(reasons(&why([recycled("3 days", json!({}))])), "NeedsPerson: InvalidPolicy");
+    assert_eq!(reasons(&why([recycled("3 months", json!({}))])), "NeedsPerson: InvalidPolicy");
 }
 
 #[test]

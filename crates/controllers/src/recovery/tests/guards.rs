@@ -51,7 +51,7 @@ fn a_set_beats_its_class_and_a_bad_value_never_falls_back() {
     assert_eq!(verdict(None, Some("1h")), "replaced");
     assert_eq!(verdict(Some("2h"), Some("0")), "ReplicaLost");
     assert_eq!(verdict(Some("never"), Some("0")), "NotOptedIn");
-    assert_eq!(verdict(Some("1d"), Some("0")), "InvalidPolicy");
+    assert_eq!(verdict(Some("1mo"), Some("0")), "InvalidPolicy");
     assert_eq!(verdict(None, Some("")), "InvalidPolicy");
 }
 

@@ -128,7 +128,7 @@ fn retirement_spares_what_is_retained_held_or_lately_abandoned() {
     edit(&mut retained.located.volume).spec.reclaim_policy = Reclaim::Retain;
     assert_eq!(waits(&decide(&retained, 6000)), "Retained");
     assert_eq!(
-        waits(&decide(&marked(released(), names::UNDO_PERIOD, "7d"), 6000)),
+        waits(&decide(&marked(released(), names::UNDO_PERIOD, "1mo"), 6000)),
         "InvalidPolicy"
     );
     assert_eq!(

@@ -13,8 +13,9 @@ use std::time::{Duration, Instant};
 use self::commands::{Admin, Description, Order, Sanitizing, format_progress};
 use super::medium::{BLOCK, Buffer, Medium};
 use super::overwrite::{MARKER_BYTE, Stretch};
-use super::passes::{self, Checkpoint};
+use super::passes;
 use super::readback::look_for_data;
+use crate::Checkpoint;
 use crate::error::Context;
 use crate::target::Device;
 use crate::{

@@ -168,7 +168,7 @@ fn a_pause_or_a_change_of_mind_stops_the_pod_and_costs_no_retry() {
     let interruptions: [(Change, &str); 3] = [
         (|world| world.pause = Some(Wait::new("Paused", "")), "Paused"),
         (|world| world.annotate(RECLAIM, Some("Retain")), "Retained"),
-        (|world| world.annotate(UNDO_PERIOD, Some("7d")), "InvalidPolicy"),
+        (|world| world.annotate(UNDO_PERIOD, Some("1mo")), "InvalidPolicy"),
     ];
     for (interrupt, reason) in interruptions {
         let mut world = erasing(json!({}));
