@@ -3,9 +3,12 @@
 //! `cargo cost [PART...]` runs this and the eraser's benchmark.
 
 mod agent;
+#[path = "../../tests/install/chart.rs"]
+mod chart;
 #[path = "../../tests/common/mod.rs"]
 mod common;
 mod figures;
+mod moves;
 mod pool_io;
 mod pools;
 mod protection;
@@ -21,6 +24,9 @@ mod shortage;
 mod site;
 mod statefulset;
 mod turnover;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/moves/site.rs"]
+mod two_nodes;
 
 use anyhow::{Result, ensure};
 use futures::FutureExt;
@@ -41,6 +47,7 @@ async fn main() -> Result<()> {
         ("pools", needs_root, pools::report().boxed_local()),
         ("pool-io", needs_root, pool_io::report_files().boxed_local()),
         ("pool-guest", needs_root, pool_io::report_guest().boxed_local()),
+        ("moves", needs_root, moves::report().boxed_local()),
         ("protection", any_user, protection::report().boxed_local()),
         ("recycling", needs_root, recycling::report().boxed_local()),
         ("statefulset", any_user, statefulset::report().boxed_local()),

@@ -104,6 +104,7 @@ controller:
   enabled: true
   # With pools, provision runs too, and with localPath.enabled, local-path.
   # rebind carries out holystone.dev/rebind, and may delete and create claims and delete pods in every namespace.
+  # move carries out `holystone move` and `drain`, and may do the same. With it the agents take part too.
   # Each brings its own ClusterRole. statefulset, pv-protection and pvc-protection stand in for the stock ones.
   controllers: [reclaim, recovery, growth, unstick]
   replicas: 1

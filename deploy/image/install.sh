@@ -1,6 +1,6 @@
 #!/bin/sh
 # Finishes the image in the folder given, which has Debian and packages.txt, for `cargo image` and the Dockerfile alike.
-# The packages are for pools and for users' own cleaner commands. lvm is the node's own.
+# The packages are for pools, moves and users' own cleaner commands. lvm is the node's own.
 set -eu
 here=$(dirname "$0")
 root=${1%/}

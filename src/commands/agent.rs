@@ -53,6 +53,9 @@ pub struct Args {
     /// A base folder of local-path-provisioner, at the same path as on the node; it can be given several times
     #[arg(long, value_name = "DIR", value_parser = base_folder)]
     local_path_dir: Vec<PathBuf>,
+    /// Take part in moves, and listen at this address while a volume leaves this node
+    #[arg(long, value_name = "IP")]
+    move_address: Option<std::net::IpAddr>,
     /// Where metrics and probes are served; empty turns them off
     #[arg(long, value_name = "ADDR", default_value = ":8080")]
     listen_address: String,
@@ -115,6 +118,7 @@ pub async fn run(args: Args) -> Result<()> {
     let mut options = Options::default();
     (options.state_dir, options.installation) = (Some(args.state_dir), args.installation);
     options.rotate_key_after = Some(args.rotate_key_after);
+    options.move_address = args.move_address;
     options.local_path_dirs = args.local_path_dir;
     Ok(holystone_agent::run_with(settings, options, client, health, stop).await?)
 }

@@ -12,6 +12,7 @@ mod erase;
 mod handback;
 #[cfg(target_os = "linux")]
 mod inspect;
+mod moves;
 mod pause;
 #[cfg(target_os = "linux")]
 mod preflight;
@@ -44,6 +45,10 @@ pub enum Command {
     Restore(restore::Args),
     /// Give one replica of a StatefulSet fresh volumes
     Replace(replace::Args),
+    /// Take a pod's local volumes to another node or class, with their data
+    Move(moves::MoveArgs),
+    /// Move every local volume off a node, and say whether it can leave
+    Drain(moves::DrainArgs),
     /// End a volume's undo period now, or try a failed reclaim again
     Reclaim(reclaim::Args),
     /// Stop all destruction in the cluster
@@ -79,6 +84,8 @@ impl Command {
             Self::Controller(args) => block_on(controller::run(args)),
             Self::Restore(args) => block_on(restore::run(args)),
             Self::Replace(args) => block_on(replace::run(args)),
+            Self::Move(args) => block_on(moves::run(args)),
+            Self::Drain(args) => return block_on(moves::drain(args)),
             Self::Reclaim(args) => block_on(reclaim::run(args)),
             Self::Pause(args) => block_on(pause::pause(args)),
             Self::Resume(args) => block_on(pause::resume(args)),

@@ -214,7 +214,7 @@ fn collection(kind: &str, namespace: &str) -> String {
         "CSIStorageCapacity" => return "/apis/storage.k8s.io/v1/csistoragecapacities".into(),
         "StorageClass" | "CSIDriver" | "CSINode" => "apis/storage.k8s.io/v1",
         "CustomResourceDefinition" => "apis/apiextensions.k8s.io/v1",
-        "LocalDisk" | "LocalPool" | "ErasureRecord" | "RecordChain" => {
+        "LocalDisk" | "LocalPool" | "ErasureRecord" | "RecordChain" | "VolumeMove" => {
             "apis/holystone.dev/v1alpha1"
         }
         _ => "api/v1",

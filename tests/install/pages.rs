@@ -12,7 +12,7 @@ use crate::common::{Objects, binary, install_crds, manifests, manual};
 const OLD_CHART: &str = "
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
-metadata: {name: fast-disks}
+metadata: {name: fast-disks, labels: {app.kubernetes.io/name: old, app.kubernetes.io/instance: old}}
 provisioner: kubernetes.io/no-provisioner
 volumeBindingMode: WaitForFirstConsumer
 ";

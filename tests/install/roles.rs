@@ -8,12 +8,13 @@ use serde_json::json;
 use crate::chart::NAMESPACE;
 use crate::common::{Objects, controller_command, text};
 
-pub const CONTROLLERS: [&str; 8] = [
+pub const CONTROLLERS: [&str; 9] = [
     "reclaim",
     "recovery",
     "growth",
     "unstick",
     "rebind",
+    "move",
     "statefulset",
     "pv-protection",
     "pvc-protection",

@@ -131,7 +131,8 @@ pub async fn skip_an_ordinal_and_start_together(on: Operated) -> Result<()> {
     db.set.annotate(SKIP_ORDINALS, Some("1")).await?;
     db.pod(3).until_phase("Pending").await?;
     db.pod(1).get().await?;
-    db.converge().await?;
+    db.pod(3).patch_status(readiness(true, now())).await?;
+    db.pod(1).until_gone().await?;
     let names = async || anyhow::Ok(db.uids("Pod").await?.into_keys().collect::<Vec<_>>());
     assert_eq!(names().await?, ["db-0", "db-2", "db-3"]);
 

@@ -6,8 +6,10 @@
 
 pub mod choice;
 pub mod disk;
+pub mod drain;
 pub mod errors;
 pub mod handback;
+pub mod moves;
 pub mod pause;
 pub mod reclaim;
 pub mod remaining;

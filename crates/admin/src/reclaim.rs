@@ -70,6 +70,11 @@ async fn read(client: &Client, name: &str) -> Result<Option<Request>> {
     else {
         bail!("{name} is {:?}; only a released volume can be reclaimed", volume.status.phase);
     };
+    if let Some(other) = volume.metadata.annotation(names::MOVING) {
+        bail!(
+            "{name} may be the only whole copy until its move has ended; see: holystone why move/{other}"
+        );
+    }
     let fate = read_fate(client, &volume, &left_by).await?;
     check(&volume, &fate)?;
     Ok(Some(Request { volume, state, left_by, fate }))

@@ -7,4 +7,5 @@ pub use crate::host::simulated::{Host, Inventory, Sighting};
 pub use crate::host::stores::{Change, Lookup, NotStarted, Stores};
 pub use crate::host::tasks::{Ending, Reporter, Task, Work};
 pub use crate::job::Job;
-pub use crate::run::{run_on as run, run_with_pools};
+pub use crate::run::moves::{Carrier, Failure, OwnVolume};
+pub use crate::run::{run_on as run, run_simulated};

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::disk::{DiskSpec, DiskStatus, LocalDisk};
+use crate::moves::{MoveSpec, MoveStatus, VolumeMove};
 use crate::pool::{LocalPool, PoolSpec, PoolStatus};
 use crate::record::{ChainSpec, ErasureRecord, FullSpec, RecordChain};
 use crate::{Kind, Meta, Object, object};
@@ -99,7 +100,29 @@ pub fn all_definitions() -> Vec<Value> {
         json!({ "spec": schema::<ChainSpec>() }),
         &chain_columns,
     ));
+    all.push(moves());
     all
+}
+
+fn moves() -> Value {
+    let columns = [
+        column("Namespace", ".spec.namespace", "string", ALWAYS),
+        column("Claims", ".spec.claims", "string", ALWAYS),
+        column("From", ".status.sourceNode", "string", ALWAYS),
+        column("To", ".status.targetNode", "string", ALWAYS),
+        column("Stage", ".status.stage", "string", ALWAYS),
+        column("Waiting", ".status.waiting.reason", "string", ALWAYS),
+        column("Age", ".metadata.creationTimestamp", "date", ALWAYS),
+        column("Failure", ".status.failure", "string", WIDE),
+    ];
+    let mut spec = schema::<MoveSpec>();
+    spec["x-kubernetes-validations"] =
+        json!([{ "rule": "self == oldSelf", "message": "delete the move and make another" }]);
+    definition(
+        VolumeMove::KIND,
+        json!({ "spec": spec, "status": schema::<MoveStatus>() }),
+        &columns,
+    )
 }
 
 fn definition(kind: &Kind, properties: Value, columns: &[Value]) -> Value {

@@ -14,6 +14,8 @@ pub mod fate;
 pub mod kubernetes;
 mod labels;
 pub mod local_path;
+#[doc(hidden)]
+pub mod moves;
 pub mod names;
 mod object;
 pub mod owner;

@@ -112,16 +112,18 @@ pub const INSPECTS: &str = "holystone.dev/inspects";
 pub const HANDED_BACK: &str = "holystone.dev/handed-back";
 /// Annotation on a PV: it is a copy of the deleted PV named here, kept until that one has been created again.
 pub const STANDS_IN_FOR: &str = "holystone.dev/stands-in-for";
-/// Annotation on a PV during a swap, or `restore`'s rescue of a Terminating claim: its own undo period before, or nothing.
+/// Annotation on a PV during a swap, a move, or `restore`'s rescue of a Terminating claim: its own undo period before, or nothing.
 pub const RESCUE: &str = "holystone.dev/rescue";
 /// Annotation on a PV: the UID of the claim that `restore` last gave the old data to.
 pub const RESTORED_TO: &str = "holystone.dev/restored-to";
 /// Annotation on a PV: an unfinished swap of claims in its claim's namespace, as JSON.
 pub const SWAP: &str = "holystone.dev/swap";
-/// Annotation on a PV: the UID of its claim, which a swap replaced.
+/// Annotation on a PV: the UID of its claim, which a swap or a move replaced.
 pub const SWAPPED_OUT: &str = "holystone.dev/swapped-out";
 /// Annotation on a PV: the UID of its claim, whose name a later claim has used with another volume. It is not rebound.
 pub const PASSED_OVER: &str = "holystone.dev/passed-over";
+/// Annotation on a PV: the VolumeMove that is taking its claim away. No other can.
+pub const MOVING: &str = "holystone.dev/moving";
 /// Annotation on a namespace that `restore` created: the UID of the one that it replaces.
 pub const RESTORED_FROM: &str = "holystone.dev/restored-from";
 /// Annotation on a PV: why `handback` retained or reserved it.
@@ -157,6 +159,8 @@ pub const RECLAIM_FINALIZER: &str = "holystone.dev/reclaim";
 pub const UNDO_FINALIZER: &str = "holystone.dev/undo";
 /// Finalizer on a tenant's pod: it is not made again before its claims are swapped.
 pub const SWAP_FINALIZER: &str = "holystone.dev/swap";
+/// Finalizer on a VolumeMove, its claims and their stopped pods: the move ends or is undone before they go.
+pub const MOVE_FINALIZER: &str = "holystone.dev/move";
 /// Finalizer on a recycler pod: it is seen to have stopped before the object goes.
 pub const RECYCLER_FINALIZER: &str = "holystone.dev/recycler";
 
@@ -205,6 +209,7 @@ pub const STATE: &[&str] = &[
     SWAP,
     SWAPPED_OUT,
     PASSED_OVER,
+    MOVING,
     RESTORED_FROM,
     KEPT,
     RECYCLES,

@@ -278,6 +278,17 @@ pub enum Reason {
     /// it. Remedy: Bring the node back, or delete the claim, which gives up its data.
     UsedByStatefulSet,
 
+    // A move.
+    /// No node has both room for the new volumes and a place for the pod. Remedy: Free some space, or cancel the move
+    /// with `kubectl delete volumemove` and name another node, class or size.
+    NoTarget,
+    /// An agent has not taken its part in a move, or has yet to stop writing. Remedy: See that the agents of both nodes
+    /// run, with `--move-address`.
+    AwaitingAgent,
+    /// The copy has failed or cannot start, and is tried again. After eight failures the move is cancelled. Remedy: Fix
+    /// the cause in the message.
+    CopyFailed,
+
     // The StatefulSet controller.
     /// The StatefulSet waits for a pod to stay Ready for `minReadySeconds`. Remedy: None; it ends by itself.
     PodNotAvailable,

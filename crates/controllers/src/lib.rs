@@ -3,10 +3,13 @@
 //! Each is a `plan(view, now)` with no I/O, beside a `run` that watches, gathers views and carries plans out.
 
 pub mod growth;
+#[doc(hidden)]
+pub mod moves;
 pub mod protection;
 #[doc(hidden)]
 pub mod provision;
-mod rebind;
+#[doc(hidden)]
+pub mod rebind;
 pub mod reclaim;
 pub mod recovery;
 pub mod restore;
@@ -26,6 +29,7 @@ enum Controller {
     Growth,
     Unstick,
     Rebind,
+    Move,
     Provision,
     LocalPath,
     Statefulset,
@@ -65,6 +69,7 @@ pub async fn run(context: &Context, namespace: &str, options: &Options) -> anyho
         Controller::Growth => growth::run(context).boxed_local(),
         Controller::Unstick => unstick::run(context).boxed_local(),
         Controller::Rebind => rebind::run(context).boxed_local(),
+        Controller::Move => moves::run(context, namespace, &options.reclaim).boxed_local(),
         Controller::Provision => provision::run(context, namespace).boxed_local(),
         Controller::LocalPath => {
             provision::local_path::run(context, namespace, &options.local_path).boxed_local()

@@ -18,5 +18,5 @@ mod store;
 mod tool;
 
 pub use place::{Absence, Place};
-pub use pool::{Erasable, Host, Pool, Turn};
+pub use pool::{Erasable, Host, Loan, Pool, Turn};
 pub use store::{Inventory, Location};

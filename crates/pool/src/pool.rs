@@ -23,6 +23,8 @@ pub struct Host {
     /// The volumes that are being worked on.
     busy: Mutex<BTreeSet<VolumeName>>,
     turn_ended: Condvar,
+    /// The volumes that a move has open, once for each time.
+    lent: Mutex<Vec<VolumeName>>,
 }
 
 /// The sole right to work on a volume.
@@ -38,11 +40,33 @@ impl Drop for Turn {
     }
 }
 
+/// A volume's device, which stays that volume's until this is dropped. Pods can start and stop meanwhile.
+pub struct Loan {
+    host: Arc<Host>,
+    name: VolumeName,
+    pub device: PathBuf,
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let mut lent = self.host.lent.lock();
+        if let Some(position) = lent.iter().position(|name| *name == self.name) {
+            lent.swap_remove(position);
+        }
+    }
+}
+
 impl Host {
     /// Without a folder for `keys`, no volume can be encrypted.
     pub fn new(node_proc: &Path, keys: Option<PathBuf>) -> Arc<Self> {
         let (node_proc, keys) = (node_proc.to_owned(), Keys { folder: keys });
-        Arc::new(Self { node_proc, keys, busy: Mutex::default(), turn_ended: Condvar::new() })
+        Arc::new(Self {
+            node_proc,
+            keys,
+            busy: Mutex::default(),
+            turn_ended: Condvar::new(),
+            lent: Mutex::default(),
+        })
     }
 
     pub fn try_turn(self: &Arc<Self>, name: &VolumeName) -> Option<Turn> {
@@ -182,7 +206,19 @@ impl Pool {
         Ok(device)
     }
 
+    /// Gives a move the device that pods use.
+    pub fn lend(&self, name: &VolumeName) -> io::Result<Loan> {
+        let turn = self.host.turn(name);
+        let device = self.open(&turn)?;
+        self.host.lent.lock().push(name.clone());
+        Ok(Loan { host: self.host.clone(), name: name.clone(), device })
+    }
+
     pub(crate) fn close(&self, turn: &Turn) -> io::Result<()> {
+        // A loop device would go once the move lets go of it, perhaps under a pod that has started since.
+        if self.host.lent.lock().contains(&turn.name) {
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, "a move has it open"));
+        }
         encryption::close(&turn.name)?;
         self.store.close(&turn.name)
     }

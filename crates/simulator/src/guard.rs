@@ -94,6 +94,8 @@ pub enum Guard {
     SpareListing,
     /// The scheduler is told what a pool has free
     PublishedCapacity,
+    /// A move switches only after its last pass
+    LastPass,
 }
 
 impl Guard {
@@ -185,6 +187,9 @@ impl Guard {
                 if object.is(Pod::KIND) && object.metadata()["annotations"].is_null() =>
             {
                 return None;
+            }
+            Self::LastPass if object.json["status"]["target"]["copied"] == "First" => {
+                json!({ "status": { "target": { "copied": "Last" } } })
             }
             Self::PauseCopy if object.key == pause::COPY && !to.is_command() => return None,
             Self::GrowthCheck if object.is(LocalDisk::KIND) => {

@@ -8,13 +8,13 @@ use holystone_agent::Settings;
 use holystone_agent::simulation::{self as agent, Config, Files, Pools, Stores};
 use holystone_controllers::restore::Person;
 use holystone_controllers::{
-    growth, protection, provision, reclaim, recovery, statefulset, unstick,
+    growth, moves, protection, provision, reclaim, recovery, statefulset, unstick,
 };
 use holystone_runtime::{Client, Context, Health, pause};
 use serde_json::json;
 
 use crate::actor::Actor;
-use crate::machines::NodeHost;
+use crate::machines::{NodeHost, Wire};
 use crate::process::Process;
 use crate::scenario::{AGENT_CLASS, AGENT_FOLDER, OWN_NAMESPACE, POOL_CLASS};
 use crate::world::World;
@@ -54,6 +54,9 @@ impl World {
         if self.scenario.has_pools() {
             spawn(|it| Box::pin(async move { provision::run(&it, OWN_NAMESPACE).await }));
         }
+        if self.scenario.has_moves() {
+            spawn(|it| Box::pin(async move { moves::run(&it, OWN_NAMESPACE, &RECLAIM).await }));
+        }
         process.spawn(async move { pause::keep_in_step(&context).await });
         self.processes.push(process);
     }
@@ -84,12 +87,14 @@ impl World {
             config.classes.clear();
             pools = Some((pool_config(), Box::new(host.clone()) as Box<dyn Stores>));
         }
-        process.spawn(agent::run_with_pools(
+        let wire = Wire { host: host.clone(), clock: self.clock.clone() };
+        process.spawn(agent::run_simulated(
             settings,
             context,
             config,
             |scans| Box::new(host.waking(scans)),
             pools,
+            self.scenario.has_moves().then_some(wire),
         ));
         process.node = Some(node.to_owned());
         self.processes.push(process);

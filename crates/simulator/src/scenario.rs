@@ -61,7 +61,7 @@ impl Scenario {
                 (&[AGENT_CLASS], false)
             }
             (Theme::RecyclerRaces, _) | (Theme::Mixed, 14..23) => (&[STATIC_CLASS], false),
-            (Theme::Replicas, _) | (Theme::Mixed, 37) => (&[AGENT_CLASS], true),
+            (Theme::Replicas | Theme::Moves, _) | (Theme::Mixed, 37) => (&[AGENT_CLASS], true),
             (Theme::Promises, 0..14) | (Theme::Hardware, 0..26) => (&[AGENT_CLASS], false),
             (Theme::Promises, 14..27) | (Theme::Hardware, _) => (&[STATIC_CLASS], false),
             (Theme::Promises, _) | (_, 23..35) => (&[PROVISIONED_CLASS], false),
@@ -69,7 +69,11 @@ impl Scenario {
             (_, 38) => (&[STATIC_CLASS], true),
             _ => (&[PROVISIONED_CLASS], true),
         };
-        let (nodes, disks) = if has_set { (4, 1) } else { (1, 1 + usize::from(rng.u8(..4) == 0)) };
+        let (nodes, disks) = match (theme, has_set) {
+            (Theme::Moves, _) => (3, 1),
+            (_, true) => (4, 1),
+            _ => (1, 1 + usize::from(rng.u8(..4) == 0)),
+        };
         let has_pools = theme == Theme::Pools;
         let nodes = nodes + usize::from(has_pools && rng.u8(..3) == 0);
         let (jobs, erases_new_disks) = (rng.u8(..3) == 0, rng.u8(..6) == 0);
@@ -97,6 +101,10 @@ impl Scenario {
 
     pub fn has_agents(&self) -> bool {
         self.classes.contains(&AGENT_CLASS) || self.has_pools()
+    }
+
+    pub fn has_moves(&self) -> bool {
+        self.theme == Theme::Moves
     }
 
     pub fn has_pools(&self) -> bool {
@@ -190,7 +198,7 @@ impl World {
         let (policy, undo_period) = match self.scenario.theme {
             Theme::AgentRaces | Theme::RecyclerRaces | Theme::Replicas => ("Delete", None),
             Theme::Policies => ("Retain", None),
-            Theme::Promises | Theme::Hardware => ("Delete", undo_period),
+            Theme::Promises | Theme::Hardware | Theme::Moves => ("Delete", undo_period),
             Theme::Mixed | Theme::Pools => (policy, undo_period),
         };
         let is_provisioned = name == PROVISIONED_CLASS;
@@ -257,7 +265,7 @@ impl World {
         let set = json!({
             "metadata": { "namespace": TENANT_NAMESPACE, "name": "db", "annotations": { UNSTICK: "true" } },
             "spec": {
-                "replicas": 3,
+                "replicas": if self.scenario.has_moves() { 1 } else { 3 },
                 "selector": { "matchLabels": labels },
                 "podManagementPolicy": pick(rng, &["OrderedReady", "Parallel"]),
                 "updateStrategy": { "rollingUpdate": { "partition": 0 } },

@@ -6,6 +6,7 @@ use std::fmt;
 use clap::ValueEnum;
 use holystone_api::disk::{LocalDisk, State};
 use holystone_api::kubernetes::{Claim, Pod, Volume};
+use holystone_api::moves::{Stage, VolumeMove};
 use holystone_api::names;
 use holystone_api::record::{ErasureRecord, Outcome};
 
@@ -61,6 +62,9 @@ pub enum Count {
     CrashesBeforeRemoval,
     CrashesBeforeSpareRemoval,
     CrashesBeforeAnswer,
+    MovesDone,
+    MovesCancelledEarly,
+    MovesCancelledLate,
     Crashes,
     Stalls,
     StaleCaches,
@@ -108,6 +112,7 @@ impl Tally {
             .or_else(|| of_disk(change))
             .or_else(|| of_request(change))
             .or_else(|| of_record(change))
+            .or_else(|| of_move(change))
             .or_else(|| of_replica(change));
         found.into_iter().for_each(|count| self.count(count));
     }
@@ -187,4 +192,17 @@ fn of_replica(change: &Change) -> Option<Count> {
         .filter(|it| it.metadata.namespace == TENANT_NAMESPACE && it.status.phase == "Bound")?;
     let has_grown = old.view::<Claim>()?.spec != claim.spec;
     is_deleted.then_some(Count::Replacements).or(has_grown.then_some(Count::ClaimsGrown))
+}
+
+fn of_move(change: &Change) -> Option<Count> {
+    let (old, new) =
+        (&change.old_view::<VolumeMove>()?.status, &change.new.view::<VolumeMove>()?.status);
+    match (old.stage, new.stage) {
+        (Stage::Switching, Stage::Done) => Some(Count::MovesDone),
+        (Stage::Cancelling, Stage::Cancelled) if new.has_stopped_pods => {
+            Some(Count::MovesCancelledLate)
+        }
+        (Stage::Cancelling, Stage::Cancelled) => Some(Count::MovesCancelledEarly),
+        _ => None,
+    }
 }

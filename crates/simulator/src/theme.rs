@@ -16,6 +16,8 @@ pub enum Theme {
     Hardware,
     /// Small pools, whose volumes are made, grown and given up at any moment.
     Pools,
+    /// A StatefulSet's volumes are moved between agents' disks, and the moves cancelled at any moment.
+    Moves,
 }
 
 impl Theme {
@@ -27,6 +29,7 @@ impl Theme {
             6 => Self::Replicas,
             7..10 => Self::Promises,
             10..12 => Self::Hardware,
+            17 => Self::Moves,
             18..20 => Self::Pools,
             _ => Self::Mixed,
         }

@@ -91,6 +91,7 @@ impl World {
         self.trace.note(Actor::User, || "lets the faults stop".into());
         self.is_uninstalled = self.server.removed_guard.is_none()
             && !self.scenario.has_pools()
+            && !self.scenario.has_moves()
             && self.rng.u8(..8) == 0;
         self.end_faults();
         self.observe()?;
@@ -103,6 +104,11 @@ impl World {
                 .try_for_each(|_| self.step(self.clock.elapsed() + QUIET / 100).map(drop));
         }
         self.settle()?;
+        for _ in 0..USER_ACTIONS {
+            let Some(()) = self.tidy_up_a_move() else { break };
+            self.observe()?;
+            self.settle()?;
+        }
         self.check_rest()?;
 
         // New processes plan for every object, whether or not anything would have woken the old ones.

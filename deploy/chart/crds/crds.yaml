@@ -682,3 +682,216 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumemoves.holystone.dev
+spec:
+  group: holystone.dev
+  names:
+    categories:
+    - holystone
+    kind: VolumeMove
+    plural: volumemoves
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.namespace
+      name: Namespace
+      type: string
+    - jsonPath: .spec.claims
+      name: Claims
+      type: string
+    - jsonPath: .status.sourceNode
+      name: From
+      type: string
+    - jsonPath: .status.targetNode
+      name: To
+      type: string
+    - jsonPath: .status.stage
+      name: Stage
+      type: string
+    - jsonPath: .status.waiting.reason
+      name: Waiting
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.failure
+      name: Failure
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            description: What is moved, and where to. It cannot be changed.
+            properties:
+              bandwidth:
+                description: In bytes per second.
+                format: int64
+                minimum: 0
+                nullable: true
+                type: integer
+              claims:
+                description: They must be on one node.
+                items:
+                  type: string
+                type: array
+              class:
+                description: The StorageClass of the new volumes. Without it each keeps its own.
+                nullable: true
+                type: string
+              namespace:
+                type: string
+              size:
+                description: The bytes of each new filesystem. Without it each is as large as the old one.
+                format: int64
+                minimum: 0
+                nullable: true
+                type: integer
+              to:
+                description: The node. Without it the scheduler chooses another one.
+                nullable: true
+                type: string
+            required:
+            - claims
+            - namespace
+            type: object
+            x-kubernetes-validations:
+            - message: delete the move and make another
+              rule: self == oldSelf
+          status:
+            properties:
+              failure:
+                description: Why it was given up.
+                nullable: true
+                type: string
+              hasStoppedPods:
+                description: >-
+                  From then on a claim that is deleted counts as deleted by the move, and is made
+                  again.
+                type: boolean
+              namespaceUID:
+                type: string
+              since:
+                description: When it entered this stage.
+                format: date-time
+                nullable: true
+                type: string
+              source:
+                description: Written by the agent of the source's node alone.
+                properties:
+                  address:
+                    type: string
+                  publicKey:
+                    description: Made for this move. The private half never leaves the agent's memory.
+                    type: string
+                type: object
+              sourceNode:
+                type: string
+              stage:
+                enum:
+                - Requested
+                - Placing
+                - Copying
+                - Stopping
+                - Checking
+                - Switching
+                - Done
+                - Cancelling
+                - Cancelled
+                type: string
+              target:
+                description: Written by the agent of the target's node alone.
+                properties:
+                  bytes:
+                    description: Received since the agent took the move up.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  copied:
+                    description: The last pass that has ended for all volumes.
+                    enum:
+                    - First
+                    - Last
+                    - null
+                    nullable: true
+                    type: string
+                  failures:
+                    description: Of the present pass.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  isWriting:
+                    description: Set before the first write. While it is set, the new volumes are not released.
+                    type: boolean
+                  problem:
+                    nullable: true
+                    type: string
+                  publicKey:
+                    type: string
+                  seenAt:
+                    description: Renewed while it writes, to show that the agent still runs.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
+              targetNode:
+                type: string
+              volumes:
+                items:
+                  properties:
+                    bytes:
+                      description: What the new PV must have.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    claim:
+                      description: As it was before the move.
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        uid:
+                          type: string
+                      type: object
+                    class:
+                      type: string
+                    source:
+                      description: The old PV.
+                      type: string
+                    successor:
+                      description: The claim as it is made again, but for its volume, as JSON.
+                      type: string
+                    target:
+                      description: The new PV.
+                      type: string
+                    temporaryClaimUID:
+                      description: Of the claim, in Holystone's namespace, that has the new PV until the switch.
+                      type: string
+                  type: object
+                type: array
+              waiting:
+                description: Why something is not going on.
+                nullable: true
+                properties:
+                  message:
+                    description: What is awaited, and what an admin can do about it.
+                    type: string
+                  reason:
+                    description: One word in CamelCase, for programs.
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true

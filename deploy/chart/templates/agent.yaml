@@ -37,6 +37,9 @@ spec:
             - --node-proc=/node/proc
             - {{ printf "--installation=%s:%s/%s" .Release.Namespace (include "holystone.agentAccount" .) (include "holystone.fullname" .) | quote }}
             - --log-format={{ .Values.logFormat }}
+            {{- if has "move" .Values.controller.controllers }}
+            - --move-address=$(MY_POD_IP)
+            {{- end }}
             {{- range include "holystone.localPaths" . | fromJsonArray }}
             - {{ printf "--local-path-dir=%s" . | quote }}
             {{- end }}
@@ -50,6 +53,10 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - name: MY_POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            {{- if has "move" .Values.controller.controllers }}
+            - name: MY_POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- end }}
             - name: JOB_CONTAINER_IMAGE
               value: {{ include "holystone.image" . | quote }}
             {{- with .Values.kubeConfigEnv }}

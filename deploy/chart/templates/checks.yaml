@@ -21,6 +21,9 @@
 {{- if and .Values.admissionPolicies.claimSize (not (and .Values.controller.enabled (has "growth" .Values.controller.controllers))) }}
 {{- fail "admissionPolicies.claimSize needs growth in controller.controllers, or annotated StatefulSets would get no claims" }}
 {{- end }}
+{{- if and (has "move" .Values.controller.controllers) .Values.agent.enabled (not .Values.privileged) }}
+{{- fail "move needs privileged, as the agents mount the volumes that they copy" }}
+{{- end }}
 {{- $seen := list }}
 {{- range .Values.classes }}
 {{- if has .name $seen }}

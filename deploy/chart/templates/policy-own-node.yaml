@@ -9,7 +9,7 @@ spec:
     resourceRules:
       - apiGroups: ["", batch, holystone.dev]
         apiVersions: ["*"]
-        resources: [persistentvolumes, nodes, jobs, localdisks, localpools, erasurerecords, recordchains]
+        resources: [persistentvolumes, nodes, jobs, localdisks, localpools, erasurerecords, recordchains, volumemoves]
         operations: [CREATE, UPDATE, DELETE]
   matchConditions:
     - name: from-an-agent
@@ -57,6 +57,14 @@ spec:
         !(variables.resource in ['localdisks', 'localpools', 'erasurerecords', 'recordchains'])
           || variables.versions.all(o, o.spec.?node.orValue('') == variables.node)
       messageExpression: "'the agent of ' + variables.node + ' may change only the disks and records of its own node'"
+      reason: Forbidden
+    - expression: >-
+        variables.resource != 'volumemoves' || (size(variables.versions) == 2 &&
+          [variables.versions[0]].all(new, [variables.versions[1]].all(old,
+            ['finalizers', 'ownerReferences'].all(field, new.metadata[?field] == old.metadata[?field])
+              && [new, old].all(o, o.status.all(field, new.status[?field] == old.status[?field]
+                || (field in ['source', 'target'] && old.status[?(field + 'Node')].orValue('') == variables.node))))))
+      messageExpression: "'the agent of ' + variables.node + ' may report only on its own side of a move'"
       reason: Forbidden
     - expression: variables.resource != 'recordchains' || request.name.startsWith('node-')
       message: an agent may not write the chains of the controllers and commands

@@ -21,6 +21,7 @@ metadata:
 {{- if and .Values.rbac.create .Values.agent.enabled }}
 {{- $files := list "agent" }}
 {{- if .Values.useJobForCleaning }}{{ $files = append $files "agent-jobs" }}{{ end }}
+{{- if has "move" .Values.controller.controllers }}{{ $files = append $files "agent-moves" }}{{ end }}
 {{- if .Values.removeNodeNotReadyTaint }}{{ $files = append $files "agent-taint" }}{{ end }}
 {{- include "holystone.grants" (dict "root" . "name" "agent" "account" $agent "files" $files "extraRules" .Values.rbac.extraRules) }}
 {{- end }}

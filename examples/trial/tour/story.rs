@@ -17,7 +17,7 @@ pub async fn tell(stage: &Stage) -> Result<()> {
     let disk = disk_in_state(stage, EMPTY_DISK, "Available").await?;
     let volume = text(&disk["status"]["persistentVolume"]);
     say(format!(
-        "\n1. Published  {EMPTY_DISK} is empty, and is offered as the PersistentVolume {volume}."
+        "\n1. Offered    {EMPTY_DISK} is empty, and is open to claims as the PersistentVolume {volume}."
     ));
     disk_in_state(stage, USED_DISK, "Quarantined").await?;
     say(format!(

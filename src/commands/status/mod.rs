@@ -69,7 +69,7 @@ impl Args {
         };
         let mut report = status::read(client, &selection).await?;
         let flags = self.cluster.flags();
-        for finding in &mut report.needs_person {
+        for finding in report.needs_person.iter_mut().chain(&mut report.moves) {
             finding.address(kubectl::own_name(), &flags);
         }
         for earlier in &mut report.earlier_data {

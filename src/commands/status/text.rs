@@ -64,6 +64,8 @@ pub fn render(report: &Report, style: Style, now: Timestamp) -> Result<String> {
         );
         parts.push(line(Ink::Yellow, &warning));
     }
+    let going_on = report.moves.iter().filter(|it| !stuck.contains(it));
+    parts.extend(going_on.map(|finding| why::render(finding, style, now)));
     if !report.classes.is_empty() {
         parts.push(classes(&report.classes, style)?);
     }

@@ -20,7 +20,7 @@ use crate::{Cli, kubectl};
     after_help = "Exit code: 0 fine, 3 needs an admin, 4 goes on by itself or is kept on purpose."
 )]
 pub struct Args {
-    /// pv/NAME, pvc/NAME, pod/NAME, sts/NAME, disk/NAME or node/NAME; a kind alone means all of that kind
+    /// pv/NAME, pvc/NAME, pod/NAME, sts/NAME, disk/NAME, node/NAME or move/NAME; a kind alone means all of that kind
     #[arg(value_name = "KIND/NAME", required = true)]
     objects: Vec<String>,
     #[command(flatten)]

@@ -46,3 +46,13 @@ pub fn unfinished_swaps(view: &View) -> Vec<String> {
         |it| format!("a swap of claims is unfinished; run: holystone restore --swap -n {it}");
     namespaces.map(blocker).collect()
 }
+
+/// Only the move controller removes its finalizers.
+pub fn unfinished_moves(view: &View) -> Vec<String> {
+    let moves = view.volumes.iter().filter_map(|it| it.metadata.annotation(names::MOVING));
+    moves
+        .map(|name| {
+            format!("VolumeMove {name} is unfinished; start Holystone again until it has ended")
+        })
+        .collect()
+}

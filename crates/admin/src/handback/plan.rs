@@ -29,7 +29,12 @@ pub struct Step {
 
 pub fn plan(view: &View, now: Timestamp) -> Plan {
     let mut plan = Plan {
-        blockers: [blockers::running_pods(view), blockers::unfinished_swaps(view)].concat(),
+        blockers: [
+            blockers::running_pods(view),
+            blockers::unfinished_swaps(view),
+            blockers::unfinished_moves(view),
+        ]
+        .concat(),
         ..Plan::default()
     };
     let published = disks::published(view);

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use holystone_api::kubernetes::{Claim, Class, Volume};
+use holystone_api::moves::VolumeMove;
 use holystone_api::names::{ERASE_FINALIZER, PAUSED, RECLAIM_FINALIZER};
 use holystone_api::pool::LocalPool;
 use holystone_api::{Object, quantity};
@@ -13,7 +14,7 @@ use serde::Serialize;
 use super::claims::{claimless_pods, earlier_data};
 use super::inventory::{self, Entry, Use};
 use super::settings::{self, ClassSummary};
-use crate::why::{Finding, Verdict, World, claim, pending, pool, set};
+use crate::why::{Finding, Verdict, World, claim, moves, pending, pool, set};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,6 +22,8 @@ pub struct Report {
     pub paused: Option<String>,
     pub needs_person: Vec<Finding>,
     pub earlier_data: Vec<EarlierData>,
+    /// Those that have not ended.
+    pub moves: Vec<Finding>,
     pub classes: Vec<ClassSummary>,
     pub capacity: Vec<Capacity>,
     pub pools: Vec<Pool>,
@@ -171,6 +174,16 @@ impl Filter {
             .filter(|class| class.metadata.annotation(PAUSED).is_none())
     }
 
+    fn admits_move(&self, VolumeMove { spec, status, .. }: &VolumeMove) -> bool {
+        let is_placed_so = |class: &str| {
+            [&status.source_node, &status.target_node]
+                .iter()
+                .any(|node| self.admits(class, Some(node)))
+        };
+        (self.namespace.is_empty() || self.namespace == spec.namespace)
+            && (self.admits_any_place() || status.volumes.iter().any(|it| is_placed_so(&it.class)))
+    }
+
     fn admits_any_place(&self) -> bool {
         self.class.is_none() && self.nodes.is_none()
     }
@@ -240,7 +253,10 @@ pub fn compile(world: &World, filter: &Filter) -> Report {
     let storage = pools.iter().filter_map(|it| pool::trouble(it)).chain(storage);
     let identify = |link: &Finding| (link.kind, link.namespace.clone(), link.name.clone());
     let (mut needs_person, mut shown) = (stopped_services(world, filter), HashSet::new());
-    for finding in sets.chain(pods).chain(claims).chain(storage) {
+    let is_shown = |it: &&VolumeMove| !it.status.stage.has_ended() && filter.admits_move(it);
+    let moves: Vec<_> =
+        world.moves.all().filter(is_shown).map(|it| moves::explain(world, it)).collect();
+    for finding in moves.clone().into_iter().chain(sets).chain(pods).chain(claims).chain(storage) {
         if finding.verdict == Verdict::NeedsPerson && !shown.contains(&identify(&finding)) {
             shown.extend(finding.chain().into_iter().map(identify));
             needs_person.push(finding);
@@ -259,6 +275,7 @@ pub fn compile(world: &World, filter: &Filter) -> Report {
         paused,
         needs_person,
         earlier_data,
+        moves,
         classes,
         capacity,
         pools,

@@ -26,6 +26,9 @@ pub fn explain_named(world: &World, namespace: &str, name: &str) -> Finding {
 }
 
 pub fn explain(world: &World, claim: &Claim) -> Finding {
+    if let Some(moving) = super::moves::of_claim(world, claim) {
+        return moving;
+    }
     let finding = match claim.status.phase.as_str() {
         _ if claim.metadata.is_terminating() => return terminating(world, claim),
         "Bound" => bound(world, claim),

@@ -18,6 +18,15 @@ pub enum Code {
     /// One from Kubernetes, such as a container's waiting reason, or a wait that [`Reason`] has no variant for.
     Text(String),
 
+    // A move.
+    /// The move is under way. Remedy: None; it ends by itself. `kubectl delete volumemove NAME` cancels it.
+    Moving,
+    /// The claims have their new volumes. Remedy: None. The `VolumeMove` is removed after a day.
+    Moved,
+    /// The move was given up for the cause in the message, and the claims have their old volumes. Remedy: Fix the cause,
+    /// and run `holystone move` again.
+    MoveCancelled,
+
     // Several kinds of object.
     /// The claim and its PV are bound to each other. Remedy: None.
     Bound,

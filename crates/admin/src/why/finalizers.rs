@@ -1,7 +1,7 @@
 //! A deleted object that no pod or claim holds.
 
 use holystone_api::Object;
-use holystone_api::names::SWAP_FINALIZER;
+use holystone_api::names::{MOVE_FINALIZER, SWAP_FINALIZER};
 use serde_json::json;
 
 use super::code::Code;
@@ -25,6 +25,8 @@ pub fn explain(world: &World, object: &impl Object) -> Finding {
         if name == SWAP_FINALIZER {
             let command = format!("holystone restore --swap -n {}", quoted(&meta.namespace));
             finding = finding.remedy("To finish the swap of its claims", command);
+        } else if name == MOVE_FINALIZER {
+            finding = finding.remedy("To see the move of its claims", "holystone why move".into());
         } else if name.starts_with("holystone.dev/") {
             finding = finding.remedy("To see whether Holystone runs", FIND_HOLYSTONE.into());
         } else if remover(name).is_none() {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use holystone_api::Object;
 use holystone_api::disk::LocalDisk;
+use holystone_api::names::MOVING;
 use holystone_api::pool::DRIVER;
 use holystone_runtime::pause::Switch;
 use holystone_runtime::{Client, Error, Query, Reader};
@@ -43,6 +44,15 @@ impl<'a> Gatherer<'a> {
                 lister.fill(&mut world.pool_classes, &all)
             );
             world.gaps.extend([pools?, classes?].into_iter().flatten());
+        }
+        // A cluster without that CRD has no moves, and a user who may not list them misses none while no PV is marked.
+        match lister.fill(&mut world.moves, &all).await {
+            Err(error) if error.is_not_found() => world.moves.mark_complete(""),
+            gap => {
+                let has_any =
+                    world.volumes.all().any(|it| it.metadata.annotation(MOVING).is_some());
+                world.gaps.extend(gap?.filter(|_| has_any));
+            }
         }
         match switch {
             Ok(switch) => {

@@ -9,6 +9,7 @@ mod finalizers;
 mod finding;
 mod gather;
 mod local_path;
+pub(crate) mod moves;
 mod node;
 pub(crate) mod pending;
 pub(crate) mod pod;
@@ -87,7 +88,7 @@ async fn gather(client: &Client, targets: &[Target], namespace: &str) -> Result<
                     |pv: &&Volume| world.node_name(pv).is_some_and(|node| target.names(&node));
                 world.volumes.all().filter(is_on_it).collect()
             }
-            Sort::Disk => continue,
+            Sort::Disk | Sort::Move => continue,
             _ => {
                 namespaces.insert(namespace.to_owned());
                 continue;
@@ -121,6 +122,7 @@ impl Search<'_> {
             Sort::Pod => self.among::<Pod>(&world.pods, pod::explain).await?,
             Sort::Set => self.among::<StatefulSet>(&world.sets, set::explain).await?,
             Sort::Disk => self.among::<LocalDisk>(&world.disks, disk::explain).await?,
+            Sort::Move => self.among(&world.moves, moves::explain).await?,
             Sort::Node => {
                 self.among::<Node>(&world.nodes, |world, it| node::explain(world, it.name()))
                     .await?

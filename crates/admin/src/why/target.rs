@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{Claim, Node, Pod, Volume};
+use holystone_api::moves::VolumeMove;
 use holystone_api::{Kind, Object};
 use holystone_controllers::statefulset::StatefulSet;
 
@@ -14,6 +15,7 @@ pub enum Sort {
     Set,
     Disk,
     Node,
+    Move,
 }
 
 impl Sort {
@@ -28,13 +30,14 @@ impl Sort {
             ("sts", Self::Set),
             ("disk", Self::Disk),
             ("no", Self::Node),
+            ("move", Self::Move),
         ];
         let is_meant = |(short, sort): &(&str, Self)| {
             let spellings = [short, &*sort.kind().name.to_lowercase()].map(String::from);
             spellings.iter().any(|known| stem == known || stem.strip_suffix('s') == Some(known))
         };
         let found = sorts.into_iter().find(is_meant).map(|(_, sort)| sort);
-        found.with_context(|| format!("{word:?} is not a kind that can be explained; name pv/NAME, pvc/NAME, pod/NAME, sts/NAME, disk/NAME or node/NAME"))
+        found.with_context(|| format!("{word:?} is not a kind that can be explained; name pv/NAME, pvc/NAME, pod/NAME, sts/NAME, disk/NAME, node/NAME or move/NAME"))
     }
 
     pub fn kind(self) -> &'static Kind {
@@ -45,11 +48,12 @@ impl Sort {
             Self::Set => StatefulSet::KIND,
             Self::Disk => LocalDisk::KIND,
             Self::Node => Node::KIND,
+            Self::Move => VolumeMove::KIND,
         }
     }
 
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Self::Volume | Self::Disk | Self::Node)
+        !matches!(self, Self::Volume | Self::Disk | Self::Node | Self::Move)
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use holystone_api::disk::{Identity, LocalDisk};
 use holystone_api::fate::{Facts, Fate, fate, forecast};
 use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
+use holystone_api::moves::VolumeMove;
 use holystone_api::pool::{LocalPool, PoolClass};
 use holystone_api::reason::Reason;
 use holystone_api::recycling::Recycling;
@@ -34,6 +35,7 @@ pub struct World {
     pub pools: Objects<LocalPool>,
     /// Read only if a class is a pool's.
     pub pool_classes: Objects<PoolClass>,
+    pub moves: Objects<VolumeMove>,
     pub claims: Objects<Claim>,
     pub selectors: Objects<ClaimSelector>,
     pub pods: Objects<Pod>,

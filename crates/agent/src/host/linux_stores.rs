@@ -17,7 +17,7 @@ use holystone_erase::{
 use holystone_node::kubelet::Mounted;
 use holystone_node::{Account, Invocation};
 use holystone_pool::csi::{self, Refusal};
-use holystone_pool::{Absence, Host, Inventory, Location, Place, Pool};
+use holystone_pool::{Absence, Host, Inventory, Loan, Location, Place, Pool};
 use holystone_runtime::{Error, Health};
 use parking_lot::Mutex;
 
@@ -188,6 +188,14 @@ impl Stores for LinuxStores {
         self.ask(&volume.pool, volume.name.stem(), stop)
             .map(|stopped| matches!(stopped, Ok(Some(()))))
             .boxed()
+    }
+
+    fn lend<'a>(&'a self, volume: &'a PoolVolume) -> BoxFuture<'a, Result<Loan, String>> {
+        let name = volume.name.clone();
+        let lent = self.ask(&volume.pool, volume.name.stem(), move |pool| {
+            pool.lend(&name).map_err(|error| error.to_string())
+        });
+        lent.map(|lent| lent.map_err(|error| error.to_string()).flatten()).boxed()
     }
 
     fn start_work(&self, volume: &PoolVolume, work: Work, reporter: Reporter) {

@@ -5,7 +5,7 @@ use futures::future::{BoxFuture, ready};
 use holystone_api::Wait;
 use holystone_api::pool::{PoolVolume, VolumeName};
 use holystone_pool::csi::Refusal;
-use holystone_pool::{Absence, Inventory, Place};
+use holystone_pool::{Absence, Inventory, Loan, Place};
 use holystone_runtime::Error;
 
 use super::tasks::{Reporter, Work};
@@ -71,6 +71,11 @@ pub trait Stores: Send + Sync {
     /// Stops the arrays and volume groups that the node has activated on it. Returns whether it did.
     fn deactivate<'a>(&'a self, _volume: &'a PoolVolume) -> BoxFuture<'a, bool> {
         ready(false).boxed()
+    }
+
+    /// Opens it for a move.
+    fn lend<'a>(&'a self, _volume: &'a PoolVolume) -> BoxFuture<'a, Result<Loan, String>> {
+        ready(Err("this machine cannot move volumes".into())).boxed()
     }
 
     /// Checks or erases it.

@@ -12,6 +12,7 @@ mod given_up;
 mod health_metrics;
 mod local_path;
 mod metrics;
+pub mod moves;
 mod other_nodes;
 mod other_volumes;
 mod pool_metrics;
@@ -24,6 +25,7 @@ mod selection;
 mod taint;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -69,6 +71,8 @@ pub struct Options {
     pub rotate_key_after: Option<Duration>,
     /// The base folders below which it serves claims in local-path-provisioner's place.
     pub local_path_dirs: Vec<PathBuf>,
+    /// Where other agents reach this one during a move. Without it the agent takes no part in moves.
+    pub move_address: Option<IpAddr>,
 }
 
 /// What the last scan found, and the configuration that it went by. Disks are planned on this pair.
@@ -163,6 +167,10 @@ pub async fn run_with(
         agent.context.events.publish(Event::warning(&node, "ConfigurationIgnored", warning));
     }
     let reconciler = Reconciler::new(&agent);
+    let network = options
+        .move_address
+        .filter(|_| !dry_run)
+        .map(|address| moves::Network { agent: &agent, address });
     let finish = async {
         stop.await;
         let _ = tokio::time::timeout(shutdown::GRACE, reconciler.wind_down()).await;
@@ -170,6 +178,7 @@ pub async fn run_with(
     tokio::select! {
         () = agent.work(&reconciler) => {}
         () = reload::keep_reloading(&agent, files) => {}
+        () = moves::take_part(&agent, network) => {}
         () = finish => {}
     }
     Ok(())
@@ -182,16 +191,17 @@ pub async fn run_on(
     config: Config,
     host: impl FnOnce(Queue) -> Box<dyn Host>,
 ) {
-    run_with_pools(settings, context, config, host, None).await;
+    run_simulated(settings, context, config, host, None, None::<moves::Network>).await;
 }
 
-/// The same on a machine that may have pools.
-pub async fn run_with_pools(
+/// The same on a machine that may have pools, and take part in moves.
+pub async fn run_simulated(
     settings: Settings,
     context: Context,
     config: Config,
     host: impl FnOnce(Queue) -> Box<dyn Host>,
     pools: Option<(Pools, Box<dyn Stores>)>,
+    carrier: Option<impl moves::Carrier>,
 ) {
     let mut agent = Agent::new(settings, context, config, |node_queue, _| {
         Box::new(Simulated(host(node_queue)))
@@ -199,7 +209,8 @@ pub async fn run_with_pools(
     if let Some((pools, stores)) = pools {
         (agent.pools, agent.stores) = (Mutex::new(Arc::new(pools)), Some(stores));
     }
-    agent.work(&Reconciler::new(&agent)).await;
+    let reconciler = Reconciler::new(&agent);
+    futures::join!(agent.work(&reconciler), moves::take_part(&agent, carrier));
 }
 
 /// Waits for as long as the API server is away.

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | Is a running static provisioner's, or its provisioner has been told to delete it | Left to that provisioner |
 //! | Has an annotation that does not parse | Unclear: nothing is destroyed |
+//! | Is the old volume of a move that is under way | Held until that has ended |
 //! | Is an agent's, and an admin ran `holystone disk erase` | Destroyed now |
 //! | Is annotated `reclaim: Retain`, recovery abandoned it, or its agent quarantined it | Kept |
 //! | Is an agent's, with the policy Delete or an opt-in | Erased by that agent |
@@ -36,7 +37,7 @@ use crate::kubernetes::{ClaimRef, Volume};
 use crate::policy::{EraseMethod, Policy, Reclaim, Treatment, UndoPeriod};
 use crate::reason::Reason;
 use crate::release::ReleaseState;
-use crate::{Object, Wait};
+use crate::{Object, Wait, names};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -136,6 +137,10 @@ pub fn fate(facts: &Facts, now: Timestamp) -> Fate {
         Ok(release) => release,
         Err(unreadable) => return Fate::Unclear(unreadable),
     };
+    // It is released for a moment, and can be the only whole copy.
+    if volume.release().is_some() && volume.metadata.annotation(names::MOVING).is_some() {
+        return Fate::Hold { until: None, then };
+    }
     let is_ended = release.as_ref().is_some_and(|release| release.reclaim_requests > 0);
     if is_ended || facts.erase_ordered || facts.is_erased() {
         return Fate::Destroy(then);

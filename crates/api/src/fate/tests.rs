@@ -397,3 +397,13 @@ fn an_order_to_erase_beats_retain_only_for_the_claim_that_it_names() {
     };
     assert_eq!((is_due("c1"), is_due("c0")), (true, false));
 }
+
+#[test]
+fn nothing_ends_the_hold_of_a_volume_that_is_being_moved() {
+    let mut scene = Scene::of_agent("Delete", json!({ names::MOVING: "move" }));
+    scene.release();
+    scene.store_release(json!({ "reclaimRequests": 1 }));
+    assert!(matches!(scene.fate(), Fate::Hold { until: None, .. }));
+    scene.annotate(names::MOVING, None);
+    assert!(scene.fate().is_due());
+}

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use holystone_api::kubernetes::{Claim, Class, Pod, Volume};
-use holystone_api::names::{CLAIM_SIZE, MADE_AHEAD_FOR};
+use holystone_api::names::{CLAIM_SIZE, MADE_AHEAD_FOR, MOVING};
 use holystone_api::{Event, Object, Plan, Write, key};
 use holystone_runtime::{Cache, Context, Error, Index, Next, Queue};
 
@@ -27,6 +27,10 @@ pub async fn run(context: &Context) -> anyhow::Result<()> {
         released_by_stem: volumes.index(|volume| {
             let claim = volume.claim().filter(|_| volume.release().is_some());
             claim.and_then(|claim| stem_of(&claim.key())).into_iter().collect()
+        }),
+        moving_by_claim: volumes.index(|volume| {
+            let claim = volume.claim().filter(|_| volume.metadata.annotation(MOVING).is_some());
+            claim.map(|claim| claim.key()).into_iter().collect()
         }),
         claims,
         volumes,
@@ -58,6 +62,7 @@ struct Worker<'a> {
     /// By the key of their set.
     made_ahead: Index<Claim>,
     released_by_stem: Index<Volume>,
+    moving_by_claim: Index<Volume>,
 }
 
 impl Worker<'_> {
@@ -132,7 +137,17 @@ impl Worker<'_> {
 
     /// One claim that is refused, by a quota say, must not hold up the others.
     async fn carry_out(&self, set: &StatefulSet, mut plan: Plan) -> Result<Next, Error> {
-        let writes = std::mem::take(&mut plan.writes);
+        let mut writes = Vec::new();
+        for write in std::mem::take(&mut plan.writes) {
+            // A move makes its claim again itself, and has chosen the new volume's size.
+            if self
+                .moving_by_claim
+                .find(&key(&write.target.namespace, &write.target.name))?
+                .is_empty()
+            {
+                writes.push(write);
+            }
+        }
         let results = join_all(writes.iter().map(|write| self.context.write(write))).await;
         let failure = results.into_iter().filter_map(Result::err).min_by_key(Error::is_stale);
         let Some(error) = failure else { return self.context.carry_out(plan).await };

@@ -8,4 +8,5 @@ mod run;
 #[cfg(test)]
 mod tests;
 
+pub use plan::belonging_with;
 pub use run::run;

@@ -56,6 +56,12 @@ pub struct Flags {
     pub record_max_count: usize,
 }
 
+impl Flags {
+    pub(crate) fn image_pull_secrets(&self) -> Option<&serde_json::Value> {
+        self.recycler_pod_template.as_ref()?.spec.get("imagePullSecrets")
+    }
+}
+
 impl Default for Flags {
     fn default() -> Self {
         #[derive(clap::Parser)]

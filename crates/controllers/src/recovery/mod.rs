@@ -30,6 +30,7 @@ pub(crate) use caches::{claim_stems, stem_of};
 pub use census::Census;
 pub use flags::Flags;
 pub(crate) use marks::{ask_for_admin, report};
+pub(crate) use pods::evict;
 pub use pods::{is_eviction, try_eviction};
 pub(crate) use presence::backs;
 pub use presence::{Located, Loss, Pin};

@@ -212,7 +212,9 @@ impl Candidate {
 
 fn left_claim(volume: &Volume) -> Option<ClaimRef> {
     let erasing = Recycling::stored(volume).ok().flatten().map(|state| state.claim);
-    erasing.or_else(|| volume.release().and(volume.claim().cloned()))
+    // A move makes its claim again itself.
+    let is_moving = volume.metadata.annotation(names::MOVING).is_some();
+    erasing.or_else(|| volume.release().and(volume.claim().cloned())).filter(|_| !is_moving)
 }
 
 fn keep(volume: &Volume, claim: &ClaimRef, fate: Fate) -> Result<Keep, String> {

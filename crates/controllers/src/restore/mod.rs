@@ -4,7 +4,7 @@ mod candidate;
 mod earlier;
 mod namespace;
 mod rebind;
-mod rescue;
+pub(crate) mod rescue;
 mod swap;
 
 use std::collections::BTreeSet;
@@ -17,7 +17,9 @@ use holystone_runtime::{Client, Query};
 pub use self::candidate::{Candidate, Catalogue, Keep};
 pub use self::earlier::EarlierData;
 pub(crate) use self::earlier::{began_empty, latest_lost};
+pub(crate) use self::rebind::hand_over;
 pub(crate) use self::swap::Note as SwapNote;
+pub(crate) use self::swap::pods::{must_go, stopping_step};
 
 /// The admin who runs a command.
 pub trait Person {

@@ -114,11 +114,7 @@ async fn take_volume(
         {
             return Ok(Err(cause));
         }
-        let rebound = VolumeEdit::of(&volume)
-            .claim(Some(&restored))
-            .annotate(names::RESTORED_TO, Some(&restored.uid))
-            .forget(&[names::RELEASE, names::RECYCLING, names::SAVED_CLAIM]);
-        match send(restorer, rebound.write()).await {
+        match send(restorer, hand_over(&volume, &restored).write()).await {
             Err(error)
                 if clock.instant() < deadline && (error.is_stale() || !error.is_refusal()) =>
             {
@@ -127,6 +123,14 @@ async fn take_volume(
             result => return Ok(Ok(result?)),
         }
     }
+}
+
+/// Gives the volume, with its data, to this very claim.
+pub fn hand_over<'a>(volume: &'a Volume, claim: &ClaimRef) -> VolumeEdit<'a> {
+    VolumeEdit::of(volume)
+        .claim(Some(claim))
+        .annotate(names::RESTORED_TO, Some(&claim.uid))
+        .forget(&[names::RELEASE, names::RECYCLING, names::SAVED_CLAIM])
 }
 
 pub async fn send(restorer: &Restorer<'_>, write: Option<Write>) -> Result<(), Error> {

@@ -24,6 +24,7 @@ const NEEDED: &[Package] = &[
     ("jq", &["jq"]),
     ("mount", &["losetup", "mount"]),
     ("openssl", &["openssl"]),
+    ("rsync", &["rsync"]),
     ("runc", &["runc"]),
     ("util-linux", &["blkid", "findmnt", "nsenter", "setpriv", "wipefs"]),
     ("xfsprogs", &["mkfs.xfs", "xfs_growfs"]),
@@ -102,6 +103,25 @@ pub(crate) fn image_system(refresh: bool) -> Result<PathBuf> {
             .current_dir(PROJECT))
     })?;
     Ok(folder.join("root.tar"))
+}
+
+pub(super) fn postgres_folder() -> Result<PathBuf> {
+    let found = || {
+        let folders = fs::read_dir("/usr/lib/postgresql")
+            .ok()?
+            .flatten()
+            .map(|version| version.path().join("bin"));
+        folders.filter(|folder| folder.join("postgres").exists()).max()
+    };
+    if found().is_none() {
+        // Or the package would start a server.
+        let settings = Path::new("/etc/postgresql-common/createcluster.d");
+        fs::create_dir_all(settings)?;
+        let no_server = tempfile::Builder::new().suffix(".conf").tempfile_in(settings)?;
+        fs::write(&no_server, "create_main_cluster = false\n")?;
+        install(|| vec!["postgresql"])?;
+    }
+    found().context("PostgreSQL is not in /usr/lib/postgresql")
 }
 
 pub(crate) fn install_skopeo() -> Result<()> {

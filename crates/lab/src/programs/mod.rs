@@ -25,6 +25,8 @@ pub enum Program {
     Helm4,
     Promtool,
     Registry,
+    /// It is installed, as its other programs and files lie around it.
+    Postgres,
     /// Of the oldest Kubernetes that the chart accepts.
     OldestApiServer,
     OldestControllerManager,
@@ -55,6 +57,7 @@ impl Program {
             Self::Kubelet => "kubelet",
             Self::Kubectl => "kubectl",
             Self::Helm | Self::Helm4 => "helm",
+            Self::Postgres => "postgres",
             Self::Registry => "docker-registry",
             Self::Promtool => "promtool",
         }
@@ -70,6 +73,7 @@ impl Program {
             Self::Kubelet => conda::KUBERNETES_NODE.install(),
             Self::Kubectl => conda::KUBERNETES_CLIENT.install(),
             Self::Helm => conda::HELM.install(),
+            Self::Postgres => debian::postgres_folder(),
             Self::Helm4 => conda::HELM_4.install(),
             Self::OldestApiServer | Self::OldestControllerManager => {
                 conda::OLDEST_KUBERNETES_SERVER.install()

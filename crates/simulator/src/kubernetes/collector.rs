@@ -2,6 +2,7 @@
 
 use holystone_agent::simulation::Job;
 use holystone_api::kubernetes::{Claim, Node, Pod, Volume};
+use holystone_api::moves::VolumeMove;
 use holystone_api::{Meta, Object, Operation, Write, key};
 use holystone_controllers::statefulset::{Revision, StatefulSet};
 use serde_json::json;
@@ -33,6 +34,7 @@ fn orphans<T: Object>(server: &ApiServer) -> impl Iterator<Item = Write> {
         meta.owner_references.first().is_some_and(|owner| {
             let present = match owner.kind.as_str() {
                 "PersistentVolume" => server.stored(Volume::KIND, &owner.name),
+                "VolumeMove" => server.stored(VolumeMove::KIND, &owner.name),
                 "Pod" => server.stored(Pod::KIND, &key(&meta.namespace, &owner.name)),
                 "Job" => server.stored(Job::KIND, &key(&meta.namespace, &owner.name)),
                 _ => server.stored(StatefulSet::KIND, &key(&meta.namespace, &owner.name)),

@@ -6,6 +6,7 @@ use std::mem::take;
 use holystone_api::disk::{DiskKind, Identity};
 use holystone_api::kubernetes::Volume;
 use holystone_api::names;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::store::Extent;
@@ -32,6 +33,14 @@ pub enum Source {
 /// Each a range and who wrote there, which is a claim's UID as a rule.
 type Data = BTreeSet<(u64, String)>;
 
+/// What a move sends.
+#[derive(PartialEq, Deserialize, Serialize)]
+pub struct Snapshot {
+    data: Data,
+    root: String,
+    writes: BTreeSet<usize>,
+}
+
 pub struct Disk {
     pub source: Source,
     pub node: String,
@@ -48,11 +57,13 @@ pub struct Disk {
     remains: Data,
     /// Who set the attributes of a filesystem's root; empty while they are the original ones.
     pub root: String,
+    /// Which of [`super::Machines::writes`] can be read from it.
+    pub writes: BTreeSet<usize>,
 }
 
 impl Disk {
     pub fn new(source: Source, identity: Identity, node: &str, path: String) -> Self {
-        let (node, (data, remains, root)) = (node.to_owned(), Default::default());
+        let (node, (data, remains, root, writes)) = (node.to_owned(), Default::default());
         let (size, largest_size) = (1, 1);
         Self {
             source,
@@ -65,6 +76,7 @@ impl Disk {
             data,
             remains,
             root,
+            writes,
         }
     }
 
@@ -93,6 +105,16 @@ impl Disk {
         }
     }
 
+    pub(super) fn copy(&self) -> Snapshot {
+        Snapshot { data: self.data.clone(), root: self.root.clone(), writes: self.writes.clone() }
+    }
+
+    /// Half a copy can leak, and is of no use.
+    pub(super) fn take_in(&mut self, copy: &Snapshot, is_whole: bool) {
+        (self.data, self.root) = (copy.data.clone(), copy.root.clone());
+        self.writes = if is_whole { copy.writes.clone() } else { BTreeSet::new() };
+    }
+
     pub(super) fn append(&mut self, extent: Extent) {
         self.data.extend(extent.into_iter().map(|writer| (self.size, writer)));
         self.size += 1;
@@ -109,6 +131,7 @@ impl Disk {
     }
 
     pub fn begin_erasure(&mut self) {
+        self.writes.clear();
         self.remains.extend(self.data.extract_if(.., |(range, _)| *range < self.size));
     }
 

@@ -1,5 +1,6 @@
 //! What is true outside the API server: disks, their data, and the programs that have them open.
 
+mod carrier;
 mod disk;
 mod eraser;
 mod host;
@@ -9,9 +10,11 @@ mod store_calls;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use futures::channel::mpsc::UnboundedSender;
 use holystone_agent::simulation::SCAN;
 use holystone_runtime::Queue;
 
+pub use self::carrier::Wire;
 pub use self::disk::{
     DISK_ANNOTATION, Disk, INTRUDER, RANGE, Source, disk_of, disk_on, disk_with, is_noted, known_as,
 };
@@ -31,6 +34,10 @@ pub struct Machines {
     pub listings: Vec<Listing>,
     pub store_calls: Vec<StoreCall>,
     pub switched_off: BTreeSet<String>,
+    /// The claim of each write that a container has made.
+    pub writes: Vec<String>,
+    /// By address.
+    listeners: BTreeMap<String, UnboundedSender<carrier::Socket>>,
     /// By node and folder.
     folder_locks: BTreeMap<(String, PathBuf), Actor>,
     /// The token in each permit file.
@@ -88,6 +95,8 @@ impl Machines {
     fn write(&mut self, container: &Container) {
         if let Some(disk) = self.disks.get_mut(&container.disk).filter(|disk| disk.attached) {
             disk.write(&container.claim_uid);
+            disk.writes.insert(self.writes.len());
+            self.writes.push(container.claim_uid.clone());
         }
     }
 

@@ -115,7 +115,12 @@ impl World {
 
     fn note_binding(&mut self, id: &str, volume: &Volume, by: Actor) -> Checked {
         let class_opts_in = self.server.get(&volume.spec.storage_class_name).is_some_and(opts_in);
+        let moved = volume.claim().and_then(|claim| self.handed_over(volume, claim));
+        let source = moved.as_ref().and_then(|it| self.server.get(&it.source)).map(disk_of);
+        let promise = source.map(|source| self.oracle.disk(&source).promise);
         let disk = self.oracle.disk(id);
+        // A move's copy is not held. `copies` says whether it may go.
+        disk.is_reclaim_requested |= volume.claim().is_some_and(|it| it.name.starts_with("move-"));
         let Some(claim) =
             volume.claim().filter(|it| it.namespace == TENANT_NAMESPACE && it.uid != disk.claim)
         else {
@@ -124,12 +129,14 @@ impl World {
         let earlier = std::mem::replace(&mut disk.claim, claim.uid.clone());
         (disk.is_abandoned, disk.may_be_enrolled) = (false, disk.may_be_enrolled || class_opts_in);
         if !matches!(by, Actor::Restore(_)) {
-            disk.promise = disk.promise.for_next_claim();
+            disk.promise = promise.unwrap_or(disk.promise.for_next_claim());
         }
         disk.is_reclaim_requested = false;
         // Its claim has no finalizer yet, unless restore made it.
         disk.late.policy |= is_provisioned(volume) && !matches!(by, Actor::Restore(_));
-        if disk.heir.take().as_ref() == Some(&claim.name) {
+        let inherited =
+            disk.heir.take().filter(|heir| *heir == claim.name).map(|_| earlier.clone());
+        if let Some(earlier) = moved.map(|it| it.claim.uid).or(inherited) {
             let ancestor = self.oracle.ancestor(&earlier).to_owned();
             self.oracle.ancestors.insert(claim.uid.clone(), ancestor);
         } else {
@@ -146,6 +153,13 @@ impl World {
         let (uid, by) = (&claim.metadata.uid, change.by);
         if change.removed {
             self.oracle.gone_at.insert(uid.clone(), self.clock.elapsed());
+        }
+        if self.is_replaced_by_a_move(uid) {
+            return Ok(());
+        }
+        if claim.metadata.is_terminating() {
+            let line = self.oracle.ancestor(uid).to_owned();
+            self.oracle.deleted_lines.insert(line);
         }
         let (Some(old), Some((id, disk))) = (
             change.old_view::<Claim>(),

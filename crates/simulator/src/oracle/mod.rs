@@ -6,10 +6,12 @@
 //! - `calm` looks at a cluster whose processes have caught up, and `rest` at one that has settled.
 //! - `records` and `predictions` compare what Holystone says with what happens.
 //! - `grants` follows who gets the space of a pool, `stores` what is done to its store, and `pool_rest` what is left.
+//! - `copies` follows data that is moved.
 //! - `uninstall` asks what is safe without Holystone.
 
 mod calm;
 mod commands;
+mod copies;
 mod destruction;
 mod grants;
 mod history;
@@ -72,6 +74,10 @@ pub enum Invariant {
     LeaksNoSpace,
     /// At rest a claim that fits has its volume, in its size.
     ServesClaims,
+    /// Pods never have two copies of one claim's data open.
+    OneWritableCopy,
+    /// Some disk has all that a claim has written, and at rest the claim leads to it.
+    NeverNoCopy,
     /// Once faults stop, all work gets done, and a further plan is empty.
     Settles,
 }
@@ -110,6 +116,8 @@ pub struct Oracle {
     gone_at: BTreeMap<String, Duration>,
     /// For a claim that an admin gave old data to: the first claim that had it.
     ancestors: BTreeMap<String, String>,
+    /// First claims whose last successor was deleted, other than by a move.
+    deleted_lines: Uids,
     disks: BTreeMap<String, DiskHistory>,
     erasures: Vec<Erasure>,
     predictions: Vec<Prediction>,

@@ -46,12 +46,16 @@ impl World {
         self.oracle.predictions.push(Prediction { command, disk, claim, made_at, kept_for });
     }
 
-    /// Tenants may come and go. Any other change by an admin, and recovery's giving a volume up, is an edit.
+    /// Tenants may come and go. Any other change by an admin, a move, and recovery's giving a volume up, is an edit.
     pub(super) fn drop_outdated_predictions(&mut self, change: &Change) {
         let is_tenants =
             change.new.is(Pod::KIND) || (change.new.is(Claim::KIND) && !change.removed);
         let is_abandoned = !change.new.metadata()["annotations"][names::ABANDONED].is_null();
-        if is_abandoned || ((change.by.is_person() || change.by.is_command()) && !is_tenants) {
+        let is_moved = self.volumes_under_way().next().is_some();
+        if is_abandoned
+            || is_moved
+            || ((change.by.is_person() || change.by.is_command()) && !is_tenants)
+        {
             self.oracle.predictions.clear();
         }
     }

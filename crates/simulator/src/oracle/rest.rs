@@ -31,6 +31,9 @@ impl World {
         self.check_all_recorded()?;
         self.check_chains()?;
         self.check_pools_at_rest()?;
+        if self.scenario.has_moves() {
+            self.check_moves_at_rest()?;
+        }
         self.server.all().try_for_each(|it| self.check_not_kept_against_prediction(it))?;
         let (server, machines) = (&self.server, self.machines.lock());
         let pods = server

@@ -33,6 +33,9 @@ impl World {
         {
             return Invariant::OneEraserPerDisk.broken(format!("{id} has two erasers"));
         }
+        if self.scenario.has_moves() {
+            self.check_copies(&machines)?;
+        }
         // Names are unique in the API, so what counts is what runs.
         let unforced =
             machines.containers.iter().filter(|it| !self.oracle.forced_pods.contains(&it.pod_uid));

@@ -58,6 +58,9 @@ impl ApiServer {
 
     pub(super) fn delete(&mut self, by: Actor, kind: &Kind, key: &str, options: &Value) -> Answer {
         let old = self.meeting(kind, key, &options["preconditions"])?;
+        if options["dryRun"][0].is_string() {
+            return Ok(old);
+        }
         let mut json = old.json.clone();
         let metadata = &mut json["metadata"];
         let running =

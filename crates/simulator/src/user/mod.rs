@@ -3,6 +3,7 @@
 mod admin;
 mod commands;
 mod hardware;
+mod moves;
 mod pools;
 mod questions;
 mod sets;
@@ -43,7 +44,9 @@ impl Habits {
             claim_space: 8, claim_twice: 3, give_up: 8, resize_claim: 4, change_foreign_volume: 4,
             remove_volume_by_hand: 3,
         ];
+        let movers = actions![start_move: 10, delete_pod: 1];
         let usual = match (scenario.has_pools(), scenario.has_set) {
+            _ if scenario.has_moves() => &movers[..],
             (true, _) => &pool_tenants[..],
             (_, true) => &sets[..],
             _ => &tenants[..],
@@ -60,15 +63,21 @@ impl Habits {
         let hardware = actions![
             swap_disk: 2, unplug_or_return_disk: 3, resize_disk: 6, reboot: 1, decide_on_disk: 4, reclaim: 2,
         ];
+        let moves = actions![
+            cancel_move: 3, force_out_pod: 4, delete_claim: 1, delete_volume: 1, reclaim: 2,
+            pause_or_resume: 1, reboot: 2, lose_or_return_node: 2,
+        ];
         let more = match scenario.theme {
             Theme::AgentRaces | Theme::RecyclerRaces => &races[..],
             Theme::Policies => &policies[..],
             Theme::Promises => &promises[..],
             Theme::Hardware => &hardware[..],
             Theme::Pools => &pools[..],
+            Theme::Moves => &moves[..],
             Theme::Mixed | Theme::Replicas => &optional[..],
         };
-        let is_fixed = !matches!(scenario.theme, Theme::Mixed | Theme::Replicas | Theme::Pools);
+        let is_fixed =
+            !matches!(scenario.theme, Theme::Mixed | Theme::Replicas | Theme::Pools | Theme::Moves);
         let chosen = usual.iter().chain(more.iter().filter(|_| is_fixed || rng.u8(..5) < 2));
         Self(chosen.flat_map(|(name, action, weight)| vec![(*name, *action); *weight]).collect())
     }

@@ -11,7 +11,7 @@
 mod choice;
 mod claims;
 mod note;
-mod pods;
+pub(super) mod pods;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::try_join_all;

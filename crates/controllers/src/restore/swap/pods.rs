@@ -16,21 +16,22 @@ use crate::restore::Restorer;
 use crate::restore::rebind::{PATIENCE, PAUSE};
 use crate::statefulset::POD_NAME_LABEL;
 
-/// The pods that must go. Any other just waits for its claims, or has ended.
 pub async fn users(restorer: &Restorer<'_>, claims: &BTreeSet<&str>) -> Result<Vec<Pod>> {
     let mut pods: Vec<Pod> = restorer.client.list(&Query::namespace(&restorer.namespace)).await?;
-    pods.retain(|pod| {
-        let may_write = !pod.spec.node_name.is_empty() && !pod.has_ended();
-        pod.claim_names().any(|name| claims.contains(name))
-            && (may_write || pod.metadata.label(POD_NAME_LABEL).is_some())
-    });
+    pods.retain(|pod| pod.claim_names().any(|name| claims.contains(name)) && must_go(pod));
     Ok(pods)
+}
+
+/// For a pod whose claim is replaced. Any other just waits for its claims, or has ended.
+pub fn must_go(pod: &Pod) -> bool {
+    let may_write = !pod.spec.node_name.is_empty() && !pod.has_ended();
+    may_write || pod.metadata.label(POD_NAME_LABEL).is_some()
 }
 
 pub async fn keep_names(restorer: &Restorer<'_>, claims: &BTreeSet<&str>) -> Result<()> {
     let step = async || {
         for pod in users(restorer, claims).await? {
-            if lacks_finalizer(&pod) {
+            if lacks(&pod, SWAP_FINALIZER) {
                 restorer.client.write(&Write::add_finalizer(&pod, SWAP_FINALIZER)).await?;
             }
         }
@@ -58,7 +59,7 @@ pub async fn stop(restorer: &Restorer<'_>, claims: &BTreeSet<&str>, automatic: b
             if let Some(end_of_grace) = pod.metadata.deletion_timestamp.filter(|_| !automatic) {
                 deadline = deadline.max(duration::after(end_of_grace, PATIENCE));
             }
-            if let Some(write) = next_step(pod) {
+            if let Some(write) = stopping_step(pod, SWAP_FINALIZER, Write::delete) {
                 let sent = restorer.client.write(&write).await.map(drop);
                 sent.or_else(|error: Error| if error.is_stale() { Ok(()) } else { Err(error) })?;
             }
@@ -67,12 +68,12 @@ pub async fn stop(restorer: &Restorer<'_>, claims: &BTreeSet<&str>, automatic: b
     }
 }
 
-fn next_step(pod: &Pod) -> Option<Write> {
-    if lacks_finalizer(pod) {
-        Some(Write::add_finalizer(pod, SWAP_FINALIZER))
+pub fn stopping_step(pod: &Pod, finalizer: &str, remove: fn(&Pod) -> Write) -> Option<Write> {
+    if lacks(pod, finalizer) {
+        Some(Write::add_finalizer(pod, finalizer))
     } else if !pod.metadata.is_terminating() {
-        Some(Write::delete(pod))
-    } else if pod.spec.node_name.is_empty() {
+        Some(remove(pod))
+    } else if pod.spec.node_name.is_empty() && !pod.has_ended() {
         // A StatefulSet makes claims for a Pending pod. Kubernetes marks it so too, but up to 20 s later.
         Some(Write::patch_status(pod, json!({ "phase": "Failed" })))
     } else {
@@ -81,8 +82,8 @@ fn next_step(pod: &Pod) -> Option<Write> {
 }
 
 /// None can be added to a pod that is being deleted.
-fn lacks_finalizer(pod: &Pod) -> bool {
-    !pod.metadata.has_finalizer(SWAP_FINALIZER) && !pod.metadata.is_terminating()
+fn lacks(pod: &Pod, finalizer: &str) -> bool {
+    !pod.metadata.has_finalizer(finalizer) && !pod.metadata.is_terminating()
 }
 
 pub async fn let_go(restorer: &Restorer<'_>) -> Result<()> {

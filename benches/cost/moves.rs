@@ -1,0 +1,138 @@
+//! A move between two real nodes, beside plain rsync between the same two.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use holystone_lab::{Cluster, Options, eventually};
+use serde_json::Value;
+
+use crate::chart::NAMESPACE;
+use crate::common::{Objects, text};
+use crate::figures::{Controller, POLL, mebibytes, print};
+use crate::two_nodes::{self, NODES, Site};
+
+/// A class for each run, and how many files of 1 MiB it moves.
+const RUNS: [(&str, u64); 2] = [("late", 256), ("attributes", 2048)];
+const PATIENCE: Duration = Duration::from_secs(300);
+const CONFIG: &str = "/mnt/rsyncd.conf";
+const PORT: u16 = 8730;
+
+pub async fn report() -> Result<()> {
+    let site = two_nodes::install(Cluster::start(Options::nodes(2)).await?).await?;
+    for (class, files) in RUNS {
+        site.add_mounts(class, files + 512).await?;
+        // As it stops, the pod rewrites 1 % of its files.
+        let script = format!("trap '{}; exit' TERM; sleep 86400 & wait", fill(files.div_ceil(100)));
+        let tenant = site
+            .tenant(class, |set| {
+                let pod = &mut set["spec"]["template"]["spec"];
+                pod["containers"][0]["command"][2] = script.into();
+                pod["terminationGracePeriodSeconds"] = 30.into();
+            })
+            .await?;
+        tenant.sh(NODES[0], &fill(files)).await?;
+        let plain = plain_rsync(&site, class).await?;
+
+        let old = tenant.until_running_on(NODES[0]).await?["metadata"]["uid"].clone();
+        let command = tenant.command("move db-0 --yes").spawn("move")?;
+        let status = async || {
+            let mut moves = site.cluster.list("VolumeMove", "").await?;
+            moves.retain(|it| it["spec"]["namespace"] == tenant.namespace);
+            Ok(moves.pop().unwrap_or_default()["status"].take())
+        };
+        let pod = async || Ok(tenant.object("Pod", "db-0").find().await?.unwrap_or_default());
+        let began = first_seen(status, |it| it["stage"] == "Copying").await?;
+        let copied = first_seen(status, |it| it["target"]["copied"].is_string()).await?;
+        let has_stopped = |it: &Value| it["status"]["phase"] != "Running";
+        let stopped = first_seen(pod, has_stopped).await?;
+        let is_placed =
+            |it: &Value| it["metadata"]["uid"] != old && it["spec"]["nodeName"].is_string();
+        let placed = first_seen(pod, is_placed).await?;
+        ensure!(command.wait().await?.success(), "{}", command.log());
+
+        let (first, down) = (copied - began, placed - stopped);
+        let work = |what: &str| format!("{files} MiB: {what}");
+        print(&work("a full copy"), "rsync", format!("{plain:.2?}"));
+        let share = 100.0 * plain.div_duration_f64(first);
+        print(
+            &work("the first pass"),
+            Controller::Holystone,
+            format!("{first:.2?}, {share:.0} % of its throughput"),
+        );
+        let share = down.div_duration_f64(plain);
+        print(
+            &work("pod stopped to next pod placed"),
+            Controller::Holystone,
+            format!("{down:.2?}, {share:.2} of its time"),
+        );
+        print(
+            &work("an agent's memory"),
+            Controller::Holystone,
+            mebibytes(agents_peak(&site.cluster).await?),
+        );
+    }
+    site.cluster.clone().shutdown().await
+}
+
+fn fill(files: u64) -> String {
+    format!(
+        "for n in $(seq {files}); do dd if=/dev/urandom of=/data/$n bs=1M count=1 2>/dev/null; done; sync"
+    )
+}
+
+async fn first_seen(
+    read: impl AsyncFn() -> Result<Value>,
+    condition: impl Fn(&Value) -> bool,
+) -> Result<Instant> {
+    let started = Instant::now();
+    loop {
+        let seen = read().await?;
+        if condition(&seen) {
+            return Ok(Instant::now());
+        }
+        ensure!(started.elapsed() < PATIENCE, "the move is stuck: {seen}");
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+/// Without encryption, with a move's options, and onto a disk like its target.
+async fn plain_rsync(site: &Site, class: &str) -> Result<Duration> {
+    let (source, target) = (site.cluster.node(NODES[0])?, site.cluster.node(NODES[1])?);
+    let folder = format!("/mnt/plain-{class}");
+    site.mount(NODES[1], &folder, 2560).await?;
+    source.write(
+        CONFIG,
+        format!("reverse lookup = no\n[volume]\npath = /mnt/{class}/a\nuid = 0\ngid = 0\n"),
+    )?;
+    let options = [format!("--config={CONFIG}"), format!("--port={PORT}")];
+    let daemon =
+        source.command("rsync").args(["--daemon", "--no-detach"]).args(options).spawn("rsync")?;
+    let node = site.cluster.object("Node", "", NODES[0]).get().await?;
+    let url = format!("rsync://{}:{PORT}", text(&node["status"]["addresses"][0]["address"]));
+    eventually("rsync to listen", async || target.command("rsync").arg(&url).run().await).await?;
+    let started = Instant::now();
+    target
+        .sh(&format!(
+            "rsync -aHAXS --numeric-ids --inplace {url}/volume/ {folder}/ && sync -f {folder}"
+        ))
+        .await?;
+    let time = started.elapsed();
+    daemon.kill().await?;
+    Ok(time)
+}
+
+/// The largest peak resident set so far, without that of rsync.
+async fn agents_peak(cluster: &Cluster) -> Result<u64> {
+    let mut peak = 0;
+    for pod in cluster.list("Pod", NAMESPACE).await? {
+        if pod["metadata"]["labels"]["app.kubernetes.io/component"] == "agent" {
+            let name = text(&pod["metadata"]["name"]);
+            let line = cluster
+                .kubectl(["exec", "-n", NAMESPACE, name, "--", "grep", "VmHWM", "/proc/1/status"])
+                .await?;
+            peak =
+                peak.max(line.split_whitespace().nth(1).context("no VmHWM")?.parse::<u64>()? << 10);
+        }
+    }
+    Ok(peak)
+}

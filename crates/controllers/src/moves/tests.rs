@@ -1,0 +1,236 @@
+use holystone_api::moves::{MovedVolume, Pass, Stage};
+use holystone_api::names::{self, MOVE_FINALIZER, MOVING};
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::plan::plan;
+use super::view::{View, VolumeView};
+use crate::reclaim::Flags;
+
+const NOW: &str = "2027-01-01T00:00:00Z";
+
+fn parse<T: DeserializeOwned>(json: Value) -> T {
+    serde_json::from_value(json).unwrap()
+}
+
+fn claim(uid: &str, volume: &str, is_deleted: bool) -> Value {
+    let metadata = json!({
+        "namespace": "db", "name": "data", "uid": uid, "finalizers": [MOVE_FINALIZER], "deletionTimestamp": is_deleted.then_some(NOW),
+    });
+    json!({ "metadata": metadata, "spec": { "volumeName": volume }, "status": { "phase": "Bound" } })
+}
+
+/// Its pods have stopped, and its last pass has ended.
+fn checked() -> View {
+    let volume = |name: &str, claim: Value, notes: Value| {
+        let metadata =
+            json!({ "name": name, "labels": { names::NODE: name }, "annotations": notes });
+        Some(parse(
+            json!({ "metadata": metadata, "spec": { "claimRef": claim }, "status": { "phase": "Bound" } }),
+        ))
+    };
+    let node = |name| {
+        Some(parse(
+            json!({ "metadata": { "name": name }, "status": { "conditions": [{ "type": "Ready", "status": "True" }] } }),
+        ))
+    };
+    let old = json!({ "namespace": "db", "name": "data", "uid": "old" });
+    let moved = MovedVolume {
+        claim: parse(old.clone()),
+        source: "source".into(),
+        target: "target".into(),
+        temporary_claim_uid: "temporary".into(),
+        successor: json!({ "metadata": { "namespace": "db", "name": "data" } }).to_string(),
+        ..MovedVolume::default()
+    };
+    let status = json!({
+        "stage": "Checking", "since": NOW, "namespaceUID": "db", "sourceNode": "a", "targetNode": "b", "hasStoppedPods": true,
+        "volumes": [moved], "source": { "address": "a:1" }, "target": { "copied": "Last" },
+    });
+    let mut view = View {
+        current: parse(
+            json!({ "metadata": { "name": "m" }, "spec": { "namespace": "db", "claims": ["data"] }, "status": status }),
+        ),
+        namespace: Some(parse(json!({ "metadata": { "uid": "db" } }))),
+        volumes: vec![VolumeView {
+            source: volume(
+                "source",
+                old,
+                json!({ MOVING: "m", names::RESCUE: "", names::UNDO_PERIOD: "forever" }),
+            ),
+            temporary_claim: Some(parse(claim("temporary", "target", false))),
+            target: volume(
+                "target",
+                json!({ "namespace": "own", "name": "move", "uid": "temporary" }),
+                json!({}),
+            ),
+            ..VolumeView::default()
+        }],
+        source_node: node("a"),
+        target_node: node("b"),
+        ..View::default()
+    };
+    set_claim(&mut view, claim("old", "source", true));
+    view
+}
+
+fn set_claim(view: &mut View, claim: Value) {
+    view.volumes[0].claim = Some((parse(claim.clone()), parse(claim)));
+}
+
+/// Its writes, or else why it waits.
+fn next(stage: Stage, change: impl FnOnce(&mut View)) -> String {
+    let mut view = checked();
+    view.current.status.stage = stage;
+    change(&mut view);
+    let plan = plan(&view, &Flags::default(), NOW.parse::<Timestamp>().unwrap());
+    let writes: Vec<_> =
+        plan.writes.iter().map(|write| format!("{write} {}", write.body())).collect();
+    writes.join("\n") + &plan.waiting.map(|wait| wait.reason).unwrap_or_default()
+}
+
+#[test]
+fn it_switches_only_after_the_last_pass_with_both_copies_in_place() {
+    assert!(next(Stage::Checking, |_| {}).contains(r#""stage":"Switching""#));
+    assert!(
+        next(Stage::Checking, |view| view.source_node = None).contains(r#""stage":"Switching""#)
+    );
+    let waits: [fn(&mut View); 2] = [
+        |view| view.current.status.target.copied = Some(Pass::First),
+        |view| view.current.status.target.is_writing = true,
+    ];
+    for change in waits {
+        assert!(!next(Stage::Checking, change).contains("stage"));
+    }
+    let cancels: [fn(&mut View); 6] = [
+        |view| view.current.metadata.deletion_timestamp = NOW.parse().ok(),
+        |view| view.target_node = Some(parse(json!({}))),
+        |view| view.namespace = Some(parse(json!({ "metadata": { "uid": "another" } }))),
+        |view| view.volumes[0].target = None,
+        |view| view.volumes[0].temporary_claim = None,
+        |view| set_claim(view, claim("another", "source", false)),
+    ];
+    for change in cancels {
+        assert!(next(Stage::Checking, change).contains(r#""stage":"Cancelling""#));
+    }
+}
+
+#[test]
+fn the_claim_is_made_again_for_one_volume_and_never_in_another_tenants_namespace() {
+    assert!(next(Stage::Switching, |_| {}).contains(r#""volumeName":"target""#));
+    assert!(next(Stage::Cancelling, |_| {}).contains(r#""volumeName":"source""#));
+    assert!(
+        next(Stage::Switching, |view| view.volumes[0].target = None)
+            .contains(r#""volumeName":"source""#)
+    );
+    for stage in [Stage::Switching, Stage::Cancelling] {
+        assert!(
+            !next(stage, |view| view.namespace =
+                Some(parse(json!({ "metadata": { "uid": "another" } }))))
+            .contains("create")
+        );
+        assert_eq!(
+            next(stage, |view| set_claim(view, claim("rival", "empty", false))),
+            "NameTaken"
+        );
+    }
+}
+
+#[test]
+fn the_old_volume_stays_held_while_the_new_one_is_out_of_reach() {
+    let switched = |view: &mut View| {
+        set_claim(view, claim("new", "target", false));
+        let target = view.volumes[0].target.as_mut().unwrap();
+        target.spec.claim_ref =
+            Some(parse(json!({ "namespace": "db", "name": "data", "uid": "new" })));
+        target.metadata.annotations.insert(names::RESTORED_TO.into(), "new".into());
+    };
+    assert_eq!(next(Stage::Switching, switched), "AwaitingAgent");
+    let confirmed = next(Stage::Switching, |view| {
+        switched(view);
+        let spec = json!({ "node": "b", "storageClass": "", "path": "", "agentPath": "", "identity": { "kind": "Mount", "id": "" } });
+        let status = json!({ "state": "Bound", "claim": { "uid": "new" } });
+        view.volumes[0].disk =
+            Some(parse(json!({ "metadata": {}, "spec": spec, "status": status })));
+    });
+    assert!(confirmed.contains(names::RESCUE), "{confirmed}");
+    let without_node = next(Stage::Switching, |view| {
+        switched(view);
+        view.target_node = None;
+    });
+    assert!(
+        without_node.contains(MOVING) && !without_node.contains(names::RESCUE),
+        "{without_node}"
+    );
+}
+
+#[test]
+fn a_cancelled_move_touches_no_other_moves_claim_and_releases_nothing_that_is_written() {
+    let anothers = |view: &mut View| {
+        drop(
+            view.volumes[0]
+                .source
+                .as_mut()
+                .unwrap()
+                .metadata
+                .annotations
+                .insert(MOVING.into(), "other".into()),
+        )
+    };
+    assert!(next(Stage::Cancelling, anothers).starts_with("delete"));
+    let while_written = next(Stage::Cancelling, |view| {
+        anothers(view);
+        view.current.status.target.is_writing = true;
+    });
+    assert_eq!(while_written, "AwaitingAgent");
+}
+
+#[test]
+fn the_old_volumes_own_protection_goes_with_the_data() {
+    let handed_over = next(Stage::Switching, |view| {
+        set_claim(view, claim("new", "target", false));
+        view.volumes[0]
+            .source
+            .as_mut()
+            .unwrap()
+            .metadata
+            .annotations
+            .insert(names::RESCUE.into(), "30d".into());
+    });
+    assert!(handed_over.contains(r#"undo-period":"30d""#), "{handed_over}");
+}
+
+#[test]
+fn a_cancelled_moves_copy_is_held_if_its_source_is_out_of_reach() {
+    let cancelled = next(Stage::Cancelling, |view| {
+        view.volumes[0].source.as_mut().unwrap().metadata.annotations.remove(MOVING);
+        view.source_node = None;
+    });
+    assert!(
+        cancelled.starts_with("patch PersistentVolume target") && cancelled.contains("forever"),
+        "{cancelled}"
+    );
+}
+
+#[test]
+fn a_deleted_claim_of_the_same_name_is_not_kept_by_the_stopped_pods() {
+    let freed = next(Stage::Switching, |view| {
+        let mut rival = claim("rival", "", true);
+        rival["metadata"]["finalizers"] = json!([names::PVC_PROTECTION]);
+        set_claim(view, rival);
+        view.pods.clear();
+    });
+    assert!(
+        freed.starts_with("patch PersistentVolumeClaim") && freed.contains("finalizers"),
+        "{freed}"
+    );
+}
+
+#[test]
+fn deleting_a_temporary_claim_cancels_a_move_that_is_still_placing() {
+    let cancelled = next(Stage::Placing, |view| {
+        view.volumes[0].temporary_claim = Some(parse(claim("temporary", "", true)));
+    });
+    assert!(cancelled.contains("temporary claim, was deleted"), "{cancelled}");
+}

@@ -1,0 +1,37 @@
+# shellcheck shell=sh
+# Runs rsync on one volume, in a mount namespace of its own. Its standard input is a socket to the other side.
+#
+# Arguments: what mount needs to mount the volume. With RSYNC_OPTIONS it receives, and otherwise it sends.
+set -eu
+mount -n -t tmpfs tmpfs /mnt
+mkdir /mnt/volume
+mount -n --no-canonicalize "$@" /mnt/volume
+cd /
+
+if [ -z "${RSYNC_OPTIONS-}" ]; then
+    # The tenant may be changing the tree. Neither a link nor a device node must lead rsync out of it.
+    mount -n -o remount,bind,ro,nodev /mnt/volume
+    cat >/mnt/rsyncd.conf <<'CONFIG'
+log file = /dev/null
+reverse lookup = no
+[volume]
+path = /mnt/volume
+use chroot = yes
+read only = yes
+uid = 0
+gid = 0
+numeric ids = yes
+munge symlinks = no
+CONFIG
+    exec rsync --server --daemon --config=/mnt/rsyncd.conf . >&0
+fi
+
+mount -n -o remount,bind,nodev,nosymfollow /mnt/volume
+# rsync makes hard links, but never separates two files that are no longer linked at the source.
+if [ -n "${FORGET_LINKS-}" ]; then find /mnt/volume -xdev ! -type d -links +1 -delete; fi
+exec 3<&0
+# shellcheck disable=SC2086 # The options are a list of words.
+rsync --archive --hard-links --acls --xattrs --sparse --numeric-ids --delete --modify-window=-1 $RSYNC_OPTIONS \
+    --blocking-io --rsh='sh -c "exec 4<&0; cat <&4 >&3 2>/dev/null & exec cat <&3" sh' source::volume/ /mnt/volume/ </dev/null ||
+    [ $? = "$HARMLESS_EXIT_CODE" ]
+sync --file-system /mnt/volume
