@@ -157,8 +157,20 @@ pub async fn an_interrupted_swap_gives_nothing_to_the_next_namespace(lab: Lab) -
     };
     interrupt().await?;
     refused(old.restore(&["--swap", "other"]), "swap of data-db-0 is unfinished").await?;
+    refused(lab.holystone(&["reclaim", &old.volume.name, "--yes"]), "part of an unfinished swap")
+        .await?;
     old.restore(&["--swap", "--cancel", "--yes"]).run().await?;
     ensure!(remade.pod.get().await?["metadata"]["finalizers"].is_null());
+
+    // A run that is under way notices that it was given up.
+    let stop = proxy.stop_at(Match::writes().resource("pods"), 1, Moment::After);
+    let swap =
+        old.restore(&["--swap", "--all", "--yes"]).kubeconfig(proxy.kubeconfig()).spawn("swap")?;
+    stop.reached().await?;
+    old.restore(&["--swap", "--cancel", "--yes"]).run().await?;
+    stop.resume();
+    ensure!(!swap.wait().await?.success() && swap.log().contains("given it up"), "{}", swap.log());
+    ensure!(old.volume.get().await?["status"]["phase"] == "Released");
 
     interrupt().await?;
     let namespace = lab.cluster.object("Namespace", "", &old.claim.namespace);

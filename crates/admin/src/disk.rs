@@ -65,7 +65,15 @@ pub async fn run(
 /// Fails if the disk is not fit for the action. Returns what the admin must agree to.
 async fn check(client: &Client, disk: &LocalDisk, action: &Action) -> Result<Option<String>> {
     Ok(Some(match action {
-        Action::Erase => check_decision(disk, DecidedAction::Erase, None)?,
+        Action::Erase => {
+            let question = check_decision(disk, DecidedAction::Erase, None)?;
+            if disk.status.state == State::Held
+                && let Some(volume) = own_volume(client, disk).await?
+            {
+                holystone_controllers::restore::refuse_if_being_swapped(client, &volume).await?;
+            }
+            question
+        }
         Action::Adopt(claim) => check_decision(disk, DecidedAction::Adopt, claim.as_ref())?,
         Action::Identify => format!(
             "It was {}. Take {} for it, so that its claim gets what is on that disk, and that is erased once it is released",

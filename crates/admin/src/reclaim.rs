@@ -75,6 +75,7 @@ async fn read(client: &Client, name: &str) -> Result<Option<Request>> {
             "{name} may be the only whole copy until its move has ended; see: holystone why move/{other}"
         );
     }
+    holystone_controllers::restore::refuse_if_being_swapped(client, &volume).await?;
     let fate = read_fate(client, &volume, &left_by).await?;
     check(&volume, &fate)?;
     Ok(Some(Request { volume, state, left_by, fate }))

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use holystone_api::kubernetes::{Class, Volume};
 use holystone_api::reason::Reason;
 use holystone_api::{Object, Plan, Reference, Wait};
 use holystone_controllers::recovery::{Replacement, Replica, Source, is_eviction, try_eviction};
 use holystone_controllers::statefulset::StatefulSet;
+use holystone_runtime::Query;
 use holystone_runtime::{Context, Error};
 
 use crate::Person;
@@ -141,6 +143,9 @@ impl<'a> Steps<'a> {
     async fn approve(&mut self, replica: &Replica) -> Result<()> {
         for write in self.replacement.approve(replica) {
             match self.context.client.write(&write).await {
+                Err(error) if is_forbidden(&error) && self.may_be_rebound(&write.target.name).await? => {
+                    bail!("you may not patch PVs, so {} would give the old volume back to the new claim", holystone_api::names::REBIND)
+                }
                 Err(error) if is_forbidden(&error) => self.tell(
                     "warning: you may not patch PVs, so the recovery controller will not finish this; \
                      if it is interrupted, run it again",
@@ -149,6 +154,17 @@ impl<'a> Steps<'a> {
             }
         }
         Ok(())
+    }
+
+    async fn may_be_rebound(&self, volume: &str) -> Result<bool> {
+        let client = &self.context.client;
+        let Some(volume) = client.get::<Volume>("", volume).await? else { return Ok(false) };
+        let class = client
+            .list::<Class>(&Query::default())
+            .await?
+            .into_iter()
+            .find(|it| it.metadata.name == volume.spec.storage_class_name);
+        Ok(holystone_controllers::rebind::is_annotated(&volume, class.as_ref()))
     }
 
     async fn carry_out(&mut self, plan: Plan) -> Result<()> {

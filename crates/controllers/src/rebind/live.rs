@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context as _, Result};
-use holystone_api::kubernetes::{Claim, Node, Pod};
+use holystone_api::kubernetes::{Claim, Class, Node, Pod};
 use holystone_api::saved::{Namespace, WholeClaim};
 use holystone_api::{Event, Object};
 use holystone_runtime::{Context, Query};
 
-use super::plan::{Verdict, View, belonging_with, judge};
+use super::plan::{Verdict, View, belonging_with, is_for_scratch, judge};
 use crate::restore::{Candidate, Catalogue, Person, Restorer};
 
 /// Finishes the namespace's automatic swap or, if it has none, swaps these claims and those that belong with them.
@@ -16,11 +16,11 @@ pub async fn swap(context: &Context, namespace: &str, names: &BTreeSet<String>) 
     let client = &context.client;
     let catalogue = Catalogue::read(client, &Log).await?;
     let under_way = catalogue.swap_in(namespace)?;
+    let restorer = Restorer::new(client.clone(), catalogue, namespace, &Log);
     let chosen = match under_way {
         Some(_) => Vec::new(),
-        None => choose(context, &catalogue, namespace, names).await?,
+        None => choose(context, &restorer, namespace, names).await?,
     };
-    let restorer = Restorer::new(client.clone(), catalogue, namespace, &Log);
     if under_way.is_some_and(|note| note.automatic) {
         restorer.finish_swap().await?;
     } else if !chosen.is_empty() {
@@ -38,11 +38,11 @@ pub async fn swap(context: &Context, namespace: &str, names: &BTreeSet<String>) 
 
 async fn choose(
     context: &Context,
-    catalogue: &Catalogue,
+    restorer: &Restorer<'_>,
     namespace: &str,
     names: &BTreeSet<String>,
 ) -> Result<Vec<Candidate>> {
-    let client = &context.client;
+    let (client, catalogue) = (&context.client, &restorer.catalogue);
     let pods: Vec<Pod> = client.list(&Query::namespace(namespace)).await?;
     let nodes: Vec<Node> = client.list(&Query::default()).await?;
     let home: Namespace = client.get("", namespace).await?.context("the namespace is gone")?;
@@ -58,7 +58,12 @@ async fn choose(
             let whole = client.get::<WholeClaim>(namespace, name).await?;
             let left: Vec<_> =
                 catalogue.candidates(Some(namespace)).filter(|it| it.claim.name == name).collect();
+            let class = match claim.as_ref().and_then(|it| it.spec.storage_class_name.as_deref()) {
+                None | Some("") => None,
+                Some(class) => client.get::<Class>("", class).await?,
+            };
             let view = View {
+                is_scratch: class.as_ref().is_some_and(is_for_scratch),
                 name,
                 claim: claim.as_ref().zip(whole.as_ref()),
                 own: claim.as_ref().and_then(|claim| catalogue.volume_of(claim)),
@@ -76,6 +81,12 @@ async fn choose(
                 Verdict::NothingToRebind => continue,
             }
             claims.extend(claim);
+        }
+        // Here, so that one pod's obstacle does not stop the others' swaps.
+        if objections.is_empty()
+            && let Err(error) = restorer.check_automatic_swap(&swaps).await
+        {
+            objections.push(format!("{error:#}"));
         }
         // A pod must not get some of its old volumes without the rest.
         match objections.first() {

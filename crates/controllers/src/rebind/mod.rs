@@ -8,5 +8,6 @@ mod run;
 #[cfg(test)]
 mod tests;
 
-pub use plan::belonging_with;
+pub(crate) use plan::too_old_at;
+pub use plan::{belonging_with, is_annotated};
 pub use run::run;

@@ -25,6 +25,8 @@ pub struct View<'a> {
     pub left: &'a [Candidate],
     /// One more is about to be released.
     pub is_releasing: bool,
+    /// Its class says `never`, so its pod can do without its old data.
+    pub is_scratch: bool,
     pub namespace: &'a Namespace,
     pub class_of: &'a dyn Fn(&Candidate) -> Option<&'a Class>,
     /// Whether its node is gone or its disk missing.
@@ -33,7 +35,7 @@ pub struct View<'a> {
 
 pub enum Verdict<'a> {
     Swap(&'a Candidate),
-    /// It has old data that it does not get, so the other claims of its pod do not get theirs.
+    /// It does not get old data, so the other claims of its pod do not get theirs.
     Refused(String),
     NothingToRebind,
 }
@@ -42,11 +44,17 @@ pub fn judge<'a>(view: &View<'a>, now: Timestamp) -> Verdict<'a> {
     let absent = Claim::default();
     let claim = view.claim.map_or(&absent, |(claim, _)| claim);
     let is_new = view.claim.is_none() || now < too_old_at(claim);
-    if !is_new || !began_empty(claim, view.own) || (view.left.is_empty() && !view.is_releasing) {
+    if !is_new
+        || !began_empty(claim, view.own)
+        || (view.is_scratch && view.left.is_empty() && !view.is_releasing)
+    {
         return Verdict::NothingToRebind;
     }
     let why = match latest_lost(claim, view.own, view.left) {
         _ if view.is_releasing => "its last volume is not Released yet",
+        None if view.left.is_empty() => {
+            "it has no old volume, and its class does not say rebind: never"
+        }
         None => "its last volume was given up, or cannot be restored",
         Some(old) => match objection(view, old) {
             Some(why) => why,
@@ -95,6 +103,10 @@ fn objection(view: &View, old: &Candidate) -> Option<&'static str> {
 /// Whether the volume or its class has the annotation, with any value but `never`.
 pub fn is_annotated(volume: &Volume, class: Option<&Class>) -> bool {
     setting(volume, class).is_some_and(|value| value != "never")
+}
+
+pub fn is_for_scratch(class: &Class) -> bool {
+    stated(&class.metadata) == Some("never")
 }
 
 fn setting<'a>(volume: &'a Volume, class: Option<&'a Class>) -> Option<&'a str> {

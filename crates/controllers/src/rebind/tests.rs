@@ -14,6 +14,7 @@ struct Scene {
     namespace_uid: &'static str,
     is_releasing: bool,
     is_lost: bool,
+    has_old_volume: bool,
 }
 
 impl Scene {
@@ -37,7 +38,15 @@ impl Scene {
             "metadata": { "namespace": "shop", "name": "data", "uid": "new", "creationTimestamp": "2026-01-01T11:59:00Z" },
             "spec": { "storageClassName": "fast", "resources": { "requests": { "storage": "1Gi" } } },
         });
-        Self { volume, class, claim, namespace_uid: "n1", is_releasing: false, is_lost: false }
+        Self {
+            volume,
+            class,
+            claim,
+            namespace_uid: "n1",
+            is_releasing: false,
+            is_lost: false,
+            has_old_volume: true,
+        }
     }
 
     fn with(change: impl FnOnce(&mut Self)) -> Self {
@@ -66,9 +75,10 @@ impl Scene {
             name: "data",
             claim: Some((&claim, &whole)),
             own: None,
-            left: &left,
+            left: if self.has_old_volume { &left } else { &[] },
             is_releasing: self.is_releasing,
             namespace: &namespace,
+            is_scratch: super::plan::is_for_scratch(&class),
             class_of: &|_| Some(&class),
             is_lost: &|_| self.is_lost,
         };
@@ -159,4 +169,12 @@ fn a_new_claim_is_told_of_held_data_unless_it_was_restored() {
     assert_eq!(earlier.command, "holystone restore --swap -n shop data");
     let own = from_value(json!({ "metadata": { "annotations": { names::RESTORED_TO: "new" } } }));
     assert_eq!(EarlierData::of(&claim, Some(&own.unwrap()), &left), None);
+}
+
+#[test]
+fn a_new_claim_with_no_old_volume_holds_back_its_pods_others_unless_it_is_for_scratch() {
+    let mut scene = Scene::with(|it| it.has_old_volume = false);
+    assert!(scene.outcome().contains("it has no old volume"));
+    scene.class["metadata"]["annotations"][names::REBIND] = "never".into();
+    assert_eq!(scene.outcome(), "ignored");
 }

@@ -20,6 +20,8 @@ pub(crate) use self::earlier::{began_empty, latest_lost};
 pub(crate) use self::rebind::hand_over;
 pub(crate) use self::swap::Note as SwapNote;
 pub(crate) use self::swap::pods::{must_go, stopping_step};
+#[doc(hidden)]
+pub use self::swap::refuse_if_being_swapped;
 
 /// The admin who runs a command.
 pub trait Person {
@@ -32,7 +34,7 @@ pub trait Person {
 
 pub struct Restorer<'a> {
     client: Client,
-    catalogue: Catalogue,
+    pub(crate) catalogue: Catalogue,
     namespace: String,
     person: &'a dyn Person,
     /// The old namespaces, by UID, whose data may go into this one. `--all` asks once for each.

@@ -150,6 +150,7 @@ fn finish(case: &Case) -> Plan {
         names::PROMISE,
         names::REQUESTED_BY,
         names::RESTORED_TO,
+        names::SWAP,
         names::LONGEST_GRACE,
         names::BOUND_BY_CONTROLLER,
     ];

@@ -59,7 +59,9 @@ impl Restorer<'_> {
 
     /// Gives the namespace's interrupted swap up, after asking. Returns whether it had one.
     pub async fn cancel_swap(&self) -> Result<bool> {
-        let Some(note) = self.catalogue.swap_in(&self.namespace)? else { return Ok(false) };
+        let Some(note) = self.catalogue.swap_in(&self.namespace)? else {
+            return pods::let_go(self).await.map(|()| false);
+        };
         self.ask(&format!(
             "Give up the swap of {}? Their pods may then start with some of these claims empty. No data is destroyed.",
             note.claim_names().join(", ")

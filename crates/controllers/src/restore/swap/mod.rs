@@ -19,13 +19,15 @@ use holystone_api::fate::{Facts, Fate, forecast};
 use holystone_api::kubernetes::{Claim, Volume};
 use holystone_api::saved::Namespace;
 use holystone_api::{Object, VolumeEdit, names};
-use holystone_runtime::Error;
+use holystone_runtime::{Error, Reader};
 
 pub(crate) use self::note::Note;
+pub use self::note::refuse_if_being_swapped;
 use self::note::{Old, Pair};
 use super::candidate::Candidate;
 use super::rebind::{self, PATIENCE, PAUSE, send};
 use super::{Restorer, rescue};
+use crate::rebind::too_old_at;
 use crate::reclaim::claims::has;
 
 /// A claim's owner can make it again in the moment between its removal and its restore. That one is then swapped too.
@@ -36,6 +38,15 @@ impl Restorer<'_> {
     pub(crate) async fn begin_swap(&self, chosen: &[Candidate], automatic: bool) -> Result<()> {
         let namespace_uid =
             self.namespace_uid().await?.context("the namespace is being deleted")?;
+        let pairs = self.pairs_for(chosen, automatic).await?;
+        self.carry_out(Note { namespace_uid, pairs, automatic, is_begun: false }).await
+    }
+
+    pub(crate) async fn check_automatic_swap(&self, chosen: &[Candidate]) -> Result<()> {
+        self.pairs_for(chosen, true).await.map(drop)
+    }
+
+    async fn pairs_for(&self, chosen: &[Candidate], automatic: bool) -> Result<Vec<Pair>> {
         let mut pairs = Vec::new();
         for candidate in chosen {
             let name = &candidate.claim.name;
@@ -55,7 +66,7 @@ impl Restorer<'_> {
         if let Some(pod) = users.iter().find(|pod| pod.metadata.controller().is_none()) {
             bail!("pod {} would have to be deleted, and has no owner to make it again", pod.name());
         }
-        self.carry_out(Note { namespace_uid, pairs, automatic, is_begun: false }).await
+        Ok(pairs)
     }
 
     /// `None` if it is gone or going.
@@ -72,6 +83,9 @@ impl Restorer<'_> {
                 "namespace {namespace} was deleted during a swap, which is given up; its volumes are held with no end"
             );
         }
+        if note.automatic {
+            self.refuse_if_outdated(&note).await?;
+        }
         if !note.is_begun {
             self.hold_old_volumes(&note).await?;
             note.is_begun = true;
@@ -84,6 +98,28 @@ impl Restorer<'_> {
             )
         })?;
         self.end(&note).await
+    }
+
+    /// Until it has deleted a claim, an automatic swap is bound by what decided it: no pause, and claims that are new.
+    async fn refuse_if_outdated(&self, note: &Note) -> Result<()> {
+        let mut is_too_late = false;
+        for pair in &note.pairs {
+            let claim = self.client.get::<Claim>(&self.namespace, &pair.left_by.name).await?;
+            match claim
+                .filter(|it| !it.metadata.is_terminating() && it.spec.volume_name != pair.volume)
+            {
+                Some(claim) => is_too_late |= self.client.clock.now() >= too_old_at(&claim),
+                None => return Ok(()),
+            }
+        }
+        if is_too_late {
+            self.give_up(note).await?;
+            bail!(
+                "the swap could not begin while the claims were new; its volumes are held with no end"
+            );
+        }
+        ensure!(Reader::live(&self.client).pause().await?.is_none(), "Holystone is paused");
+        Ok(())
     }
 
     /// If one of them can no longer be restored, the others are left as they were.
@@ -115,7 +151,7 @@ impl Restorer<'_> {
     }
 
     async fn replace_claims(&self, note: &mut Note) -> Result<()> {
-        let mut waiting = Vec::new();
+        let (mut waiting, stored) = (Vec::new(), note.clone());
         for pair in &mut note.pairs {
             match pair.read(self).await? {
                 Old::Released(candidate) => waiting.push((pair, *candidate)),
@@ -124,7 +160,7 @@ impl Restorer<'_> {
             }
         }
         let mut rounds = 1;
-        while !self.take_names(&mut waiting, note.automatic).await? {
+        while !self.take_names(&mut waiting, &stored).await? {
             ensure!(
                 rounds < ROUNDS,
                 "something makes the claims again as soon as they go; stop it meanwhile"
@@ -141,15 +177,16 @@ impl Restorer<'_> {
     async fn take_names(
         &self,
         waiting: &mut [(&mut Pair, Candidate)],
-        automatic: bool,
+        note: &Note,
     ) -> Result<bool> {
+        note.refuse_if_given_up(self).await?;
         let in_the_way = claims::in_the_way(self, waiting).await?;
         let names = in_the_way.iter().map(Object::name).collect();
         pods::keep_names(self, &names).await?;
         for claim in &in_the_way {
             claims::delete(self, claim).await?;
         }
-        pods::stop(self, &names, automatic).await?;
+        pods::stop(self, &names, note).await?;
         for (pair, candidate) in waiting.iter() {
             let name = &pair.left_by.name;
             if let Some(claim) = in_the_way.iter().find(|claim| claim.name() == name) {

@@ -1,9 +1,10 @@
 //! What is stored of a swap, so that another run can finish it. It is on a PV, which tenants cannot write.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use holystone_api::fate::fate;
 use holystone_api::kubernetes::{Claim, ClaimRef, Pod, Volume};
 use holystone_api::{Object, OwnerReference, VolumeEdit, names};
+use holystone_runtime::{Client, Query};
 use serde::{Deserialize, Serialize};
 
 use crate::restore::rebind::send;
@@ -71,6 +72,17 @@ impl Note {
         restorer.until_done(&first.volume, step).await
     }
 
+    /// `--cancel` removes the note, also under a run that is waiting.
+    pub(super) async fn refuse_if_given_up(&self, restorer: &Restorer<'_>) -> Result<()> {
+        let Some(first) = self.pairs.first() else { return Ok(()) };
+        let volume = restorer.client.get::<Volume>("", &first.volume).await?;
+        if volume.is_none_or(|it| it.metadata.annotation(names::SWAP).is_none()) {
+            super::pods::let_go(restorer).await?;
+            bail!("another run has finished the swap, or given it up");
+        }
+        Ok(())
+    }
+
     pub(super) fn claim_names(&self) -> Vec<&str> {
         self.pairs.iter().map(|pair| pair.left_by.name.as_str()).collect()
     }
@@ -78,6 +90,27 @@ impl Note {
     pub fn namespace(&self) -> &str {
         self.pairs.first().map_or("", |pair| &pair.left_by.namespace)
     }
+}
+
+/// For a command that would end the volume's hold.
+pub async fn refuse_if_being_swapped(client: &Client, volume: &Volume) -> Result<()> {
+    if volume.metadata.annotation(names::RESCUE).is_none() {
+        return Ok(());
+    }
+    let has_note = |it: &Volume| it.metadata.annotation(names::SWAP).is_some();
+    let has_it = |pair: &Pair| {
+        pair.volume == volume.name() || pair.replaced.iter().any(|it| it == volume.name())
+    };
+    for noted in client.list_matching(&Query::default(), has_note).await? {
+        if let Some(note) = Note::stored(&noted)?.filter(|note| note.pairs.iter().any(has_it)) {
+            bail!(
+                "{} is part of an unfinished swap; finish that with: holystone restore --swap -n {}, or add --cancel",
+                volume.name(),
+                note.namespace()
+            );
+        }
+    }
+    Ok(())
 }
 
 impl Pair {

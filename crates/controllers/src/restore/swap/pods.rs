@@ -12,6 +12,7 @@ use holystone_api::{Object, Write, duration};
 use holystone_runtime::{Error, Query};
 use serde_json::json;
 
+use super::Note;
 use crate::restore::Restorer;
 use crate::restore::rebind::{PATIENCE, PAUSE};
 use crate::statefulset::POD_NAME_LABEL;
@@ -41,11 +42,12 @@ pub async fn keep_names(restorer: &Restorer<'_>, claims: &BTreeSet<&str>) -> Res
 }
 
 /// Returns once no pod can write to the claims, which must be deleted already. A controller has other work, so an
-/// `automatic` swap does not wait out a long grace period, and is resumed later.
-pub async fn stop(restorer: &Restorer<'_>, claims: &BTreeSet<&str>, automatic: bool) -> Result<()> {
+/// automatic swap does not wait out a long grace period, and is resumed later.
+pub async fn stop(restorer: &Restorer<'_>, claims: &BTreeSet<&str>, note: &Note) -> Result<()> {
     let clock = &restorer.client.clock;
     let mut deadline = duration::after(clock.now(), PATIENCE);
     loop {
+        note.refuse_if_given_up(restorer).await?;
         let mut pods = users(restorer, claims).await?;
         pods.retain(|pod| !(pod.has_ended() && pod.metadata.is_terminating()));
         let Some(first) = pods.first() else { return Ok(()) };
@@ -56,7 +58,8 @@ pub async fn stop(restorer: &Restorer<'_>, claims: &BTreeSet<&str>, automatic: b
             restorer.namespace
         );
         for pod in &pods {
-            if let Some(end_of_grace) = pod.metadata.deletion_timestamp.filter(|_| !automatic) {
+            if let Some(end_of_grace) = pod.metadata.deletion_timestamp.filter(|_| !note.automatic)
+            {
                 deadline = deadline.max(duration::after(end_of_grace, PATIENCE));
             }
             if let Some(write) = stopping_step(pod, SWAP_FINALIZER, Write::delete) {
