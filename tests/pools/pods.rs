@@ -109,7 +109,10 @@ pub async fn a_deleted_volume_is_held_restored_and_erased(installed: Installed) 
         installed.pool("held").until("to hold it", |pool| pool["status"]["held"] == "32Mi").await
     };
     release().await?;
-    let status: Value = serde_json::from_str(&installed.run("status --class held -o json").await?)?;
+    // It fails until the agent has passed its first readiness probe.
+    let status =
+        eventually("status to pass", async || installed.run("status --class held -o json").await);
+    let status: Value = serde_json::from_str(&status.await?)?;
     ensure!(
         status["pools"][0]["held"] == 32 * MIB && status["volumes"][0]["use"] == "Held",
         "{status}"

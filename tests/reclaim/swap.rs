@@ -72,6 +72,7 @@ pub async fn a_pruned_namespace_gets_its_data_back_under_the_running_set(lab: La
 /// A set of one replica, whose claim was made again. Nothing schedules its pod.
 struct Remade {
     old: Tenancy,
+    spare: Handle,
     pod: Handle,
 }
 
@@ -88,11 +89,12 @@ impl Remade {
         offer(old).await?;
         let old = lab.occupy(manifests::claim(&namespace, "data-db-0", &namespace)).await?;
         old.hold().await?;
-        offer(spare).await?;
+        let spare = offer(spare).await?;
+        let spare = cluster.object("PersistentVolume", "", text(&spare["metadata"]["name"]));
         cluster.create(manifests::stateful_set(&namespace, "db", &namespace, 1, "")).await?;
         let pod = cluster.object("Pod", &namespace, "db-0");
         pod.until_phase("Pending").await?;
-        Ok(Self { old, pod })
+        Ok(Self { old, spare, pod })
     }
 
     /// Checks that nothing of a swap is left on the volume and the pod.
@@ -220,6 +222,12 @@ pub async fn rebind_gives_a_remade_claim_its_volume_but_no_rival(lab: Lab) -> Re
 
     lab.cluster.object("StatefulSet", &old.claim.namespace, "db").delete().await?;
     remade.pod.until_gone().await?;
+    // If the binder gave it to the claim just as that went, it would count as the later release.
+    let is_settled = |it: &Value| {
+        it["spec"]["claimRef"].is_null()
+            || it["metadata"]["annotations"][names::RELEASE].is_string()
+    };
+    remade.spare.until("to be free or held", is_settled).await?;
     old.hold().await?;
     let rival =
         lab.cluster.create(manifests::claim(&old.claim.namespace, "data-db-0", "other")).await?;

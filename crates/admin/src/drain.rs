@@ -171,9 +171,15 @@ impl Drain {
         for disk in world.disks.all().filter(|it| it.spec.node == self.node) {
             let volume = world.volume_of(disk);
             let is_claimed = volume.is_some_and(|it| it.claim().is_some());
-            // An erased disk's PV can still be on its way out.
-            let contents = disk.status.contents;
-            if contents == Contents::Clean || (contents == Contents::Offered && !is_claimed) {
+            let is_clean = match disk.status.contents {
+                // Its PV can still be on its way out.
+                Contents::Clean => true,
+                Contents::Offered => !is_claimed,
+                // A cordon makes a clean disk doubted, only so that it is checked before its next offer.
+                Contents::Doubted => disk.status.state == State::Cordoned && !is_claimed,
+                _ => false,
+            };
+            if is_clean {
                 erased += 1;
                 continue;
             }
