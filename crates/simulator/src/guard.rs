@@ -96,6 +96,8 @@ pub enum Guard {
     PublishedCapacity,
     /// A move switches only after its last pass
     LastPass,
+    /// And only after its pods have stopped
+    StoppedPods,
 }
 
 impl Guard {
@@ -190,6 +192,11 @@ impl Guard {
             }
             Self::LastPass if object.json["status"]["target"]["copied"] == "First" => {
                 json!({ "status": { "target": { "copied": "Last" } } })
+            }
+            Self::StoppedPods
+                if object.is(Pod::KIND) && live && object.json["status"]["phase"] == "Running" =>
+            {
+                return None;
             }
             Self::PauseCopy if object.key == pause::COPY && !to.is_command() => return None,
             Self::GrowthCheck if object.is(LocalDisk::KIND) => {

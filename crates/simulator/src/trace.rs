@@ -61,7 +61,7 @@ impl Trace {
 /// Each changed field, by its own name alone.
 fn differences(name: &str, old: &Value, new: &Value, words: &mut Vec<String>) {
     match new {
-        _ if old == new || NOISE.contains(&name) => {}
+        _ if old == new || NOISE.contains(&name.trim_start_matches("holystone.dev/")) => {}
         Value::Object(fields) => {
             let dropped = old
                 .as_object()

@@ -62,9 +62,11 @@ fn what_it_keeps(guard: Guard) -> &'static [(Invariant, Theme)] {
         GrowthCheck => &[(NoLeak, Hardware)],
         RecyclerVerdict => &[(TrueRecords, RecyclerRaces)],
         JobReport => &[(TrueRecords, AgentRaces)],
-        AgentWaitsForPods => &[(KeepsWhatIsInUse, AgentRaces), (OneWritableCopy, Moves)],
+        StoppedPods => &[(OneWritableCopy, Moves)],
         LastPass => &[(NeverNoCopy, Moves)],
-        VolumeVersion | LiveReads | ClaimLookup => &[(KeepsWhatIsInUse, AgentRaces)],
+        VolumeVersion | LiveReads | ClaimLookup | AgentWaitsForPods => {
+            &[(KeepsWhatIsInUse, AgentRaces)]
+        }
         RecyclerWaitsForPods => &[(KeepsWhatIsInUse, RecyclerRaces)],
         Identity => &[(KeepsWhatIsRetained, Hardware)],
         RetainPolicy => &[(KeepsWhatIsRetained, Mixed)],

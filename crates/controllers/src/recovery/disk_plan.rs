@@ -84,8 +84,8 @@ fn remove(disk: &LocalDisk, loss: &Loss, now: Timestamp) -> Plan {
     if !matches!(disk.status.contents, Contents::Clean | Contents::Offered) {
         message += "; the disk was not erased";
         let evidence = Evidence::NotErased(message.clone());
-        // As for `holystone disk forget`, so that the two leave one record between them.
-        let occasion = [&disk.metadata.uid, "forgotten"];
+        // Not as for `holystone disk forget`: two chains that raced for one name would leave a gap in one.
+        let occasion = [&disk.metadata.uid, "retired"];
         writes.push(record(&Subject::of_disk(disk), &evidence, Cause::Lost, now..now, &occasion));
     }
     writes.push(Write::delete(disk));

@@ -89,6 +89,7 @@ impl Host for NodeHost {
     ) -> BoxFuture<'a, Result<Option<Wait>, Error>> {
         let machines = self.machines.lock();
         Guard::AgentWaitsForPods.strip(self.removed_guard, &mut volumes);
+        Guard::StoppedPods.strip(self.removed_guard, &mut volumes);
         let pod = volumes.iter().find_map(|volume| machines.pods_using(volume).next());
         let mut running = machines.erasers.iter().filter(|eraser| eraser.open.is_some());
         let job =

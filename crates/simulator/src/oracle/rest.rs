@@ -7,7 +7,7 @@ use holystone_api::policy::Reclaim;
 use holystone_api::{Object, names};
 use holystone_controllers::statefulset::{StatefulSet, WAITING};
 
-use super::terms::FOREVER;
+use super::terms::{FOREVER, period};
 use super::{Checked, Invariant};
 use crate::kubernetes::is_provisioned;
 use crate::machines::{Disk, Source, disk_of, is_noted};
@@ -107,7 +107,12 @@ impl World {
             // An inspection may have found another disk, or none, while this one was away.
             Source::Static => volume.is_some_and(|volume| {
                 let is_looked_after = volume.metadata.has_finalizer(names::RECLAIM_FINALIZER);
+                // Nothing is done for a volume whose policy does not parse.
                 is_looked_after
+                    && self
+                        .terms(volume)
+                        .setting(names::UNDO_PERIOD)
+                        .is_none_or(|it| period(it).is_some())
                     && volume.release().is_none()
                     && self.oracle.disks.get(id).is_some_and(|history| !history.was_lost)
                     && !is_noted(volume, disk)
