@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::chart::NAMESPACE;
 use crate::common::{Objects, text};
-use crate::figures::{Controller, POLL, mebibytes, print};
+use crate::figures::{Controller, POLL, ROUNDS, mebibytes, print};
 use crate::two_nodes::{self, NODES, Site};
 
 /// A class for each run, and how many files of 1 MiB it moves.
@@ -95,7 +95,7 @@ async fn first_seen(
     }
 }
 
-/// Without encryption, with a move's options, and onto a disk like its target.
+/// Without encryption, with a move's options, and onto a disk like its target. The quickest of several runs.
 async fn plain_rsync(site: &Site, class: &str) -> Result<Duration> {
     let (source, target) = (site.cluster.node(NODES[0])?, site.cluster.node(NODES[1])?);
     let folder = format!("/mnt/plain-{class}");
@@ -110,13 +110,17 @@ async fn plain_rsync(site: &Site, class: &str) -> Result<Duration> {
     let node = site.cluster.object("Node", "", NODES[0]).get().await?;
     let url = format!("rsync://{}:{PORT}", text(&node["status"]["addresses"][0]["address"]));
     eventually("rsync to listen", async || target.command("rsync").arg(&url).run().await).await?;
-    let started = Instant::now();
-    target
-        .sh(&format!(
-            "rsync -aHAXS --numeric-ids --inplace {url}/volume/ {folder}/ && sync -f {folder}"
-        ))
-        .await?;
-    let time = started.elapsed();
+    let mut time = Duration::MAX;
+    for _ in 0..ROUNDS {
+        target.sh(&format!("rm -rf {folder}/* && sync -f {folder}")).await?;
+        let started = Instant::now();
+        target
+            .sh(&format!(
+                "rsync -aHAXS --numeric-ids --inplace {url}/volume/ {folder}/ && sync -f {folder}"
+            ))
+            .await?;
+        time = time.min(started.elapsed());
+    }
     daemon.kill().await?;
     Ok(time)
 }

@@ -38,6 +38,10 @@ pub fn group() -> Group<Installed> {
             "pools_volumes_grow_and_outlast_a_reboot",
             chart_pools::volumes_grow_and_outlast_a_reboot,
         )
+        .test_on_demand(
+            "a_volume_moves_into_encryption_and_out_again",
+            chart_pools::a_volume_moves_into_encryption_and_out_again,
+        )
 }
 
 async fn install(cluster: Cluster) -> Result<Installed> {
@@ -45,7 +49,10 @@ async fn install(cluster: Cluster) -> Result<Installed> {
     let guest = cluster.add_guest(GuestOptions::named("guest").with_kubelet()).await?;
     guest.sh("mkdir /mnt/nvme").await?;
     let class = json!({ "name": CLASS, "hostDir": "/mnt/nvme", "storageClass": true });
-    chart::install(&cluster, &json!({ "classes": [class], "pools": chart_pools::pools() })).await?;
+    let controller = json!({ "controllers": ["reclaim", "recovery", "growth", "unstick", "move"] });
+    let values =
+        json!({ "classes": [class], "pools": chart_pools::pools(), "controller": controller });
+    chart::install(&cluster, &values).await?;
     Ok(Installed { cluster, guest })
 }
 

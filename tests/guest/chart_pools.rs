@@ -18,6 +18,7 @@ const READ: &str = "head -n 1 $(ls /dev/data || echo /data/file) | grep secret";
 pub fn pools() -> Value {
     json!([
         { "name": "group", "volumeGroup": "data", "storageClass": true },
+        { "name": "moved", "volumeGroup": "moved", "storageClass": true },
         { "name": "files", "hostDir": "/mnt/files", "storageClass": true },
     ])
 }
@@ -98,4 +99,28 @@ pub async fn volumes_grow_and_outlast_a_reboot(installed: Installed) -> Result<(
         .await?;
     ensure!(left.is_empty() && !holds_secret(&disk)?, "{left}");
     Ok(())
+}
+
+pub async fn a_volume_moves_into_encryption_and_out_again(installed: Installed) -> Result<()> {
+    let Installed { cluster, guest } = &installed;
+    let disk = guest.disk(Bus::Nvme, 256 * MIB).await?;
+    guest.sh(&format!("vgcreate -q moved {}", disk.device())).await?;
+    cluster
+        .create(manifests::pool_class("secret-moved", "moved", json!({ "encrypted": "true" })))
+        .await?;
+    let tenant = Tenant::new(cluster, "files", "32Mi", "Filesystem", GUEST_DEADLINE).await?;
+    tenant.run(WRITE).await?;
+    for (class, is_readable) in [("secret-moved", false), ("moved", true)] {
+        let (old, claim) = (tenant.volume().await?, format!("pvc/{}", tenant.claim.name));
+        holystone(cluster, &["move", &claim, "--class", class, "--to", "guest", "--yes"])
+            .run()
+            .await?;
+        ensure!(tenant.volume().await?["spec"]["storageClassName"] == class);
+        tenant.until_erased(&old).await?;
+        assert_eq!(holds_secret(&disk)?, is_readable);
+    }
+    tenant.run(READ).await?;
+    let last = tenant.volume().await?;
+    tenant.claim.delete().await?;
+    tenant.until_erased(&last).await.map(drop)
 }

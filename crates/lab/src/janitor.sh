@@ -60,7 +60,8 @@ detach_loops_in() {
     losetup --noheadings --output NAME,BACK-MAJ:MIN | while read -r device below; do
         [ "$below" = "$number" ] || continue
         queue=/sys/block/${device#/dev/}/queue
-        echo $(($(cat "$queue/discard_max_hw_bytes") >> 20 << 20)) >"$queue/discard_max_bytes"
+        # Some kernels refuse this.
+        echo $(($(cat "$queue/discard_max_hw_bytes") >> 20 << 20)) >"$queue/discard_max_bytes" 2>/dev/null
         (detach_loops_on "$device")
         losetup --detach "$device"
     done
