@@ -179,10 +179,10 @@ impl Restorer<'_> {
         waiting: &mut [(&mut Pair, Candidate)],
         note: &Note,
     ) -> Result<bool> {
-        note.refuse_if_given_up(self).await?;
         let in_the_way = claims::in_the_way(self, waiting).await?;
         let names = in_the_way.iter().map(Object::name).collect();
         pods::keep_names(self, &names).await?;
+        note.refuse_if_given_up(self).await?;
         for claim in &in_the_way {
             claims::delete(self, claim).await?;
         }
