@@ -44,7 +44,8 @@ fn main() -> std::process::ExitCode {
     let installed = Group::with_setup("installed", options, install)
         .test("an_agents_disks", status::an_agents_disks)
         .test("held_by_the_controller", status::held_by_the_controller)
-        .test("several_at_once", several::are_chosen_and_asked_about_once)
+        // Another test's controller would leave its finalizer on these claims.
+        .test_alone("several_at_once", several::are_chosen_and_asked_about_once)
         .test("an_exec_plugin", laptops::an_exec_plugin)
         .test("watch", status::watch)
         .test("records", records::filters_and_formats);
