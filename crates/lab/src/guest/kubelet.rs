@@ -58,6 +58,8 @@ impl Guest {
 
     async fn install_kubelet(&self) -> Result<()> {
         let mut settings = config::kubelet("/");
+        // Without it the kubelet has no figures for its root filesystem, and then reports no volume's either.
+        settings["localStorageCapacityIsolation"] = true.into();
         settings["cgroupDriver"] = "systemd".into();
         settings["runtimeRequestTimeout"] = format!("{}s", GUEST_DEADLINE.as_secs()).into();
         std::fs::write(self.0.home.join("kubelet.yaml"), settings.to_string())?;
