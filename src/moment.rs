@@ -1,5 +1,7 @@
 //! Times on the command line: a while ago, a UTC date, or an RFC 3339 time.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use holystone_api::duration;
 use jiff::Timestamp;
@@ -14,7 +16,9 @@ pub fn until(text: &str) -> Result<Timestamp> {
 }
 
 fn moment(text: &str, time_of_day: &str, now: Timestamp) -> Result<Timestamp> {
-    let ago = duration::parse(text).ok();
+    // Whole days have no upper limit here, unlike in an undo period.
+    let days = || text.strip_suffix('d')?.parse::<u64>().ok()?.checked_mul(24 * 3600);
+    let ago = days().map(Duration::from_secs).or_else(|| duration::parse(text).ok());
     ago.map(|ago| now.checked_sub(ago).unwrap_or(Timestamp::MIN))
         .or_else(|| text.parse().or_else(|_| format!("{text}T{time_of_day}Z").parse()).ok())
         .context("expected 36h, 7d, 2026-03-01 or 2026-03-01T12:00:00Z")
@@ -32,7 +36,7 @@ mod tests {
         assert_eq!(read("7d").unwrap(), "2026-03-03T12:00:00Z");
         assert_eq!(read("2026-03-01").unwrap(), "2026-03-01T23:59:59Z");
         assert_eq!(read("2026-03-01T02:00:00+02:00").unwrap(), "2026-03-01T00:00:00Z");
-        assert!(read("7000000d").is_some());
+        assert!(read("99999999999d").is_some());
         for bad in ["", "d", "-1h", "yesterday", "2026-02-30", "2026-03-01T02:00:00"] {
             assert_eq!(read(bad), None, "{bad}");
         }
