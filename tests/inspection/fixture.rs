@@ -1,10 +1,14 @@
 //! A namespace, a class and a node of one name, and ways to ask about them.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
-use holystone_lab::{Cluster, Output, Program, eventually};
+use holystone_lab::{Cluster, Output, Process, Program, eventually};
 use serde_json::{Value, json};
 
-use crate::common::{Handle, Objects, binary, holystone, manifests, text};
+use crate::common::{
+    AgentConfig, Handle, Objects, agent_command, binary, holystone, manifests, text,
+};
 
 pub struct Site {
     pub cluster: Cluster,
@@ -28,6 +32,24 @@ impl Site {
         let name = format!("{}-{suffix}", self.name);
         let path = format!("/mnt/{name}");
         self.cluster.create(manifests::local_volume(&name, &self.name, &self.name, &path)).await
+    }
+
+    /// Makes these paths in a new folder, and starts an agent whose disks are that folder's entries.
+    pub fn agent_on_folders(&self, paths: &[&str]) -> Result<(Process, PathBuf)> {
+        let (cluster, name) = (&self.cluster, &self.name);
+        let (folder, kubelet) = (cluster.temp_dir()?, cluster.temp_dir()?);
+        std::fs::create_dir_all(kubelet.join("pods"))?;
+        for path in paths {
+            std::fs::create_dir_all(folder.join(path))?;
+        }
+        let config = AgentConfig::with_class(
+            cluster,
+            name,
+            &folder.to_string_lossy(),
+            "allowPlainFolders: true",
+        )?;
+        let agent = agent_command(cluster, name, &config).arg("--kubelet-dir").arg(kubelet);
+        Ok((agent.spawn("agent")?, folder))
     }
 
     pub async fn claim(&self, name: &str) -> Result<Handle> {

@@ -5,7 +5,7 @@ use holystone_api::names;
 use holystone_lab::{Cluster, eventually};
 use serde_json::json;
 
-use crate::common::{AgentConfig, Objects, agent_command, binary, text};
+use crate::common::{Objects, binary, text};
 use crate::fixture::{Site, ensure_says};
 
 /// Waits until the site's disks, in the order of their paths, are in these states. Returns their names.
@@ -23,20 +23,9 @@ async fn until_states(site: &Site, expected: &str) -> Result<Vec<String>> {
 
 pub async fn are_chosen_and_asked_about_once(cluster: Cluster) -> Result<()> {
     let site = Site::new(&cluster, "several", "Immediate").await?;
-    let (name, folder, kubelet) = (&site.name, cluster.temp_dir()?, cluster.temp_dir()?);
+    let name = &site.name;
     cluster.object("StorageClass", "", name).annotate(names::UNDO_PERIOD, Some("1w")).await?;
-    for path in [folder.join("a"), folder.join("b/old"), folder.join("c/old"), kubelet.join("pods")]
-    {
-        std::fs::create_dir_all(path)?;
-    }
-    let config = AgentConfig::with_class(
-        &cluster,
-        name,
-        &folder.to_string_lossy(),
-        "allowPlainFolders: true",
-    )?;
-    let _agent =
-        agent_command(&cluster, name, &config).arg("--kubelet-dir").arg(kubelet).spawn("agent")?;
+    let (_agent, folder) = site.agent_on_folders(&["a", "b/old", "c/old"])?;
     until_states(&site, "Available Quarantined Quarantined").await?;
     let first = site.bound_claim("first").await?;
     let disks = until_states(&site, "Bound Quarantined Quarantined").await?;

@@ -24,18 +24,7 @@ pub async fn an_agents_disks(cluster: Cluster) -> Result<()> {
     let site = Site::new(&cluster, "agent", "Immediate").await?;
     let name = &site.name;
     cluster.object("StorageClass", "", name).annotate(names::UNDO_PERIOD, Some("24h")).await?;
-    let (folder, kubelet) = (cluster.temp_dir()?, cluster.temp_dir()?);
-    for path in [folder.join("clean"), folder.join("used/old"), kubelet.join("pods")] {
-        std::fs::create_dir_all(path)?;
-    }
-    let config = AgentConfig::with_class(
-        &cluster,
-        name,
-        &folder.to_string_lossy(),
-        "allowPlainFolders: true",
-    )?;
-    let _agent =
-        agent_command(&cluster, name, &config).arg("--kubelet-dir").arg(kubelet).spawn("agent")?;
+    let (_agent, folder) = site.agent_on_folders(&["clean", "used/old"])?;
 
     until_counts(&site, [1, 0, 0, 1]).await?;
     let claim = site.bound_claim("data").await?;

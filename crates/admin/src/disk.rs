@@ -202,10 +202,12 @@ async fn cordon(
     cordoned: bool,
     person: &dyn Person,
 ) -> Result<()> {
-    client
-        .write(&Write::patch(disk, json!({ "spec": { "cordoned": cordoned } })).at_any_version())
-        .await?;
+    client.write(&cordoning(disk, cordoned)).await?;
     person.tell(&format!("{} {}", disk.name(), if cordoned { "cordoned" } else { "uncordoned" }))
+}
+
+pub(crate) fn cordoning(disk: &LocalDisk, cordoned: bool) -> Write {
+    Write::patch(disk, json!({ "spec": { "cordoned": cordoned } })).at_any_version()
 }
 
 async fn check_out_of_use(client: &Client, disk: &LocalDisk) -> Result<()> {

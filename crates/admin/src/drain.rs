@@ -13,6 +13,7 @@ use holystone_controllers::rebind::belonging_with;
 use holystone_runtime::{Client, Query};
 use serde_json::json;
 
+use crate::disk::cordoning;
 use crate::text::{count, describe_fate};
 use crate::why::{Gatherer, Verdict, World, disk};
 use crate::{Person, moves};
@@ -86,7 +87,7 @@ impl Drain {
                     ..like.clone()
                 };
                 left.retain(|name| spec.claims.iter().all(|it| it != name));
-                match moves::preview(client, &spec).await {
+                match moves::preview_in(client, &world, &spec).await {
                     Ok(lines) => {
                         drain.preview.extend(lines);
                         drain.moves.push(spec);
@@ -118,11 +119,7 @@ impl Drain {
         for disk in
             self.disks(client).await?.iter().filter(|it| !it.is_in_pool() && !it.is_local_path())
         {
-            client
-                .write(
-                    &Write::patch(disk, json!({ "spec": { "cordoned": true } })).at_any_version(),
-                )
-                .await?;
+            client.write(&cordoning(disk, true)).await?;
         }
         for spec in &self.moves {
             let ready_before = ready_users(client, spec).await?;
@@ -230,10 +227,7 @@ impl Drain {
 }
 
 async fn ready_users(client: &Client, spec: &MoveSpec) -> Result<usize> {
-    let is_ready_user = |pod: &Pod| {
-        pod.is_ready()
-            && !pod.metadata.is_terminating()
-            && pod.claim_names().any(|name| spec.claims.iter().any(|it| it == name))
-    };
+    let is_ready_user =
+        |pod: &Pod| pod.is_ready() && !pod.metadata.is_terminating() && spec.is_used_by(pod);
     Ok(client.list_matching(&Query::namespace(&spec.namespace), is_ready_user).await?.len())
 }

@@ -11,7 +11,7 @@ use holystone_runtime::{Client, Error};
 use serde_json::json;
 
 use crate::text::{describe_fate, size};
-use crate::why::{Gatherer, PATIENCE};
+use crate::why::{Gatherer, PATIENCE, World};
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -40,9 +40,17 @@ pub async fn claims_of_pod(client: &Client, namespace: &str, name: &str) -> Resu
 
 /// Fails if the controller would refuse it. Returns what it would do, a line each.
 pub async fn preview(client: &Client, spec: &MoveSpec) -> Result<Vec<String>> {
+    preview_in(client, &Gatherer::start(client, &[]).await?.world, spec).await
+}
+
+pub(crate) async fn preview_in(
+    client: &Client,
+    world: &World,
+    spec: &MoveSpec,
+) -> Result<Vec<String>> {
     let view =
         View::read(client, VolumeMove { spec: spec.clone(), ..VolumeMove::default() }, "").await?;
-    let (volumes, world) = (admit(&view)?, Gatherer::start(client, &[]).await?.world);
+    let volumes = admit(&view)?;
     let from = view.source_node.as_ref().map(Object::name).unwrap_or_default();
     let to = spec.to.as_deref().unwrap_or("a node that the scheduler chooses");
     let mut lines = Vec::new();
@@ -131,15 +139,16 @@ pub fn describe(current: &VolumeMove) -> String {
         Stage::Stopping => "it is stopping the pods".into(),
         Stage::Checking => format!("it is copying the last changes to {to}, and checking the copy"),
         Stage::Switching => "it is giving the claims their new volumes".into(),
-        Stage::Done => status
-            .failure
-            .iter()
-            .fold(format!("the claims have their new volumes on {to}"), |done, but| {
-                format!("{done}, but {but}")
-            }),
+        Stage::Done => match &status.failure {
+            None => format!("the claims have their new volumes on {to}"),
+            Some(failure) => format!("the claims have their new volumes on {to}, but {failure}"),
+        },
         Stage::Cancelling | Stage::Cancelled => {
             format!("it is cancelled: {}", status.failure.as_deref().unwrap_or_default())
         }
     };
-    status.waiting.iter().fold(doing, |doing, wait| format!("{doing}; {}", wait.message))
+    match &status.waiting {
+        Some(wait) => format!("{doing}; {}", wait.message),
+        None => doing,
+    }
 }

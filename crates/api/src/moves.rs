@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::kubernetes::ClaimRef;
-use crate::{Meta, Wait, Write, crd, object};
+use crate::kubernetes::{ClaimRef, Pod};
+use crate::{Meta, Wait, Write, crd, names, object};
 
 /// It has no namespace, so tenants cannot make one. Deleting it cancels it, unless it has begun to switch.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -32,6 +32,13 @@ pub struct MoveSpec {
     pub size: Option<u64>,
     /// In bytes per second.
     pub bandwidth: Option<u64>,
+}
+
+impl MoveSpec {
+    /// For a pod of its namespace.
+    pub fn is_used_by(&self, pod: &Pod) -> bool {
+        pod.claim_names().any(|name| self.claims.iter().any(|it| it == name))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -134,6 +141,11 @@ pub enum Pass {
 }
 
 impl VolumeMove {
+    /// The names of its temporary claims begin with it.
+    pub fn placeholder_name(&self) -> String {
+        format!("move-{}", names::digest(&[&self.metadata.uid]))
+    }
+
     pub fn report(&self, status: Value) -> Write {
         Write::patch(self, json!({ "status": status }))
     }

@@ -8,8 +8,7 @@ use holystone_api::reason::Reason;
 use holystone_api::{Object, Plan, Reference, Wait};
 use holystone_controllers::recovery::{Replacement, Replica, Source, is_eviction, try_eviction};
 use holystone_controllers::statefulset::StatefulSet;
-use holystone_runtime::Query;
-use holystone_runtime::{Context, Error};
+use holystone_runtime::{Context, Error, Query};
 
 use crate::Person;
 use crate::errors::is_forbidden;

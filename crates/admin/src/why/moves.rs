@@ -44,7 +44,7 @@ pub fn explain(world: &World, current: &VolumeMove) -> Finding {
 pub fn of_claim(world: &World, claim: &Claim) -> Option<Finding> {
     let is_its = |current: &&VolumeMove| {
         let is_temporary = claim.metadata.has_finalizer(names::MOVE_FINALIZER)
-            && claim.name().contains(&names::digest(&[&current.metadata.uid]));
+            && claim.name().starts_with(&current.placeholder_name());
         !current.status.stage.has_ended()
             && (is_temporary
                 || current.status.volumes.iter().any(|it| it.claim.key() == claim.key()))

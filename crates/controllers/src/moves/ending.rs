@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use super::plan::{enter, hold, is_bound_to, note_targets, pairs};
 use super::view::{View, VolumeView, is_ready};
-use crate::restore::rescue::{as_before, foreign_finalizer};
-use crate::restore::{Candidate, hand_over};
+use crate::restore::rescue::{as_before, foreign_finalizer, unblock};
+use crate::restore::{Candidate, hand_over, lacks};
 
 pub fn plan(view: &View, now: Timestamp) -> Plan {
     let status = &view.current.status;
@@ -185,12 +185,10 @@ fn settle_claim(
                         .wait(format!("claim {} waits for the finalizer {finalizer}", old.key())),
                 ));
             }
-            // Its pods still exist, so its protection would not let it go.
-            let unblock = Write::patch(old, json!({ "metadata": { "finalizers": null } }));
             Plan {
                 writes: hold(view, seen)
                     .into_iter()
-                    .chain([unblock, creation(moved, volume)])
+                    .chain([unblock(old), creation(moved, volume)])
                     .collect(),
                 ..Plan::default()
             }
@@ -228,9 +226,7 @@ fn settle_claim(
                 rival.key()
             ));
             // While its pod keeps its name, a StatefulSet does not make the claim yet again.
-            let unkept = view.users().filter(|pod| {
-                !pod.metadata.has_finalizer(MOVE_FINALIZER) && !pod.metadata.is_terminating()
-            });
+            let unkept = view.users().filter(|pod| lacks(pod, MOVE_FINALIZER));
             let writes = unkept.map(|pod| Write::add_finalizer(pod, MOVE_FINALIZER)).collect();
             Plan { writes, ..Plan::wait(waiting) }
         }

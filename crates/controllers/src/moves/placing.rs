@@ -75,7 +75,7 @@ pub fn placeholder(view: &View, flags: &Flags) -> Write {
         "containers": containers,
         "volumes": volumes,
     });
-    let metadata = metadata(view, &view.own_name());
+    let metadata = metadata(view, &view.current.placeholder_name());
     Write::create(Pod::KIND, json!({ "metadata": metadata, "spec": spec }))
 }
 

@@ -15,8 +15,7 @@ use super::view::{View, VolumeView, is_ready};
 use super::{admit, ending, placing};
 use crate::reclaim::Flags;
 use crate::recovery::{evict, try_eviction};
-use crate::restore::{rescue, stopping_step};
-use crate::statefulset::StatefulSet;
+use crate::restore::{lacks, rescue, stopping_step};
 
 const MOST_FAILURES: u32 = 8;
 /// A budget that has closed since it was asked may stay closed for as long as an evicted pod cannot come back.
@@ -302,15 +301,10 @@ fn successor(claim: &WholeClaim) -> Value {
         !name.starts_with("volume.kubernetes.io/")
             && !name.starts_with("volume.beta.kubernetes.io/")
     });
-    let mut owners = meta.owner_references.clone();
-    // The pods are about to go, and a StatefulSet's controller adds the owners that its policy calls for.
-    owners.retain(|owner| ![Pod::KIND.name, StatefulSet::KIND.name].contains(&&*owner.kind));
-    // Setting this takes a permission on the owner.
-    owners.iter_mut().for_each(|owner| owner.block_owner_deletion = None);
     json!({
         "metadata": {
             "namespace": meta.namespace, "name": meta.name, "labels": saved.labels, "annotations": saved.annotations,
-            "ownerReferences": owners,
+            "ownerReferences": rescue::lasting_owners(meta),
         },
         "spec": { "accessModes": claim.spec["accessModes"], "volumeMode": claim.spec["volumeMode"], "resources": claim.spec["resources"] },
     })
@@ -333,9 +327,8 @@ fn stop(view: &View) -> Option<Plan> {
             evict(pod)
         }
     };
-    let (keep_names, removals): (Vec<_>, Vec<_>) = view.users().partition(|pod| {
-        !pod.metadata.has_finalizer(MOVE_FINALIZER) && !pod.metadata.is_terminating()
-    });
+    let (keep_names, removals): (Vec<_>, Vec<_>) =
+        view.users().partition(|pod| lacks(pod, MOVE_FINALIZER));
     let mut writes: Vec<_> = view.volumes.iter().filter_map(|seen| hold(view, seen)).collect();
     writes.extend(keep_names.into_iter().map(|pod| Write::add_finalizer(pod, MOVE_FINALIZER)));
     let claims = view

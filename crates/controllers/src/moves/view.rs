@@ -3,16 +3,15 @@
 use std::sync::Arc;
 
 use holystone_api::disk::{Contents, LocalDisk};
-use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume, true_condition};
+use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
 use holystone_api::moves::{Stage, VolumeMove};
 use holystone_api::saved::{Namespace, WholeClaim};
-use holystone_api::{Object, Reference, Wait, names};
+use holystone_api::{Object, Wait, names};
 use holystone_runtime::{Client, Error, Query, Reader};
-use serde::Deserialize;
 use serde_json::Value;
 
-use crate::recovery::read_disk;
-use crate::restore::must_go;
+use crate::recovery::{self, read_disk};
+use crate::restore::{must_go, read_claim};
 
 #[derive(Clone, Default)]
 pub struct View {
@@ -55,7 +54,7 @@ pub fn is_local(volume: &Volume) -> bool {
 }
 
 pub(super) fn is_ready(node: Option<&Node>) -> bool {
-    node.is_some_and(|node| true_condition(&node.status.conditions, "Ready").is_some())
+    node.is_some_and(recovery::is_ready)
 }
 
 impl View {
@@ -70,10 +69,10 @@ impl View {
         for position in 0..spec.claims.len() {
             view.volumes.push(view.read_volume(client, position).await?);
         }
-        let is_user =
-            |pod: &Pod| pod.claim_names().any(|name| spec.claims.iter().any(|it| it == name));
         if view.namespace.is_some() {
-            view.pods = client.list_matching(&Query::namespace(&spec.namespace), is_user).await?;
+            view.pods = client
+                .list_matching(&Query::namespace(&spec.namespace), |pod| spec.is_used_by(pod))
+                .await?;
         }
         let (mut source_node, mut target_node) = (status.source_node, status.target_node);
         if status.stage == Stage::Requested {
@@ -86,7 +85,7 @@ impl View {
             view.adopted = client.list_matching(&Query::default(), is_open).await?;
             view.left_behind = view.read_left_behind(client).await?;
         } else {
-            view.placeholder = client.get(own_namespace, &view.own_name()).await?;
+            view.placeholder = client.get(own_namespace, &view.current.placeholder_name()).await?;
         }
         view.source_node = named(client, "", &source_node).await?;
         view.target_node = named(client, "", &target_node).await?;
@@ -102,19 +101,9 @@ impl View {
 
     async fn read_volume(&self, client: &Client, position: usize) -> Result<VolumeView, Error> {
         let (spec, mut view) = (&self.current.spec, VolumeView::default());
-        let reference = Reference::named(Claim::KIND, &spec.namespace, &spec.claims[position]);
-        if self.namespace.is_some()
-            && !reference.name.is_empty()
-            && let Some(json) = client.get_as::<Value>(&reference).await?
-        {
-            let unknown = |error: serde_json::Error| Error::Unknown {
-                what: reference.to_string(),
-                cause: error.to_string(),
-            };
-            view.claim = Some((
-                Claim::deserialize(&json).map_err(unknown)?,
-                WholeClaim::deserialize(&json).map_err(unknown)?,
-            ));
+        let name = &spec.claims[position];
+        if self.namespace.is_some() && !name.is_empty() {
+            view.claim = read_claim(client, &spec.namespace, name).await?;
         }
         if let Some(moved) = self.current.status.volumes.get(position) {
             view.source = named(client, "", &moved.source).await?;
@@ -161,13 +150,8 @@ impl View {
         self.pods.iter().filter(|pod| must_go(pod))
     }
 
-    /// The placeholder's.
-    pub(super) fn own_name(&self) -> String {
-        format!("move-{}", names::digest(&[&self.current.metadata.uid]))
-    }
-
     pub(super) fn temporary_claim_name(&self, position: usize) -> String {
-        format!("{}-{position}", self.own_name())
+        format!("{}-{position}", self.current.placeholder_name())
     }
 
     /// A later namespace of its name may be another tenant's.

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context as _, Result};
-use holystone_api::kubernetes::{Claim, Class, Node, Pod};
-use holystone_api::saved::{Namespace, WholeClaim};
+use holystone_api::kubernetes::{Claim, Node, Pod};
+use holystone_api::saved::Namespace;
 use holystone_api::{Event, Object};
 use holystone_runtime::{Context, Query};
 
 use super::plan::{Verdict, View, belonging_with, is_for_scratch, judge};
-use crate::restore::{Candidate, Catalogue, Person, Restorer};
+use crate::restore::{Candidate, Catalogue, Person, Restorer, read_claim};
 
 /// Finishes the namespace's automatic swap or, if it has none, swaps these claims and those that belong with them.
 pub async fn swap(context: &Context, namespace: &str, names: &BTreeSet<String>) -> Result<()> {
@@ -54,16 +54,14 @@ async fn choose(
         let (mut claims, mut swaps, mut objections) = (Vec::new(), Vec::new(), Vec::new());
         for name in belonging_with(first, &pods) {
             judged.insert(name);
-            let claim = client.get::<Claim>(namespace, name).await?;
-            let whole = client.get::<WholeClaim>(namespace, name).await?;
+            let (claim, whole) = read_claim(client, namespace, name).await?.unzip();
             let left: Vec<_> =
                 catalogue.candidates(Some(namespace)).filter(|it| it.claim.name == name).collect();
-            let class = match claim.as_ref().and_then(|it| it.spec.storage_class_name.as_deref()) {
-                None | Some("") => None,
-                Some(class) => client.get::<Class>("", class).await?,
-            };
+            let class = claim.as_ref().and_then(|it| it.spec.storage_class_name.as_deref());
             let view = View {
-                is_scratch: class.as_ref().is_some_and(is_for_scratch),
+                is_scratch: class
+                    .and_then(|name| catalogue.class(name))
+                    .is_some_and(is_for_scratch),
                 name,
                 claim: claim.as_ref().zip(whole.as_ref()),
                 own: claim.as_ref().and_then(|claim| catalogue.volume_of(claim)),

@@ -100,7 +100,11 @@ impl Catalogue {
     }
 
     pub fn class_of(&self, volume: &Volume) -> Option<&Class> {
-        self.classes.iter().find(|class| class.name() == volume.spec.storage_class_name)
+        self.class(&volume.spec.storage_class_name)
+    }
+
+    pub(crate) fn class(&self, name: &str) -> Option<&Class> {
+        self.classes.iter().find(|class| class.name() == name)
     }
 
     pub(super) fn facts<'a>(&'a self, volume: &'a Volume) -> Facts<'a> {

@@ -17,9 +17,9 @@ use holystone_runtime::{Client, Query};
 pub use self::candidate::{Candidate, Catalogue, Keep};
 pub use self::earlier::EarlierData;
 pub(crate) use self::earlier::{began_empty, latest_lost};
-pub(crate) use self::rebind::hand_over;
+pub(crate) use self::rebind::{hand_over, read_claim};
 pub(crate) use self::swap::Note as SwapNote;
-pub(crate) use self::swap::pods::{must_go, stopping_step};
+pub(crate) use self::swap::pods::{lacks, must_go, stopping_step};
 #[doc(hidden)]
 pub use self::swap::refuse_if_being_swapped;
 

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use holystone_api::kubernetes::{Claim, ClaimRef, Phase, Volume};
-use holystone_api::{Object, OwnerReference, VolumeEdit, Write, names};
-use holystone_runtime::Error;
-use serde_json::json;
+use holystone_api::saved::WholeClaim;
+use holystone_api::{Object, OwnerReference, Reference, VolumeEdit, Write, names};
+use holystone_runtime::{Client, Error};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::candidate::Candidate;
 use super::{Restorer, rescue};
@@ -131,6 +133,22 @@ pub fn hand_over<'a>(volume: &'a Volume, claim: &ClaimRef) -> VolumeEdit<'a> {
         .claim(Some(claim))
         .annotate(names::RESTORED_TO, Some(&claim.uid))
         .forget(&[names::RELEASE, names::RECYCLING, names::SAVED_CLAIM])
+}
+
+/// Both forms from one read, so that they are of the same version.
+pub async fn read_claim(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<(Claim, WholeClaim)>, Error> {
+    let reference = Reference::named(Claim::KIND, namespace, name);
+    let Some(json) = client.get_as::<Value>(&reference).await? else { return Ok(None) };
+    let unknown = |error: serde_json::Error| Error::Unknown {
+        what: reference.to_string(),
+        cause: error.to_string(),
+    };
+    let claim = Claim::deserialize(&json).map_err(unknown)?;
+    Ok(Some((claim, WholeClaim::deserialize(&json).map_err(unknown)?)))
 }
 
 pub async fn send(restorer: &Restorer<'_>, write: Option<Write>) -> Result<(), Error> {

@@ -5,9 +5,9 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use holystone_api::fate::{Facts, fate};
-use holystone_api::kubernetes::{Claim, Class, Volume};
+use holystone_api::kubernetes::{Claim, Class, Pod, Volume};
 use holystone_api::saved::{Namespace, SavedClaim, WholeClaim};
-use holystone_api::{Object, VolumeEdit, Write, names};
+use holystone_api::{Meta, Object, OwnerReference, VolumeEdit, Write, names};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -15,6 +15,7 @@ use super::Restorer;
 use super::candidate::Candidate;
 use super::rebind::{PATIENCE, PAUSE, send};
 use crate::reclaim::claims;
+use crate::statefulset::StatefulSet;
 
 /// Makes the volume safe and removes the old claim, which leaves an ordinary release to restore.
 pub async fn release(restorer: &Restorer<'_>, claim: &Claim, volume: &Volume) -> Result<Candidate> {
@@ -53,14 +54,13 @@ pub async fn release(restorer: &Restorer<'_>, claim: &Claim, volume: &Volume) ->
             volume.name()
         );
         ensure!(clock.instant() < deadline, "claim {} does not go; run this again", claim.key());
-        let unblock = Write::patch(&whole, json!({ "metadata": { "finalizers": null } }));
         let steps = async {
             send(
                 restorer,
                 hold(&volume, &SavedClaim::describe(&whole, &namespace.metadata.uid)).write(),
             )
             .await?;
-            send(restorer, Some(unblock)).await
+            send(restorer, Some(unblock(&whole))).await
         };
         match steps.await {
             Err(error) if error.is_stale() => clock.sleep(PAUSE).await,
@@ -97,6 +97,21 @@ fn refuse_foreign_finalizers(finalizers: &[String]) -> Result<()> {
 pub fn foreign_finalizer(finalizers: &[String]) -> Option<&String> {
     let known = [names::PVC_PROTECTION, names::UNDO_FINALIZER];
     finalizers.iter().find(|name| !known.contains(&name.as_str()))
+}
+
+/// Lets a deleted claim go although its pods exist. Check for a [`foreign_finalizer`] first.
+pub fn unblock(claim: &impl Object) -> Write {
+    Write::patch(claim, json!({ "metadata": { "finalizers": null } }))
+}
+
+/// The owners for a claim that takes this one's place.
+pub fn lasting_owners(claim: &Meta) -> Vec<OwnerReference> {
+    let mut owners = claim.owner_references.clone();
+    // The pods are about to go, and a StatefulSet's controller adds the owners that its policy calls for.
+    owners.retain(|owner| ![Pod::KIND.name, StatefulSet::KIND.name].contains(&&*owner.kind));
+    // Setting this takes a permission on the owner.
+    owners.iter_mut().for_each(|owner| owner.block_owner_deletion = None);
+    owners
 }
 
 /// Makes a bound volume safe for its claim to go.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use holystone_api::kubernetes::{Claim, Volume};
 use holystone_api::saved::{Namespace, SavedClaim, WholeClaim};
 use holystone_api::{Object, Write, names};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::note::Pair;
 use crate::restore::rebind::send;
@@ -78,8 +78,7 @@ pub async fn let_go(restorer: &Restorer<'_>, claim: &WholeClaim) -> Result<()> {
         if let Some(finalizer) = rescue::foreign_finalizer(&claim.metadata.finalizers) {
             anyhow::bail!("claim {} waits for the finalizer {finalizer}", claim.key());
         }
-        let unblock = Write::patch(&claim, json!({ "metadata": { "finalizers": null } }));
-        restorer.client.write(&unblock).await?;
+        restorer.client.write(&rescue::unblock(&claim)).await?;
         Ok(true)
     };
     restorer.until_done(claim.name(), step).await

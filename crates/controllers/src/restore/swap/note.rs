@@ -2,14 +2,14 @@
 
 use anyhow::{Context, Result, bail};
 use holystone_api::fate::fate;
-use holystone_api::kubernetes::{Claim, ClaimRef, Pod, Volume};
+use holystone_api::kubernetes::{Claim, ClaimRef, Volume};
 use holystone_api::{Object, OwnerReference, VolumeEdit, names};
 use holystone_runtime::{Client, Query};
 use serde::{Deserialize, Serialize};
 
 use crate::restore::rebind::send;
+use crate::restore::rescue::lasting_owners;
 use crate::restore::{Candidate, Restorer};
-use crate::statefulset::StatefulSet;
 
 /// The value of [`names::SWAP`] on the first pair's volume.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -115,17 +115,12 @@ pub async fn refuse_if_being_swapped(client: &Client, volume: &Volume) -> Result
 
 impl Pair {
     pub fn new(old: &Candidate, present: Option<&Claim>) -> Self {
-        let mut owners = present.map(|it| it.metadata.owner_references.clone()).unwrap_or_default();
-        // The pods are about to go, and a StatefulSet's controller adds the owners that its policy calls for.
-        owners.retain(|owner| ![Pod::KIND.name, StatefulSet::KIND.name].contains(&&*owner.kind));
-        // Setting this takes a permission on the owner.
-        owners.iter_mut().for_each(|owner| owner.block_owner_deletion = None);
         let replaced = present.map(|claim| claim.spec.volume_name.clone());
         Self {
             volume: old.volume.name().to_owned(),
             volume_uid: old.volume.metadata.uid.clone(),
             left_by: old.claim.clone(),
-            owners,
+            owners: present.map(|it| lasting_owners(&it.metadata)).unwrap_or_default(),
             replaced: Vec::from_iter(
                 replaced.filter(|it| !it.is_empty() && it != old.volume.name()),
             ),

@@ -85,7 +85,7 @@ pub fn stopping_step(pod: &Pod, finalizer: &str, remove: fn(&Pod) -> Write) -> O
 }
 
 /// None can be added to a pod that is being deleted.
-fn lacks(pod: &Pod, finalizer: &str) -> bool {
+pub fn lacks(pod: &Pod, finalizer: &str) -> bool {
     !pod.metadata.has_finalizer(finalizer) && !pod.metadata.is_terminating()
 }
 
