@@ -75,7 +75,13 @@ pub async fn volumes_grow_and_outlast_a_reboot(installed: Installed) -> Result<(
     try_join_all(pods.iter().map(|pod| pod.delete())).await?;
     let waiting = cluster.create(secret.pod(READ)).await?;
     try_join_all(tenants[1..].iter().map(|tenant| tenant.run(READ))).await?;
-    waiting.until_event("FailedMount", "its key is missing").await?;
+    // The kubelet has used up the pod's 25 events while the agent started, and sends the next after five minutes.
+    eventually_within(GUEST_DEADLINE, "the pod to be told of the key", async || {
+        let told = waiting.events("FailedMount").await?;
+        ensure!(told.iter().any(|it| it.contains("its key is missing")), "{told:?}");
+        Ok(())
+    })
+    .await?;
     secret.claim.until_event("KeyMissing", "from a backup").await?;
     guest.sh(&format!("mv /root/backup {key}")).await?;
     secret.finish(&waiting).await?;
