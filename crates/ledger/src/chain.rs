@@ -9,6 +9,11 @@ use serde_json::Value;
 
 use crate::signing::{HANDOVER, HEAD, Key, RECORD, hash_of_record, is_signed_by};
 
+/// How the name of a node's chain begins.
+pub const NODE_PREFIX: &str = "node-";
+/// Five years' worth, at the default rotation.
+const KEPT_HANDOVERS: usize = 20;
+
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Statement {
@@ -51,6 +56,9 @@ pub struct Head {
     pub key_since: Timestamp,
     /// Kept here too, as the record that has it is pruned in time.
     pub handover: Option<Handover>,
+    /// Those before it, oldest first, so that an old export still leads to this key.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_handovers: Vec<Handover>,
     /// When a key last took over with no handover.
     pub taken_over_at: Option<Timestamp>,
 }
@@ -90,6 +98,7 @@ impl Head {
             public_key: key.public.clone(),
             key_since: now,
             handover: None,
+            earlier_handovers: Vec::new(),
             taken_over_at: None,
         }
     }
@@ -97,6 +106,10 @@ impl Head {
     /// `None` unless it is signed by the key that it names.
     pub fn open(signed: &Signed) -> Option<Self> {
         let head: Self = serde_json::from_str(&signed.text).ok()?;
+        // Only a head that names its node has its keys checked.
+        if head.chain.starts_with(NODE_PREFIX) && head.node.is_none() {
+            return None;
+        }
         is_signed_by(&head.public_key, HEAD, &signed.text, &signed.signature).then_some(head)
     }
 
@@ -110,10 +123,13 @@ impl Head {
 
     /// Makes `key` the one that signs from now on.
     #[must_use]
-    pub fn passed_to(self, key: &Key, handover: Option<Handover>, now: Timestamp) -> Self {
+    pub fn passed_to(mut self, key: &Key, handover: Option<Handover>, now: Timestamp) -> Self {
         if self.public_key == key.public {
             return self;
         }
+        self.earlier_handovers.extend(self.handover.take());
+        let kept = if handover.is_some() { KEPT_HANDOVERS } else { 0 };
+        self.earlier_handovers.drain(..self.earlier_handovers.len().saturating_sub(kept));
         let taken_over_at = if handover.is_some() { self.taken_over_at } else { Some(now) };
         Self { public_key: key.public.clone(), key_since: now, handover, taken_over_at, ..self }
     }

@@ -131,6 +131,27 @@ fn pruning_passes_wherever_it_is_cut_off_and_so_does_a_rotation() {
 }
 
 #[test]
+fn an_export_leads_through_rotations_whose_records_were_pruned() {
+    let mut scene = Scene::new(1);
+    let earlier = scene.clone();
+    (0..3).for_each(|_| scene.change_key(true));
+    scene.prune(1000, 0, usize::MAX);
+    assert_eq!(scene.troubles(Some(&earlier)), NONE);
+}
+
+#[test]
+fn a_nodes_chain_cannot_pass_for_one_whose_keys_are_not_checked() {
+    let (key, records) = (new_key(), Vec::new());
+    let mut earlier = Scene { head: Head::start("node-a", Some("n1"), &key, at(0)), key, records };
+    earlier.append(None);
+    let key = new_key();
+    let head =
+        Head { node: None, first: 2, public_key: key.public.clone(), ..earlier.head.clone() };
+    let emptied = Scene { key, head, records: Vec::new() };
+    assert_eq!(emptied.troubles(Some(&earlier)), [Edited, Removed]);
+}
+
+#[test]
 fn any_record_that_is_removed_or_edited_is_found() {
     for index in 0..4 {
         let (mut removed, mut edited, mut reworded) = (Scene::new(4), Scene::new(4), Scene::new(4));

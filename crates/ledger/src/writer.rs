@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::chain::Head;
+use crate::chain::{Head, NODE_PREFIX};
 use crate::key_store::{KeyFile, Signer};
 use crate::signing::Key;
 use crate::{retention, stored};
@@ -73,8 +73,8 @@ impl Ledger {
     }
 
     pub fn of_agent(node: &str, installation: &str) -> Self {
-        let name =
-            format!("node-{}-{}", names::shortened(node, 40), names::digest(&[node, installation]));
+        let (short, digest) = (names::shortened(node, 40), names::digest(&[node, installation]));
+        let name = format!("{NODE_PREFIX}{short}-{digest}");
         Self { node: Some(node.to_owned()), ..Self::named(&name) }
     }
 

@@ -125,7 +125,11 @@ impl Audit {
     }
 
     pub(crate) fn add_head(&mut self, head: Head) {
-        self.note_handover(&head.chain, head.handover.as_ref(), &head.public_key);
+        let mut key = &head.public_key;
+        for handover in head.earlier_handovers.iter().chain(&head.handover).rev() {
+            self.note_handover(&head.chain, Some(handover), key);
+            key = &handover.old_key;
+        }
         self.chains.entry(head.chain.clone()).or_default().heads.push(head);
     }
 
