@@ -72,7 +72,8 @@ pub(super) fn live(view: &View, now: Timestamp) -> Vec<Place> {
         places.push(place);
     }
     for disk in &view.disks {
-        let (name, claim) = (Some(disk.name().to_owned()), disk.status.claim.clone());
+        let name = Some(disk.name().to_owned());
+        let claim = disk.status.claim.clone().or(disk.status.reserved_for.clone());
         let has_data = claim.is_some()
             || matches!(
                 disk.status.contents,
@@ -154,6 +155,17 @@ fn storage(spec: &FullSpec) -> Option<&String> {
     spec.base.disk.as_ref().or(spec.base.volume_uid.as_ref())
 }
 
+/// Whether `later` erased the drive that `earlier` was about. A weak identity passes to a disk that comes in its place.
+/// `is_weak` is `None` if there is no `LocalDisk` to tell.
+fn covers(later: &FullSpec, earlier: &FullSpec, is_weak: Option<bool>) -> bool {
+    let is_same_drive = match (&later.details.serial, &earlier.details.serial, is_weak) {
+        (Some(one), Some(other), _) => one == other,
+        (.., Some(is_weak)) => !is_weak,
+        (.., None) => earlier.base.outcome != Outcome::NotErased,
+    };
+    is_same_drive && later.base.finished_at > earlier.base.finished_at
+}
+
 /// The places that only records know of, and how many of the wanted claims' volumes were erased well enough.
 pub(super) fn recorded(view: &View, live: &[Place], question: &Question) -> (Vec<Place>, usize) {
     let is_enough =
@@ -164,26 +176,24 @@ pub(super) fn recorded(view: &View, live: &[Place], question: &Question) -> (Vec
         .map(|place| (uid(&place.claim), place.disk.clone().or(place.volume.clone())))
         .collect();
     // A later erasure covers all that was on the storage, whoever it was for.
-    let (mut cleared_at, mut last) = (HashMap::new(), BTreeMap::new());
+    let (mut clearings, mut last) = (HashMap::<_, Vec<_>>::new(), BTreeMap::new());
     let mut records: Vec<_> = view.records.iter().collect();
     records.sort_by_key(|(_, spec)| spec.base.finished_at);
     for (name, spec) in records {
         let storage = storage(spec).unwrap_or(name);
         if is_enough(spec) {
-            cleared_at.insert(storage, spec.base.finished_at);
+            clearings.entry(storage).or_default().push(spec);
         }
         last.insert((storage, uid(&spec.base.claim)), (name, spec));
     }
-    let strong: HashSet<_> =
-        view.disks.iter().filter(|disk| !disk.spec.identity.weak).map(Object::name).collect();
+    let is_weak: HashMap<_, _> =
+        view.disks.iter().map(|disk| (disk.name(), disk.spec.identity.weak)).collect();
     let (mut places, mut erased) = (Vec::new(), 0);
     for ((storage, claim_uid), (name, spec)) in last {
         let (base, level) = (spec.base.clone(), spec.level());
-        // What was given up may have had its identity taken by the disk that came in its place.
-        let is_covered = base.outcome != Outcome::NotErased || strong.contains(&**storage);
-        if is_enough(spec)
-            || (is_covered && cleared_at.get(storage).is_some_and(|at| *at > base.finished_at))
-        {
+        let is_weak = is_weak.get(&**storage).copied();
+        let mut clearings = clearings.get(storage).into_iter().flatten();
+        if is_enough(spec) || clearings.any(|later| covers(later, spec, is_weak)) {
             erased += usize::from(base.claim.as_ref().is_some_and(question.is_wanted));
             continue;
         }

@@ -112,6 +112,29 @@ fn a_record_leaves_a_place_until_a_later_erasure_goes_far_enough() {
 }
 
 #[test]
+fn the_erasure_of_a_disk_that_came_in_anothers_place_does_not_count() {
+    let with = |weak, serials: [Option<&str>; 2]| {
+        let records = [("Erased", "signatures", "shop"), ("Erased", "zero", "bank")];
+        let mut view = with_records(view(None, disk("Available", Value::Null, weak)), &records);
+        for ((_, spec), serial) in view.records.iter_mut().zip(serials) {
+            spec.details.serial = serial.map(str::to_owned);
+        }
+        states(&view)
+    };
+    assert_eq!(with(true, [None, None]), [LowLevel]);
+    assert_eq!(with(true, [Some("a"), Some("a")]), []);
+    assert_eq!(with(false, [Some("a"), Some("b")]), [LowLevel]);
+}
+
+#[test]
+fn a_disk_that_is_adopted_for_a_claim_has_its_data() {
+    let mut adopted = disk("Available", Value::Null, false);
+    adopted.status.contents = holystone_api::disk::Contents::Adopted;
+    adopted.status.reserved_for = from(claim("shop"));
+    assert_eq!(states(&view(None, adopted)), [Retained]);
+}
+
+#[test]
 fn it_can_tell_only_as_far_back_as_the_last_pruning() {
     let head = |started, pruned_until| Head {
         pruned_until,

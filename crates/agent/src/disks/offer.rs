@@ -79,7 +79,11 @@ pub fn offer(view: &View, next: &mut StepBuilder, event: DiskEvent) {
     next.decision = None;
     let status = &mut next.status;
     (status.state, status.contents) = (State::Available, contents);
-    (status.claim, status.damaged, status.reserved_for) = (None, false, kept_for);
+    (status.damaged, status.reserved_for) = (false, kept_for);
+    // An adopted disk still has its last claim's data.
+    if contents != Contents::Adopted {
+        status.claim = None;
+    }
     status.persistent_volume = Some(write.target.name.clone());
     next.after.push(write);
 }

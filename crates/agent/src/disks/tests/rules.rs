@@ -107,3 +107,12 @@ fn a_disk_that_was_given_up_is_not_new_and_a_tenants_attributes_on_it_are_data()
         status.state == State::Quarantined && !status.root_attributes.unwrap().contains("secret")
     );
 }
+
+#[test]
+fn an_adopted_disk_still_names_whose_data_it_has() {
+    let claim = json!({ "namespace": "db", "name": "data", "uid": "c1" });
+    let status = json!({ "state": "Quarantined", "contents": "Used", "claim": claim });
+    let adopt = json!({ "decision": { "action": "Adopt", "claimUID": "c1" } });
+    let status = step_with(adopt, status, None, |_| {}).status();
+    assert_eq!((status.contents, status.claim), (Contents::Adopted, from(claim)));
+}
