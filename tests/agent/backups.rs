@@ -66,6 +66,11 @@ impl Scene {
             site.until_state(entry, "Quarantined").await?;
             assert!(site.has_marker(entry) && site.on_offer(entry).await?.is_none(), "{entry}");
         }
+        let object = site.disk("held").await?;
+        let uid = object.uid().await?;
+        object.delete().await?;
+        object.until("to be made again", |disk| disk["metadata"]["uid"] != uid).await?;
+        site.until_state("held", "Quarantined").await?;
         bound.claim.until_event("UnexplainedData", "restored").await?;
         bound.leave().await?;
         site.until_state("bound", "Quarantined").await?;

@@ -79,6 +79,8 @@ pub const GRANTED_BYTES: &str = "holystone.dev/granted-bytes";
 pub const LOCAL_PATH: &str = "holystone.dev/local-path";
 /// Annotation on that LocalDisk: a [`crate::local_path::Stage`].
 pub const FOLDER_STAGE: &str = "holystone.dev/folder-stage";
+/// Annotation on that LocalDisk: why the agent must not erase the folder, which a `teardown` script may need.
+pub const KEPT_FOR_TEARDOWN: &str = "holystone.dev/kept-for-teardown";
 /// Label on a CSIStorageCapacity: the LocalPool that it stands for.
 pub const POOL: &str = "holystone.dev/pool";
 /// Annotation on the LocalDisk CRD, and on the StorageClass that copies it: all destruction is stopped, for this reason.
@@ -190,6 +192,7 @@ pub const STATE: &[&str] = &[
     GRANTED_BYTES,
     LOCAL_PATH,
     FOLDER_STAGE,
+    KEPT_FOR_TEARDOWN,
     POOL,
     PAUSED,
     PAUSE_COPY,

@@ -45,7 +45,13 @@ impl LoopDevice {
                 added => added?,
             }
             let attached: io::Result<()> = attach();
-            let Err(error) = attached else { return Ok(device) };
+            let Err(error) = attached else {
+                // Before Linux 6.15 the device's buffered I/O obeys the file's flag, and fails unless it is aligned.
+                if !device.is_direct().unwrap_or(true) {
+                    rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::empty())?;
+                }
+                return Ok(device);
+            };
             let _ = sys::remove_loop(&control, device.number);
             // Another program took the new device first.
             if error.kind() != io::ErrorKind::ResourceBusy {
@@ -83,6 +89,12 @@ impl LoopDevice {
     /// A discard, or a write of zeros, would otherwise give the file's blocks back to its filesystem.
     pub fn refuse_discards(&self) -> io::Result<()> {
         std::fs::write(self.in_sysfs("queue/discard_max_bytes"), "0")
+    }
+
+    /// Before Linux 5.19, [`Self::refuse_discards`] has no effect.
+    pub fn can_refuse_discards() -> bool {
+        std::fs::read_to_string("/proc/sys/kernel/osrelease")
+            .is_ok_and(|release| version(&release) >= [5, 19])
     }
 
     /// Without direct I/O, data is cached twice.
@@ -126,6 +138,11 @@ impl LoopDevice {
     }
 }
 
+fn version(release: &str) -> [u32; 2] {
+    let mut numbers = release.split(|it: char| !it.is_ascii_digit()).map(str::parse);
+    [(); 2].map(|()| numbers.next().and_then(Result::ok).unwrap_or(0))
+}
+
 /// Each by its name, with what it is built on where that can be read.
 pub(crate) fn attached_loops() -> io::Result<Vec<(OsString, Option<LoopBacking>)>> {
     let mut loops = Vec::new();
@@ -145,4 +162,13 @@ pub(crate) fn attached_loops() -> io::Result<Vec<(OsString, Option<LoopBacking>)
         }
     }
     Ok(loops)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_kernels_release_is_read_as_numbers() {
+        let releases = ["5.4.0-42-generic", "6.12+deb13\n", ""];
+        assert_eq!(releases.map(super::version), [[5, 4], [6, 12], [0, 0]]);
+    }
 }

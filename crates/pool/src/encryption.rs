@@ -53,9 +53,13 @@ impl Keys {
         Ok(Path::new("/dev/mapper").join(mapping_name(name)))
     }
 
-    pub fn require(&self, name: &VolumeName) -> io::Result<()> {
+    pub fn has(&self, name: &VolumeName) -> io::Result<bool> {
         let key = self.path(name)?;
-        if key.try_exists().trying_to(format_args!("look for the key {key:?}"))? {
+        key.try_exists().trying_to(format_args!("look for the key {key:?}"))
+    }
+
+    pub fn require(&self, name: &VolumeName) -> io::Result<()> {
+        if self.has(name)? {
             return Ok(());
         }
         Err(io::Error::other(format!(
@@ -63,23 +67,41 @@ impl Keys {
         )))
     }
 
-    /// Overwrites and removes the key, and checks that it is gone.
+    pub fn was_destroyed(&self, name: &VolumeName) -> io::Result<bool> {
+        Ok(remains_of(&self.path(name)?).try_exists()? && !self.has(name)?)
+    }
+
+    /// Overwrites the key. Its zeroed file stays under another name, to tell it from a key that is missing.
     pub fn destroy(&self, name: &VolumeName) -> io::Result<()> {
         let key = self.path(name)?;
         let destroy = || {
-            for path in [draft_of(&key), key.clone()] {
-                let Some(mut file) = if_there(File::options().write(true).open(&path))? else {
-                    continue;
-                };
-                file.write_all(&[0; KEY_BYTES])?;
-                file.sync_all()?;
-                fs::remove_file(&path)?;
-                sync_folder_of(&path)?;
+            if overwrite(&draft_of(&key))? {
+                fs::remove_file(draft_of(&key))?;
             }
-            if key.try_exists()? { Err(io::Error::other("it is still there")) } else { Ok(()) }
+            if overwrite(&key)? {
+                fs::rename(&key, remains_of(&key))?;
+                sync_folder_of(&key)?;
+            }
+            io::Result::Ok(())
         };
         destroy().trying_to(format_args!("destroy the key {key:?}"))
     }
+
+    /// Leaves nothing of it.
+    pub fn remove(&self, name: &VolumeName) -> io::Result<()> {
+        self.destroy(name)?;
+        let remains = remains_of(&self.path(name)?);
+        if_there(fs::remove_file(&remains).and_then(|()| sync_folder_of(&remains))).map(drop)
+    }
+}
+
+/// Returns whether there is such a file.
+fn overwrite(path: &Path) -> io::Result<bool> {
+    let Some(mut file) = if_there(File::options().write(true).open(path))? else {
+        return Ok(false);
+    };
+    file.write_all(&[0; KEY_BYTES])?;
+    file.sync_all().map(|()| true)
 }
 
 /// A power cut leaves the whole key or none.
@@ -102,6 +124,10 @@ fn store_new_key(path: &Path) -> io::Result<()> {
 
 fn draft_of(key: &Path) -> PathBuf {
     key.with_added_extension("new")
+}
+
+fn remains_of(key: &Path) -> PathBuf {
+    key.with_added_extension("destroyed")
 }
 
 fn sync_folder_of(path: &Path) -> io::Result<()> {
@@ -137,4 +163,24 @@ fn cryptsetup(words: &str) -> Command {
     // In a pod it would wait for ever for the node's udev.
     command.env("DM_DISABLE_UDEV", "1").args(words.split_whitespace());
     command
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_is_missing_does_not_count_as_destroyed() {
+        let folder = tempfile::tempdir().unwrap();
+        let keys = Keys { folder: Some(folder.path().to_owned()) };
+        let name: VolumeName = "pvc-1.block.luks".parse().unwrap();
+        let destroy = || keys.destroy(&name).and_then(|()| keys.was_destroyed(&name)).unwrap();
+        assert!(!destroy());
+        let key = keys.path(&name).unwrap();
+        store_new_key(&key).unwrap();
+        assert!(destroy() && destroy(), "the second is after a crash");
+        assert_eq!(fs::read(remains_of(&key)).unwrap(), [0; KEY_BYTES]);
+        keys.remove(&name).unwrap();
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    }
 }

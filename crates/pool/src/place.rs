@@ -45,6 +45,11 @@ impl Absence {
 }
 
 impl Place {
+    /// Whether both are the same folder or volume group.
+    pub fn is(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+
     pub fn is_on(&self, device: &Identifiers) -> bool {
         self.devices.iter().any(|own| own.is_one_device_with(device))
     }

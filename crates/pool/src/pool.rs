@@ -107,7 +107,9 @@ impl Pool {
     pub fn list(&self, known: Option<&Place>) -> Result<Inventory, Absence> {
         let mut inventory = self.with_space(|store| store.list(known))?;
         for name in inventory.volumes.keys().filter(|name| name.encrypted) {
-            if let Err(error) = self.host.keys.require(name) {
+            if let Err(error) = self.host.keys.require(name)
+                && !self.host.keys.was_destroyed(name).unwrap_or(false)
+            {
                 inventory.locked.insert(name.clone(), error.to_string());
             }
         }
@@ -120,7 +122,8 @@ impl Pool {
         if self.store.size(name)?.is_some() {
             return Ok(());
         }
-        self.with_spare(name, bytes, control, |spare| {
+        let needs_key = name.encrypted && !self.host.keys.has(name)?;
+        let made = self.with_spare(name, bytes, control, |spare| {
             if name.encrypted {
                 self.host.keys.format(name, spare)?;
                 let decrypted = self.host.keys.open(name, spare)?;
@@ -130,7 +133,12 @@ impl Pool {
                 filesystem::format(spare, name.content, true)?;
             }
             self.with_space(|store| store.promote_spare(name))
-        })
+        });
+        // Its claim may be withdrawn now, and then nothing else would remove the key.
+        if made.is_err() && needs_key && matches!(self.store.size(name), Ok(None)) {
+            self.host.keys.remove(name)?;
+        }
+        made
     }
 
     /// Only the store's part. The device and the filesystem follow when the kubelet asks.
@@ -178,8 +186,11 @@ impl Pool {
     pub fn remove(&self, name: &VolumeName) -> io::Result<()> {
         let turn = self.host.turn(name);
         self.close(&turn)?;
-        self.with_space(|store| store.remove(name).and_then(|()| store.remove_spare(name)))?;
-        if name.encrypted { self.host.keys.destroy(name) } else { Ok(()) }
+        // First, as nothing comes back to a volume that has left its store.
+        if name.encrypted {
+            self.host.keys.remove(name)?;
+        }
+        self.with_space(|store| store.remove(name).and_then(|()| store.remove_spare(name)))
     }
 
     pub fn add_device(&self, device: &Path) -> io::Result<()> {
@@ -261,9 +272,15 @@ impl Erasable<'_> {
         self.device != self.pool.store.path(&self.turn.name)
     }
 
-    /// For once the header is gone.
-    pub fn destroy_key(&self) -> io::Result<()> {
-        self.pool.host.keys.destroy(&self.turn.name)
+    /// Whether some of its data may be in blocks that it no longer has.
+    pub fn may_have_lost_blocks(&self) -> bool {
+        self.must_write_zeros() && !LoopDevice::can_refuse_discards()
+    }
+
+    /// For once the header is gone. Returns `false` if the key is missing, and so may still exist.
+    pub fn destroy_key(&self) -> io::Result<bool> {
+        let (keys, name) = (&self.pool.host.keys, &self.turn.name);
+        keys.destroy(name).and_then(|()| keys.was_destroyed(name))
     }
 }
 

@@ -228,14 +228,11 @@ pub async fn there_and_back_with_the_real_binary(cluster: Cluster) -> Result<()>
     {
         assert_eq!(made["spec"][field], theirs["spec"][field]);
     }
-    for volume in [&made, &theirs] {
+    for (volume, kind) in [(&made, "Directory"), (&theirs, "DirectoryOrCreate")] {
         let (name, claim) =
             (text(&volume["metadata"]["name"]), text(&volume["spec"]["claimRef"]["name"]));
         let path = format!("{}/{name}_default_{claim}", setting.base);
-        assert_eq!(
-            volume["spec"]["hostPath"],
-            json!({ "path": path, "type": "DirectoryOrCreate" })
-        );
+        assert_eq!(volume["spec"]["hostPath"], json!({ "path": path, "type": kind }));
     }
 
     let provisioner = start_real_binary(&setting)?;

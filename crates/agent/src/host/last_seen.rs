@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use holystone_api::disk::{Contents, LocalDisk, State};
-use holystone_api::kubernetes::ClaimRef;
+use holystone_api::kubernetes::{ClaimRef, Volume};
 use holystone_api::{Object, names};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,17 @@ impl LastSeen {
             contents: status.contents,
             claim: status.claim.clone(),
             damaged: status.damaged || status.erasure.is_some(),
+        }
+    }
+
+    /// Whether the disk was seen with other data than that of the PV's claim.
+    pub fn contradicts(&self, volume: &Volume) -> bool {
+        let Some(claim) = volume.claim() else { return false };
+        let has_had_another = self.claim.as_ref().is_some_and(|seen| seen != claim);
+        match self.contents {
+            Contents::Unexplained => true,
+            Contents::Used => has_had_another && volume.release().is_some(),
+            _ => false,
         }
     }
 }

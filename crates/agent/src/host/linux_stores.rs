@@ -98,6 +98,7 @@ impl Stores for LinuxStores {
         if *must_serve && !pools.is_empty() {
             let volumes = Box::new(ForKubelet {
                 lookup,
+                settings: self.settings.clone(),
                 pools: self.pools.clone(),
                 health: self.health.clone(),
             });
@@ -238,10 +239,18 @@ fn erase(
     }
     let invocation = Invocation::new(Some(&erasable.device), request).with(reporter.treatment);
     let mut account = invocation.run(&reporter.control);
-    if name.encrypted && matches!(account.outcome, Outcome::Erased(_)) {
-        erasable.destroy_key()?;
+    let (Outcome::Erased(report), level) = (&mut account.outcome, &mut account.stated.level) else {
+        return Ok(account);
+    };
+    if name.encrypted {
         // The eraser's own level is true of the header alone.
-        account.stated.level = Some(Level::KeyDestroyed);
+        *level = Some(Level::KeyDestroyed);
+        if !erasable.destroy_key()? {
+            *level = Some(Level::None);
+            report.output = "only its header was erased, as its key is missing".into();
+        }
+    } else if erasable.may_have_lost_blocks() {
+        *level = (*level).min(Some(Level::Unmapped));
     }
     Ok(account)
 }
@@ -259,6 +268,7 @@ fn failure(error: &io::Error, control: &Control) -> Outcome {
 
 struct ForKubelet {
     lookup: Lookup,
+    settings: Settings,
     pools: OpenPools,
     health: Health,
 }
@@ -270,6 +280,10 @@ impl csi::Volumes for ForKubelet {
 
     fn check_usable(&self, name: &VolumeName) -> Result<(), Refusal> {
         (self.lookup)(name)?.1.map_or(Ok(()), |cause| Err(Refusal::NotNow(cause)))
+    }
+
+    fn has_pod(&self, name: &VolumeName) -> bool {
+        find_pod(&self.settings, name.stem(), Mounted::ByCsi, true).is_some()
     }
 
     fn registered(&self, result: Result<(), String>) {

@@ -3,6 +3,7 @@
 
 mod admission;
 mod status;
+pub mod strays;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +15,7 @@ use holystone_api::kubernetes::Volume;
 use holystone_api::pool::{LocalPool, PoolVolume, VolumeName};
 use holystone_api::reason::Reason;
 use holystone_api::{Object, Wait, Write, names};
-use holystone_pool::{Absence, Inventory};
+use holystone_pool::{Absence, Inventory, Place};
 use serde_json::json;
 
 use crate::config::Pools;
@@ -105,7 +106,8 @@ pub fn plan(view: &View) -> Outcome {
         let may_go = is_erased(disk) && !published.contains_key(&volume.name);
         let mut change =
             |change| outcome.changes.push((volume.pool.clone(), volume.name.clone(), change));
-        let write = correction(view, member).or(verdict.write);
+        let write =
+            correction(view, member, published.get(&volume.name).copied()).or(verdict.write);
         match member.need().filter(|need| *need == volume.granted_bytes) {
             _ if member.is_running || member.inventory.is_none() => {}
             _ if write.is_some() || verdict.wait.is_some() => {}
@@ -119,7 +121,7 @@ pub fn plan(view: &View) -> Outcome {
         outcome.reports.insert(disk.key(), report(view, member, verdict.wait));
     }
     if view.disks_are_complete {
-        look_for_strays(view, &members, &published, &mut outcome);
+        strays::plan(view, &members, &published, &mut outcome);
     }
     outcome.status_writes = status::writes(view, &members, &verdicts.available);
     outcome
@@ -172,25 +174,37 @@ fn members<'a>(view: &View<'a>) -> Vec<Member<'a>> {
     members
 }
 
-/// Follows a pool or an installation that was renamed, and a volume that an admin moved to another pool.
-fn correction(view: &View, member: &Member) -> Option<Write> {
+/// Follows a pool or an installation that was renamed, a volume that an admin moved to another pool, and the class of a
+/// PV that has come back.
+fn correction(view: &View, member: &Member, published: Option<&Volume>) -> Option<Write> {
     let Member { disk, volume, .. } = member;
     let is_configured = view.config.contains_key(&volume.pool);
     if is_configured && view.installation.is_anothers(&disk.metadata) {
         return Some(Write::annotate(*disk, names::INSTALLATION, view.installation.name()));
     }
-    let has_it = |listed: &Result<Inventory, _>| {
-        listed.as_ref().is_ok_and(|it| it.volumes.contains_key(&volume.name))
-    };
+    let class = published.map_or("", |volume| &volume.spec.storage_class_name);
+    if !class.is_empty() && class != disk.spec.storage_class {
+        return Some(Write::patch(*disk, json!({ "spec": { "storageClass": class } })));
+    }
+    if is_configured && !member.is_absent() {
+        return None;
+    }
+    let mut listed = view.listings.iter().filter_map(|(pool, it)| Some((pool, it.as_ref().ok()?)));
+    let (pool, inventory) = listed.find(|(_, it)| it.volumes.contains_key(&volume.name))?;
+    let old_pool = view.objects.iter().find(|object| object.spec.pool == volume.pool);
+    let is_renamed = old_pool.and_then(|it| place_of(it)).is_some_and(|it| it.is(&inventory.place));
     // A copy in another pool was not erased with it, and is quarantined once this object has gone.
     let is_done_with = disk.status.contents == Contents::Clean || disk.status.erasure.is_some();
-    let (pool, _) = view
-        .listings
-        .iter()
-        .find(|(_, listed)| has_it(listed))
-        .filter(|_| (member.is_absent() && !is_done_with) || !is_configured)?;
+    if is_done_with && !is_renamed {
+        return None;
+    }
     let DiskSpec { path, agent_path, .. } = DiskSpec::in_pool(view.node, "", pool, &volume.name);
     Some(Write::patch(*disk, json!({ "spec": { "path": path, "agentPath": agent_path } })))
+}
+
+/// Where the pool was last seen.
+pub fn place_of(pool: &LocalPool) -> Option<Place> {
+    serde_json::from_str(pool.status.place.as_deref()?).ok()
 }
 
 /// Why the pool makes no volumes.
@@ -238,40 +252,4 @@ fn report(view: &View, member: &Member, refusal: Option<Wait>) -> InPool {
         .get(name)
         .map(|cause| Reason::ProvisioningFailed.wait(format!("{cause}; it is tried again")));
     InPool { volume: member.volume.clone(), size, attached_as, fault, waiting: refusal.or(failure) }
-}
-
-/// A volume with no object is quarantined. A spare has never held a claim's data, and is removed.
-fn look_for_strays(
-    view: &View,
-    members: &[Member],
-    published: &BTreeMap<VolumeName, &Volume>,
-    outcome: &mut Outcome,
-) {
-    let mut known: HashSet<String> =
-        view.disks.iter().map(|disk| disk.spec.identity.id.clone()).collect();
-    let in_work: HashSet<_> = members
-        .iter()
-        .filter(|it| it.need() == Some(it.volume.granted_bytes))
-        .map(|it| &it.volume.name)
-        .collect();
-    for (pool, inventory) in view.listings {
-        let Ok(inventory) = inventory else { continue };
-        for name in inventory.volumes.keys().filter(|name| known.insert(name.identity().id)) {
-            let volume = published.get(name);
-            let class = volume.map_or("", |volume| &volume.spec.storage_class_name);
-            let has_claim = volume.is_some_and(|volume| volume.claim().is_some());
-            let contents = if has_claim { Contents::Used } else { Contents::Unexplained };
-            outcome.found.push((
-                DiskSpec::in_pool(view.node, class, pool, name),
-                DiskStatus { contents, ..DiskStatus::default() },
-            ));
-        }
-        for name in inventory
-            .spares
-            .keys()
-            .filter(|name| !in_work.contains(name) && !view.running.contains(name))
-        {
-            outcome.changes.push((pool.clone(), name.clone(), Change::RemoveSpare));
-        }
-    }
 }

@@ -26,6 +26,8 @@ struct Case {
     failed: Vec<u32>,
     is_unreadable: bool,
     has_undecodable_disk: bool,
+    objects: Vec<Arc<LocalPool>>,
+    published: Vec<Arc<Volume>>,
 }
 
 impl Case {
@@ -78,10 +80,10 @@ impl Case {
             installation: &Installation::default(),
             config: &Config::parse_with_pools(&files).unwrap().1,
             listings: &[("p".to_owned(), listed), ("q".to_owned(), Ok(other))].into(),
-            objects: &[],
+            objects: &self.objects,
             disks: &self.disks,
             disks_are_complete: !self.has_undecodable_disk,
-            volumes: &[],
+            volumes: &self.published,
             running: &self.running.iter().copied().map(name).collect(),
             failures: &self
                 .failed
@@ -96,6 +98,9 @@ impl Case {
                 outcome.writes.iter().filter(|write| write.target.name == disk_name(number))
             {
                 note(match &write.operation {
+                    Operation::Patch(patch) if patch["spec"]["storageClass"].is_string() => {
+                        format!("class {}", patch["spec"]["storageClass"])
+                    }
                     Operation::Patch(patch) if patch["spec"].is_object() => "move".into(),
                     Operation::Patch(patch) => {
                         match patch["metadata"]["annotations"][names::GRANTED_BYTES].as_str() {
@@ -198,6 +203,55 @@ fn a_copy_in_another_pool_is_not_taken_for_the_volume_that_was_erased() {
     };
     assert_eq!(with("Used"), ["1: move"]);
     assert_eq!(with("Clean"), ["1: delete"]);
+}
+
+#[test]
+fn an_erased_volume_follows_its_pools_new_name_but_not_a_copy() {
+    let with = |old_place: &str| {
+        let mut case = pool(8).disk(1, 8, 8, None, json!({ "contents": "Clean" }));
+        Arc::make_mut(&mut case.disks[0]).spec = DiskSpec::in_pool("n1", "fast", "old", &name(1));
+        let (spec, place) = (json!({ "node": "n1", "pool": "old" }), json!({ "id": old_place }));
+        let object =
+            json!({ "metadata": {}, "spec": spec, "status": { "place": place.to_string() } });
+        let objects = vec![serde_json::from_value(object).unwrap()];
+        Case { objects, volumes: vec![(1, 8)], ..case }.plan()
+    };
+    assert_eq!(with(""), ["1: move"]);
+    assert!(with("another folder").is_empty());
+}
+
+#[test]
+fn a_volume_has_its_pvs_class() {
+    let annotations = json!({ names::DISK_IDENTITY: json!(name(1).identity()).to_string() });
+    let csi = json!({ "driver": holystone_api::pool::DRIVER, "volumeHandle": name(1).to_string() });
+    let volume = json!({ "metadata": { "annotations": annotations }, "spec": { "storageClassName": "safe", "csi": csi } });
+    let published = vec![serde_json::from_value(volume).unwrap()];
+    let case = Case { volumes: vec![(1, 8)], published, ..pool(0) };
+    assert_eq!(
+        case.disk(1, 8, 8, None, json!({ "contents": "Used" })).plan(),
+        [r#"1: class "safe""#]
+    );
+}
+
+#[test]
+fn a_volume_with_no_pv_gets_the_fitting_class_that_keeps_data_longest() {
+    let class = |name: &str, policy: &str, undo_period: &str, encrypted: &str| {
+        let class = json!({
+            "metadata": { "name": name, "annotations": { names::UNDO_PERIOD: undo_period } },
+            "parameters": { "pool": "p", "encrypted": encrypted },
+            "reclaimPolicy": policy, "volumeBindingMode": "WaitForFirstConsumer",
+        });
+        (serde_json::from_value(class.clone()).unwrap(), serde_json::from_value(class).unwrap())
+    };
+    let classes = [
+        class("a", "Delete", "0s", "false"),
+        class("held", "Delete", "1d", "false"),
+        class("kept", "Retain", "0s", "false"),
+        class("secret", "Delete", "0s", "true"),
+    ];
+    let of = |name: &str, count| strays::class_for("p", &name.parse().unwrap(), &classes[..count]);
+    assert_eq!([1, 2, 4].map(|count| of("pvc-1.ext4", count)), ["a", "held", "kept"]);
+    assert_eq!([3, 4].map(|count| of("pvc-1.ext4.luks", count)), ["p-encrypted", "secret"]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use holystone_api::kubernetes::Volume;
 use holystone_api::policy::{EraseMethod, Policy, Treatment};
 use holystone_api::reason::Reason;
 use holystone_api::release::{Release, ReleaseState};
-use holystone_api::{Object, VolumeEdit, names};
+use holystone_api::{Object, VolumeEdit, Wait, names};
 use holystone_erase::{Method, Request};
 
 use super::{claim_exists, cleanup_job, outcome};
@@ -84,6 +84,15 @@ fn may_start(view: &View, next: &mut StepBuilder, idle: State, in_job: bool) -> 
         waits::unseen(view, next, cause);
     } else if let Some(conflict) = view.conflict() {
         waits::conflict(next, idle, conflict);
+    } else if let Some(objection) = objection(view)
+        && !has_erase_order(next.decision, &next.status)
+    {
+        let message = format!(
+            "{}; to erase it all the same, run: holystone disk erase {}",
+            objection.message,
+            view.disk.name()
+        );
+        next.stuck(idle, objection.kind().wait(message));
     } else if let Some(paused) = &view.paused {
         next.wait(idle, paused.clone());
     } else if let Some(failure) = failure
@@ -115,6 +124,15 @@ fn may_start(view: &View, next: &mut StepBuilder, idle: State, in_job: bool) -> 
         next.step.needs_live_view = true;
     }
     false
+}
+
+/// What keeps the policy from erasing it, but not an admin.
+fn objection(view: &View) -> Option<Wait> {
+    if let Some(why) = view.disk.metadata.annotation(names::KEPT_FOR_TEARDOWN) {
+        return Some(Reason::VolumeFailedDelete.wait(why));
+    }
+    // The key may be on a drive that is only out of sight, and would outlast the erasure.
+    view.fault().filter(|fault| fault.kind() == Reason::KeyMissing)
 }
 
 pub fn has_erase_order(decision: Option<&Decision>, status: &DiskStatus) -> bool {

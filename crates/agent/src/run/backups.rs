@@ -62,7 +62,11 @@ pub(super) async fn creation(
         if matches!(seen.contents, Contents::Used | Contents::Adopted | Contents::Unexplained) {
             status.contents = status.contents.after(DiskEvent::KnownBefore);
         }
-        annotations.insert(names::SEQUENCE.into(), seen.sequence.to_string());
+        let volumes = agent.caches.volumes_by_identity.find(&spec.identity.id)?;
+        // With a lower count, it is treated like an object from a backup.
+        let is_behind = volumes.iter().any(|volume| seen.contradicts(volume));
+        let sequence = seen.sequence.saturating_sub(is_behind.into());
+        annotations.insert(names::SEQUENCE.into(), sequence.to_string());
     }
     let mut create = LocalDisk::create(spec, &status);
     if let Operation::Create(body) = &mut create.operation {

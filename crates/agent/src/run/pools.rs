@@ -161,8 +161,7 @@ impl<'a> PoolKeeper<'a> {
             let object = objects
                 .iter()
                 .find(|it| it.spec.pool == *name && it.status.store == pool.location.to_string());
-            let known =
-                object.and_then(|it| serde_json::from_str(it.status.place.as_deref()?).ok());
+            let known = object.and_then(|it| pools::place_of(it));
             let listed = match &problem {
                 Some(cause) => Err(Absence::Unreadable(cause.clone())),
                 None => self.stores.list(name, known).await,
@@ -281,15 +280,15 @@ impl<'a> PoolKeeper<'a> {
     }
 
     async fn create_disk(&self, mut spec: DiskSpec, status: DiskStatus) -> Result<(), Error> {
-        if spec.storage_class.is_empty() {
+        if let Some(name) = VolumeName::of(&spec.identity).filter(|_| spec.storage_class.is_empty())
+        {
             let pool = spec.path.split('/').next().unwrap_or_default();
-            let classes =
-                self.agent.context.client.list_known::<PoolClass>(&Query::default()).await?.objects;
-            spec.storage_class = classes
-                .iter()
-                .find(|class| class.pool() == Some(pool))
-                .map_or(pool, Object::name)
-                .to_owned();
+            let (client, mut classes) = (&self.agent.context.client, Vec::new());
+            for class in client.list_known::<PoolClass>(&Query::default()).await?.objects {
+                let terms = self.agent.caches.classes.get(class.name())?.unwrap_or_default();
+                classes.push((class, terms));
+            }
+            spec.storage_class = pools::strays::class_for(pool, &name, &classes);
         }
         let mut annotations = Labels::default();
         if let Some(name) = self.agent.installation.name() {

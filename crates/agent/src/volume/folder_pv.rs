@@ -34,7 +34,8 @@ impl FolderPv<'_> {
         }
         let (source, place) = match terms.is_local {
             true => ("local", json!({ "path": path })),
-            false => ("hostPath", json!({ "path": path, "type": "DirectoryOrCreate" })),
+            // With DirectoryOrCreate, a pod would get a new folder while the base's disk is not mounted.
+            false => ("hostPath", json!({ "path": path, "type": "Directory" })),
         };
         let on_node = json!({ "key": names::HOSTNAME, "operator": "In", "values": [hostname] });
         let volume = json!({

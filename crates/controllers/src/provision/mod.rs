@@ -11,7 +11,7 @@
 
 mod capacity;
 mod claim;
-pub(crate) mod local_path;
+pub mod local_path;
 mod request;
 mod resize;
 mod run;
@@ -19,5 +19,6 @@ mod shortage;
 #[cfg(test)]
 mod tests;
 
+pub use claim::PoolClaim;
 pub use run::run;
 pub use shortage::{Hold, Shortage, Supply};

@@ -20,6 +20,9 @@ pub trait Volumes: Send + Sync {
     /// Whether a pod may get it now.
     fn check_usable(&self, name: &VolumeName) -> Result<(), Refusal>;
 
+    /// Whether a pod that has had it may still run.
+    fn has_pod(&self, name: &VolumeName) -> bool;
+
     /// Told what the kubelet made of each registration.
     fn registered(&self, result: Result<(), String>);
 }

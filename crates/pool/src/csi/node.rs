@@ -50,6 +50,11 @@ impl Service {
         let name = volume_name(&request.volume)?;
         let turn = self.turn(&name)?;
         mounts::unmount(path).map_err(failed)?;
+        // A pod that was deleted by force can outlast this call, and has the device's number. Unlike a loop device's,
+        // that would go to the next volume.
+        if name.encrypted && name.content.filesystem().is_none() && self.volumes.has_pod(&name) {
+            return Ok(());
+        }
         // Another mount namespace may still have a copy of the mount. An erasure closes the volume too, and waits.
         if let Ok(pool) = self.volumes.pool_of(&name)
             && is_unused(&pool, &name)

@@ -133,3 +133,10 @@ fn teardown_is_allowed_only_while_the_folder_is_known_to_be_empty() {
     let done = folder_step("Clean", Some(Stage::TornDown), AtPath::Empty, |_, _| {});
     assert!(done.writes() == DELETED && done.folder == Some(FolderOrder::Remove));
 }
+
+#[test]
+fn a_folder_that_is_kept_for_its_teardown_is_not_erased() {
+    let spec = json!({ "annotations": { names::KEPT_FOR_TEARDOWN: "why" } });
+    let step = step_with(spec, json!({ "contents": "Used" }), Some(released("c1")), |_| {});
+    assert!(step.erases().is_none() && step.plan.waiting.unwrap().message.starts_with("why; "));
+}

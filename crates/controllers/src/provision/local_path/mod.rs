@@ -23,7 +23,9 @@ mod takeover;
 mod tests;
 mod wanted;
 
+pub use config::Config;
 pub use run::run;
+pub use wanted::{Wanted, folder};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(id = "local-path-flags")]

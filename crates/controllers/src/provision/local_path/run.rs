@@ -180,10 +180,9 @@ impl<'a> Worker<'a> {
                 rival.key()
             )));
         }
-        Ok(self.config()?.and_then(|config| {
-            let refusal = "the teardown script is not the stock one, and would find its folder erased; if it need not \
-                archive or keep the data, set the chart's localPath.eraseBeforeTeardown";
-            (config.has_stock_teardown() || self.flags.erase_before_teardown).then_some(config).ok_or(refusal.into())
+        Ok(self.config()?.and_then(|config| match scripts::objection(&config, self.flags) {
+            Some(objection) => Err(objection.into()),
+            None => Ok(config),
         }))
     }
 

@@ -33,7 +33,21 @@ pub struct View<'a> {
     pub is_paused: bool,
 }
 
+/// Why no folder may be erased.
+pub fn objection(config: &Config, flags: &Flags) -> Option<&'static str> {
+    let objection = "the teardown script is not the stock one, and would find its folder erased; if it need not \
+        archive or keep the data, set the chart's localPath.eraseBeforeTeardown";
+    (!config.has_stock_teardown() && !flags.erase_before_teardown).then_some(objection)
+}
+
 pub fn plan(view: &View, now: Timestamp) -> Plan {
+    // The script can change long after a folder was taken over.
+    if let Ok(config) = view.config {
+        let objection = objection(config, view.flags);
+        if view.disk.metadata.annotation(names::KEPT_FOR_TEARDOWN) != objection {
+            return Plan::write(Write::annotate(view.disk, names::KEPT_FOR_TEARDOWN, objection));
+        }
+    }
     let (folder, is_clean) = (view.folder, view.disk.status.contents == Contents::Clean);
     let due = match folder.stage {
         Some(Stage::Granted) if folder.request.is_some() && folder.terms.setup == Setup::Script => {

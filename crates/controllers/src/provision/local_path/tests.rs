@@ -244,7 +244,7 @@ fn teardown(
         from(json!({ "metadata": { "creationTimestamp": NOW }, "status": { "phase": phase } }))
     });
     let view = scripts::View {
-        flags: &Flags::default(),
+        flags: &Flags { erase_before_teardown: true, ..Flags::default() },
         namespace: "holystone",
         config: Ok(&config),
         disk: &disk,
@@ -273,6 +273,32 @@ fn teardown_runs_only_for_an_erased_folder_and_never_in_a_pause() {
         last_body(&with_pod(Some("Succeeded")))["metadata"]["annotations"][names::FOLDER_STAGE],
         "TornDown"
     );
+}
+
+#[test]
+fn a_folder_is_kept_while_its_teardown_may_need_the_data() {
+    let config = config_with(PLACES, &[("teardown", "mv $VOL_DIR /archive")]).unwrap();
+    let mark = |config, erase_before_teardown, before: Option<&str>| {
+        let notes = before.map_or(json!({}), |why| json!({ names::KEPT_FOR_TEARDOWN: why }));
+        let disk = disk(notes, json!({ "contents": "Used" }));
+        let view = scripts::View {
+            flags: &Flags { erase_before_teardown, ..Flags::default() },
+            namespace: "holystone",
+            config,
+            disk: &disk,
+            folder: &Folder::of(&disk).unwrap(),
+            claim: None,
+            setup_pod: None,
+            teardown_pod: None,
+            is_paused: false,
+        };
+        let plan = scripts::plan(&view, NOW);
+        let mark = || last_body(&plan)["metadata"]["annotations"][names::KEPT_FOR_TEARDOWN].take();
+        (!plan.writes.is_empty()).then(mark)
+    };
+    assert!(mark(Ok(&config), false, None).unwrap().is_string());
+    assert_eq!(mark(Ok(&config), true, Some("why")), Some(Value::Null));
+    assert_eq!(mark(Err("it has a mistake"), true, Some("why")), None);
 }
 
 #[test]
