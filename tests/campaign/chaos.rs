@@ -8,7 +8,8 @@ use anyhow::Result;
 use holystone_lab::{Component, Match, Moment, Signal, eventually};
 use tokio::time::sleep;
 
-use crate::estate::Estate;
+use crate::common::Objects;
+use crate::estate::{Estate, LANES};
 use crate::product::{Product, Replica};
 
 const WATCHED: [&str; 6] =
@@ -17,6 +18,9 @@ const WATCHED: [&str; 6] =
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     AgentKilled,
+    /// Its successor starts before it is told to end, as in a rolling update with a surge.
+    AgentUpgraded,
+    ClassDeleted,
     ControllerKilled,
     /// For longer than its lease, so that it wakes up beside a new leader.
     ControllerFrozen,
@@ -29,8 +33,10 @@ pub enum Fault {
 }
 
 /// Each fault, and how often it is in a deck after the first, which has one of each.
-const DECK: [(Fault, usize); 9] = [
+const DECK: [(Fault, usize); 11] = [
     (Fault::AgentKilled, 10),
+    (Fault::AgentUpgraded, 4),
+    (Fault::ClassDeleted, 4),
     (Fault::ControllerKilled, 5),
     (Fault::ControllerFrozen, 2),
     (Fault::ApiServerRestarted, 1),
@@ -97,6 +103,18 @@ impl<'a> Chaos<'a> {
         let mut one_of = |replicas: &'a [Replica]| &replicas[dice.usize(..replicas.len())];
         match fault {
             Fault::AgentKilled => one_of(&self.product.agents).signal(Signal::KILL)?,
+            Fault::AgentUpgraded => {
+                let old = one_of(&self.product.agents).start_successor()?;
+                sleep(length).await;
+                old.terminate().await?;
+            }
+            Fault::ClassDeleted => {
+                let lane = &LANES[dice.usize(..LANES.len())];
+                let class = cluster.object("StorageClass", "", lane.class);
+                class.delete().await?;
+                sleep(length).await;
+                cluster.create(lane.storage_class()).await?;
+            }
             Fault::ControllerKilled => one_of(&self.product.controllers).signal(Signal::KILL)?,
             Fault::ControllerFrozen => {
                 let controller = one_of(&self.product.controllers);

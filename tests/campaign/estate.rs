@@ -13,7 +13,7 @@ use crate::common::{self, AgentConfig, Objects, manifests, text};
 /// Its agent erases in its own process.
 const PLAIN_NODE: &str = "node-1";
 /// Its agent starts cleanup Jobs.
-const JOB_NODE: &str = "node-2";
+pub const JOB_NODE: &str = "node-2";
 pub const NODES: [&str; 2] = [PLAIN_NODE, JOB_NODE];
 pub const DISK_SIZE: u64 = 8 * MIB;
 /// What a pool's filesystem and its margin take.
@@ -53,7 +53,12 @@ pub struct Lane {
     pub reclaim: Reclaim,
 }
 
-pub static LANES: [Lane; 11] = [
+/// Its tenants move to [`MOVED`].
+pub const MOVING: &str = "moving";
+/// It has no tenants of its own.
+pub const MOVED: &str = "moved";
+
+pub static LANES: [Lane; 13] = [
     lane("mount", 5, PLAIN_NODE, Medium::Mount, Reclaim::Delete),
     lane("block", 3, PLAIN_NODE, Medium::Block, Reclaim::Delete),
     lane("formatted", 2, PLAIN_NODE, Medium::Formatted, Reclaim::Delete),
@@ -62,6 +67,8 @@ pub static LANES: [Lane; 11] = [
     lane("held", 4, PLAIN_NODE, Medium::Mount, Reclaim::OnRequest),
     lane("pool", 3, PLAIN_NODE, Medium::Pool, Reclaim::Delete),
     lane("pool-held", 2, JOB_NODE, Medium::Pool, Reclaim::OnRequest),
+    lane(MOVING, 1, PLAIN_NODE, Medium::Pool, Reclaim::Delete),
+    lane(MOVED, 2, JOB_NODE, Medium::Pool, Reclaim::Delete),
     lane("job-mount", 2, JOB_NODE, Medium::Mount, Reclaim::Delete),
     lane("job-block", 2, JOB_NODE, Medium::Block, Reclaim::Delete),
     lane("static", 2, JOB_NODE, Medium::Mount, Reclaim::RecyclerPod),
@@ -86,7 +93,7 @@ impl Lane {
         matches!(self.medium, Medium::Block | Medium::Pool)
     }
 
-    fn storage_class(&self) -> Value {
+    pub fn storage_class(&self) -> Value {
         let (policy, annotations) = match self.reclaim {
             Reclaim::Delete => ("Delete", json!({})),
             Reclaim::Recycle => ("Delete", json!({ names::RECLAIM: "Recycle" })),
@@ -226,10 +233,9 @@ impl Plot {
         if self.lane.medium == Medium::Pool {
             // Below the filesystem, where a removed file's blocks are.
             let bytes = self.disk.read_at(0, self.disk.size()? as usize)?;
-            if bytes
-                .chunks(BLOCK as usize)
-                .any(|block| block.starts_with(self.lane.class.as_bytes()))
-            {
+            let is_marker =
+                |block: &[u8]| LANES.iter().any(|it| block.starts_with(it.class.as_bytes()));
+            if bytes.chunks(BLOCK as usize).any(is_marker) {
                 return Ok(false);
             }
         }

@@ -17,7 +17,7 @@ use futures::future::try_join_all;
 use holystone_lab::{Cluster, Group, Options, Suite};
 
 use crate::chaos::Chaos;
-use crate::estate::{Estate, LANES, Lane};
+use crate::estate::{Estate, LANES, Lane, MOVED};
 use crate::product::Product;
 use crate::tenant::{Stay, Tenant};
 
@@ -50,6 +50,7 @@ async fn campaign(cluster: Cluster, cycles: usize) -> Result<()> {
         let stays = rent_out(&estate, &chaos, cycles, seed).await?;
         verdict::nothing_is_left_over(&estate, &at_start).await?;
         verdict::every_stay_is_on_record(&estate, &stays).await?;
+        common::holystone(&estate.cluster, &["records", "verify"]).run().await?;
         product.never_panicked()?;
         verdict::print(&estate, &stays, &chaos.tally(), started.elapsed(), seed);
         a_planted_marker_is_found(&estate).await
@@ -60,7 +61,7 @@ async fn campaign(cluster: Cluster, cycles: usize) -> Result<()> {
     }
 }
 
-/// Goes on until there have been enough tenants, and every kind of fault has struck.
+/// Goes on until there have been enough tenants, one has moved, and every kind of fault has struck.
 async fn rent_out(
     estate: &Estate,
     chaos: &Chaos<'_>,
@@ -68,16 +69,20 @@ async fn rent_out(
     seed: u64,
 ) -> Result<Vec<Stay>> {
     let stays = RefCell::new(Vec::new());
-    let is_enough = || stays.borrow().len() >= cycles && chaos.has_tried_everything();
+    let is_enough = || {
+        let has_moved = stays.borrow().iter().any(|stay: &Stay| stay.class == MOVED);
+        stays.borrow().len() >= cycles && has_moved && chaos.has_tried_everything()
+    };
     let queue = async |lane: &'static Lane, mut dice: fastrand::Rng| {
         while !is_enough() {
-            let stay = Tenant::new(estate, lane).stay(&mut dice).await?;
-            stays.borrow_mut().push(stay);
+            let finished = Tenant::new(estate, lane).stay(&mut dice).await?;
+            stays.borrow_mut().extend(finished);
         }
         anyhow::Ok(())
     };
     // One tenant more than disks, so that a claim is waiting to seize whatever is offered too early.
-    let lanes = LANES.iter().flat_map(|lane| std::iter::repeat_n(lane, lane.disks + 1));
+    let lanes = LANES.iter().filter(|lane| lane.class != MOVED);
+    let lanes = lanes.flat_map(|lane| std::iter::repeat_n(lane, lane.disks + 1));
     let mut dice = fastrand::Rng::with_seed(seed);
     let tenants = try_join_all(lanes.map(|lane| queue(lane, dice.fork())));
     tokio::try_join!(tenants, chaos.strike_until(is_enough))?;

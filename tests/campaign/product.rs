@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use holystone_lab::{Command, HOLYSTONE_IMAGE, Process, Proxy, Signal};
 
-use crate::common::{agent_command, controller_command};
+use crate::common::{Objects, agent_command, controller_command, text};
 use crate::estate::{Estate, NODES};
 
 pub struct Product {
@@ -34,19 +34,24 @@ impl Product {
                 command.kubeconfig(proxy.kubeconfig()).env("MY_NAMESPACE", &estate.namespace),
             )
         };
-        let agents = NODES.iter().map(|node| {
-            let agent = agent_command(&estate.cluster, node, &estate.agent_config(node)?);
-            replica(format!("agent-{node}"), agent.env("JOB_CONTAINER_IMAGE", HOLYSTONE_IMAGE))
-        });
+        let mut agents = Vec::new();
+        for node in NODES {
+            let status = estate.cluster.object("Node", "", node).get().await?["status"].take();
+            let agent = agent_command(&estate.cluster, node, &estate.agent_config(node)?)
+                .args(["--move-address", text(&status["addresses"][0]["address"])])
+                .env("JOB_CONTAINER_IMAGE", HOLYSTONE_IMAGE);
+            agents.push(replica(format!("agent-{node}"), agent)?);
+        }
         let controllers = (1..=2).map(|number| {
-            let controller =
-                controller_command(&estate.cluster, "reclaim,recovery,growth,unstick,provision")
-                    .args(["--leader-elect=true", "--leader-elect-lease-duration=3s"])
-                    .args(["--recycler-image", HOLYSTONE_IMAGE]);
+            let controller = controller_command(
+                &estate.cluster,
+                "reclaim,recovery,growth,unstick,provision,move",
+            )
+            .args(["--leader-elect=true", "--leader-elect-lease-duration=3s"])
+            .args(["--recycler-image", HOLYSTONE_IMAGE]);
             replica(format!("controller-{number}"), controller)
         });
-        let (agents, controllers) =
-            (agents.collect::<Result<_>>()?, controllers.collect::<Result<_>>()?);
+        let controllers = controllers.collect::<Result<_>>()?;
         Ok(Self { proxy, agents, controllers })
     }
 
@@ -82,10 +87,17 @@ impl Replica {
             let process = self.process.borrow().clone();
             process.ended().await?;
             tokio::time::sleep(Self::RESTART_DELAY).await;
-            let successor = self.command.spawn(&self.name)?;
-            self.logs.borrow_mut().push(successor.log_path().to_owned());
-            self.process.replace(Rc::new(successor));
+            if Rc::ptr_eq(&process, &self.process.borrow()) {
+                self.start_successor()?;
+            }
         }
+    }
+
+    /// Returns the process whose place it takes.
+    pub fn start_successor(&self) -> Result<Rc<Process>> {
+        let successor = self.command.spawn(&self.name)?;
+        self.logs.borrow_mut().push(successor.log_path().to_owned());
+        Ok(self.process.replace(Rc::new(successor)))
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {

@@ -11,7 +11,9 @@ use holystone_lab::{consistently, eventually, eventually_within};
 use serde_json::{Value, json};
 
 use crate::common::{Handle, Objects, holystone, manifests, text};
-use crate::estate::{BLOCK, DISK_SIZE, Estate, Lane, MARKED_BLOCKS, Medium, Plot, Reclaim};
+use crate::estate::{
+    BLOCK, DISK_SIZE, Estate, JOB_NODE, Lane, MARKED_BLOCKS, MOVED, MOVING, Medium, Plot, Reclaim,
+};
 
 /// A claim queues for a disk, whose last tenant may have met one fault after another.
 const QUEUE_LIMIT: Duration = Duration::from_secs(280);
@@ -30,6 +32,8 @@ pub enum Exit {
     ForcedOut,
     /// The claim is brought back once, and deleted again.
     Restored,
+    /// The claim goes on, on the other node.
+    Moved,
 }
 
 /// A finished tenancy.
@@ -58,8 +62,10 @@ impl<'a> Tenant<'a> {
         Self { estate, lane, name, claim, pod }
     }
 
-    pub async fn stay(&self, dice: &mut fastrand::Rng) -> Result<Stay> {
+    /// Gives one for each volume that it has had.
+    pub async fn stay(&self, dice: &mut fastrand::Rng) -> Result<Vec<Stay>> {
         let exit = match (dice.u8(..10), self.lane.reclaim) {
+            _ if self.lane.class == MOVING => Exit::Moved,
             (0, _) => Exit::ForcedOut,
             (1..=2, _) => Exit::ClaimThenPod,
             (3..=6, Reclaim::OnRequest) => Exit::Restored,
@@ -72,7 +78,7 @@ impl<'a> Tenant<'a> {
         self.live(exit).await.with_context(|| format!("tenant {}, {exit:?}", self.name))
     }
 
-    async fn live(&self, exit: Exit) -> Result<Stay> {
+    async fn live(&self, exit: Exit) -> Result<Vec<Stay>> {
         let mut claim = manifests::claim(&self.estate.tenants, &self.name, self.lane.class);
         claim["spec"]["volumeMode"] = self.lane.volume_mode().into();
         if self.lane.medium == Medium::Pool {
@@ -88,10 +94,11 @@ impl<'a> Tenant<'a> {
         match exit {
             Exit::VolumeFirst => delete(&volume).await?,
             Exit::ClaimThenPod | Exit::ForcedOut => delete(&self.claim).await?,
-            Exit::PodThenClaim | Exit::Restored => remove(&self.pod).await?,
+            Exit::PodThenClaim | Exit::Restored | Exit::Moved => remove(&self.pod).await?,
         }
         self.keeps_its_data(disk, Duration::from_millis(200)).await?;
         remove(&self.pod).await?;
+        let moved = if exit == Exit::Moved { Some(self.move_away().await?) } else { None };
         remove(&self.claim).await?;
 
         if self.lane.reclaim == Reclaim::OnRequest {
@@ -104,7 +111,31 @@ impl<'a> Tenant<'a> {
             }
             self.end_hold(&volume, &claim_uid).await?;
         }
-        Ok(Stay { class: self.lane.class, disk: disk.path.clone(), exit, claim_uid })
+        let stay = Stay { class: self.lane.class, disk: disk.path.clone(), exit, claim_uid };
+        Ok([stay].into_iter().chain(moved).collect())
+    }
+
+    async fn move_away(&self) -> Result<Stay> {
+        let object = self.estate.cluster.object("VolumeMove", "", &self.name);
+        let manifest = json!({
+            "apiVersion": "holystone.dev/v1alpha1", "kind": "VolumeMove", "metadata": { "name": self.name },
+            "spec": { "namespace": self.estate.tenants, "claims": [self.name], "class": MOVED, "to": JOB_NODE },
+        });
+        self.create(&object, manifest).await?;
+        let ended = eventually_within(QUEUE_LIMIT, "its move to end", async || {
+            let status = object.get().await?["status"].take();
+            ensure!(matches!(text(&status["stage"]), "Done" | "Cancelled"), "{status}");
+            Ok(status)
+        });
+        // No fault lasts long enough to be a reason to give up.
+        let status = ended.await?;
+        ensure!(status["stage"] == "Done", "{status}");
+        remove(&object).await?;
+        let (volume, claim_uid) = self.until_bound().await?;
+        let disk =
+            self.estate.disk_behind(&eventually("its PV", async || volume.get().await).await?)?;
+        self.keeps_its_data(&disk, HOLD_CHECK).await?;
+        Ok(Stay { class: MOVED, disk: disk.path, exit: Exit::PodThenClaim, claim_uid })
     }
 
     fn pod_manifest(&self, exit: Exit) -> Value {
