@@ -1,9 +1,11 @@
 //! Terminal input and output: questions and status on stderr, data on stdout.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
 use holystone_admin::Person;
+use indicatif::{ProgressBar, ProgressDrawTarget};
 
 /// Asks a question that defaults to no. Without a terminal it fails, so that a script has to say `--yes`.
 pub fn confirm(question: &str) -> Result<bool> {
@@ -47,16 +49,30 @@ pub struct Terminal {
     pub yes: bool,
 }
 
+/// It is drawn only on a terminal, and only once there is progress to show.
+static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
+
 impl Person for Terminal {
     fn agrees(&self, question: &str) -> Result<bool> {
-        Ok(self.yes || confirm(question)?)
+        Ok(self.yes || BAR.suspend(|| confirm(question))?)
     }
 
     fn tell(&self, news: &str) -> Result<()> {
-        Ok(say(news)?)
+        Ok(BAR.suspend(|| say(news))?)
     }
 
     fn warn(&self, problem: &str) {
-        note(problem);
+        BAR.suspend(|| note(problem));
+    }
+
+    fn progress(&self, done: usize, total: usize) {
+        if BAR.length().is_none() {
+            BAR.set_length(total as u64);
+            BAR.set_draw_target(ProgressDrawTarget::stderr());
+        }
+        BAR.set_position(done as u64);
+        if done == total {
+            BAR.finish_and_clear();
+        }
     }
 }

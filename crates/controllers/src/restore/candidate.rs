@@ -141,13 +141,19 @@ impl Catalogue {
     }
 
     pub fn candidates(&self, namespace: Option<&str>) -> impl Iterator<Item = Candidate> {
-        let now = self.read_at;
+        self.candidates_of(move |claim| namespace.is_none_or(|it| it == claim.namespace))
+    }
+
+    pub(super) fn candidates_of(
+        &self,
+        is_wanted: impl Fn(&ClaimRef) -> bool,
+    ) -> impl Iterator<Item = Candidate> {
         let all = self.volumes.iter().filter_map(move |volume| {
-            Some(Candidate::new(left_claim(volume)?, volume, &self.facts(volume), now))
+            let claim = left_claim(volume).filter(&is_wanted)?;
+            Some(Candidate::new(claim, volume, &self.facts(volume), self.read_at))
         });
         all.filter(move |candidate| {
-            namespace.is_none_or(|namespace| namespace == candidate.claim.namespace)
-                && candidate.released_at >= self.since
+            candidate.released_at >= self.since
                 && self.only.as_ref().is_none_or(|only| only.contains(candidate.volume.name()))
         })
     }

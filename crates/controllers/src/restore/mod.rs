@@ -10,9 +10,11 @@ mod swap;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
+use futures::StreamExt;
 use holystone_api::kubernetes::Claim;
 use holystone_api::{Object, key};
 use holystone_runtime::{Client, Query};
+use tokio::sync::Mutex;
 
 pub use self::candidate::{Candidate, Catalogue, Keep};
 pub use self::earlier::EarlierData;
@@ -23,6 +25,9 @@ pub(crate) use self::swap::pods::{lacks, must_go, stopping_step};
 #[doc(hidden)]
 pub use self::swap::refuse_if_being_swapped;
 
+/// Enough to keep the binder busy, and few enough that it reaches each claim long before the deadline.
+const CLAIMS_AT_ONCE: usize = 24;
+
 /// The admin who runs a command.
 pub trait Person {
     fn agrees(&self, question: &str) -> Result<bool>;
@@ -30,6 +35,9 @@ pub trait Person {
     fn tell(&self, news: &str) -> Result<()>;
 
     fn warn(&self, problem: &str);
+
+    /// How many of several claims have been dealt with.
+    fn progress(&self, _done: usize, _total: usize) {}
 }
 
 pub struct Restorer<'a> {
@@ -38,7 +46,7 @@ pub struct Restorer<'a> {
     namespace: String,
     person: &'a dyn Person,
     /// The old namespaces, by UID, whose data may go into this one. `--all` asks once for each.
-    accepted: BTreeSet<Option<String>>,
+    accepted: Mutex<BTreeSet<Option<String>>>,
     /// The Terminating claims, by UID, that the admin was asked about together.
     agreed_rescues: BTreeSet<String>,
 }
@@ -55,7 +63,7 @@ impl<'a> Restorer<'a> {
             catalogue,
             namespace: namespace.to_owned(),
             person,
-            accepted: BTreeSet::new(),
+            accepted: Mutex::default(),
             agreed_rescues: BTreeSet::new(),
         }
     }
@@ -89,13 +97,20 @@ impl<'a> Restorer<'a> {
         self.restore_each(names).await
     }
 
-    async fn restore_each(&mut self, names: &[&str]) -> Result<()> {
-        let mut failures = 0;
-        for name in names {
-            if let Err(error) = self.one(name, name, None).await {
+    async fn restore_each(&self, names: &[&str]) -> Result<()> {
+        let names = BTreeSet::from_iter(names);
+        let restore = async |name| (name, self.restore(name, name, None).await);
+        let mut results = futures::stream::iter(&names)
+            .map(|name| restore(**name))
+            .buffer_unordered(CLAIMS_AT_ONCE);
+        let (mut done, mut failures) = (0, 0);
+        while let Some((name, result)) = results.next().await {
+            if let Err(error) = result {
                 self.person.warn(&format!("{name}: {error:#}"));
                 failures += 1;
             }
+            done += 1;
+            self.person.progress(done, names.len());
         }
         ensure!(failures == 0, "{failures} of {} claims were not restored", names.len());
         Ok(())
@@ -103,6 +118,10 @@ impl<'a> Restorer<'a> {
 
     /// Restores the claim `old_name` as `name`, from `volume` if claims of that name have left several.
     pub async fn one(&mut self, old_name: &str, name: &str, volume: Option<&str>) -> Result<()> {
+        self.restore(old_name, name, volume).await
+    }
+
+    async fn restore(&self, old_name: &str, name: &str, volume: Option<&str>) -> Result<()> {
         let present: Option<Claim> = self.client.get(&self.namespace, old_name).await?;
         let is_asked_for =
             |claim: &&Claim| volume.is_none_or(|volume| volume == claim.spec.volume_name);
@@ -130,11 +149,12 @@ impl<'a> Restorer<'a> {
         self.finish(&claim, candidate.volume.name()).await
     }
 
-    async fn accept_namespace(&mut self, candidate: &Candidate) -> Result<()> {
+    async fn accept_namespace(&self, candidate: &Candidate) -> Result<()> {
         let origin = namespace::old_uid(candidate).map(str::to_owned);
-        if !self.accepted.contains(&origin) {
+        let mut accepted = self.accepted.lock().await;
+        if !accepted.contains(&origin) {
             namespace::prepare(self, candidate).await?;
-            self.accepted.insert(origin);
+            accepted.insert(origin);
         }
         Ok(())
     }
@@ -153,8 +173,7 @@ impl<'a> Restorer<'a> {
         let claim = key(&self.namespace, name);
         let mut candidates: Vec<Candidate> = self
             .catalogue
-            .candidates(Some(&self.namespace))
-            .filter(|candidate| candidate.claim.name == name)
+            .candidates_of(|claim| claim.namespace == self.namespace && claim.name == name)
             .filter(|candidate| volume.is_none_or(|volume| volume == candidate.volume.name()))
             .collect();
         if candidates.iter().any(|candidate| candidate.keep.is_ok()) {

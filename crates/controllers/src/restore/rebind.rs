@@ -16,6 +16,7 @@ use crate::reclaim::claims;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
 pub const PAUSE: Duration = Duration::from_millis(150);
+const NUDGE_PERIOD: Duration = Duration::from_secs(2);
 
 pub async fn bind(restorer: &Restorer<'_>, candidate: &Candidate, name: &str) -> Result<Claim> {
     let client = &restorer.client;
@@ -169,14 +170,20 @@ pub fn is_unsettled(claim: &Claim, volume: &Volume) -> bool {
 pub async fn settle(restorer: &Restorer<'_>, claim: &Claim, volume: &str) -> Result<()> {
     let client = &restorer.client;
     let clock = &restorer.client.clock;
-    let deadline = clock.instant() + PATIENCE;
+    let (deadline, mut next_nudge) = (clock.instant() + PATIENCE, clock.instant());
     loop {
-        // The binder looks at a claim when it changes, or else every 15 s.
-        let nudge =
-            Write::annotate(claim, names::NUDGED, Some(&clock.now().to_string())).at_any_version();
         let volume: Volume =
             client.get("", volume).await?.with_context(|| format!("{volume} is gone"))?;
-        let current: Claim = client.write_and_read(&nudge).await?;
+        // The binder looks at a claim when it changes, or else every 15 s. Each change can make its own write fail.
+        let current: Claim = if clock.instant() >= next_nudge {
+            next_nudge = clock.instant() + NUDGE_PERIOD;
+            let nudge = Write::annotate(claim, names::NUDGED, Some(&clock.now().to_string()));
+            client.write_and_read(&nudge.at_any_version()).await?
+        } else {
+            let current = client.get::<Claim>(&claim.metadata.namespace, claim.name()).await?;
+            let current = current.filter(|it| it.metadata.uid == claim.metadata.uid);
+            current.with_context(|| format!("claim {} was deleted again", claim.key()))?
+        };
         ensure!(
             claims::has(&current, &volume),
             "{} was taken from claim {}",
