@@ -1,6 +1,6 @@
 //! The agent, and the static provisioner if `STATIC_PROVISIONER` is the path of its binary.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -11,7 +11,9 @@ use kube::api::{Api, ListParams, WatchEvent, WatchParams};
 use serde_json::Value;
 
 use crate::common::{Objects, install_crds, manifests, text};
-use crate::figures::{at_rest, idle_writes, mebibytes, median, print};
+use crate::figures::{
+    Shares, at_rest, compare, compare_time, idle_writes, mebibytes, median, print,
+};
 use crate::site::{Site, Tenant};
 
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -182,17 +184,20 @@ async fn one_release(cluster: &Cluster, subject: &Subject) -> Result<()> {
         times.push(release(&site, &occupy(&site, 1).await?).await?);
     }
     let (count, slowest) = (times.len(), times.iter().max().copied().unwrap_or_default());
-    let figure = format!("{:.0?} (of {count}; slowest {slowest:.0?})", median(times));
-    subject.report("Released to Available, median", figure);
+    let time = median(times);
+    let figure = format!("{time:.0?} (of {count}; slowest {slowest:.0?})");
+    compare("Released to Available, median", subject.name(), figure, time.as_secs_f64());
     Ok(())
 }
 
 async fn many_releases(cluster: &Cluster, subject: &Subject) -> Result<()> {
     let site = site_with(cluster, BURST).await?;
-    let _process = subject.start(&site, cluster.kubeconfig())?;
-    let took = release(&site, &occupy(&site, BURST).await?).await?;
-    subject
-        .report(&format!("{BURST} disks released at once, all Available"), format!("{took:.1?}"));
+    let process = subject.start(&site, cluster.kubeconfig())?;
+    let tenants = occupy(&site, BURST).await?;
+    let before = Shares::now(cluster, &process)?;
+    let took = release(&site, &tenants).await?;
+    compare_time(&format!("{BURST} disks released at once, all Available"), subject.name(), took);
+    subject.report("  CPU meanwhile", before.until_now(cluster, &process)?);
     Ok(())
 }
 
@@ -254,11 +259,14 @@ async fn calls(cluster: &Cluster, subject: &Subject) -> Result<()> {
     count_at_rest().await?;
     let cycle = calls().split_off(at_start);
     let writes = cycle.iter().filter(|call| call.is_write()).count();
-    let events = cycle.iter().filter(|call| call.resource() == "events").count();
+    let mut kinds = BTreeMap::new();
+    for write in cycle.iter().filter(|call| call.is_write()) {
+        *kinds.entry(write.resource()).or_insert(0) += 1;
+    }
     let reads = cycle.len() - writes;
     subject
         .report("API calls at its start, one disk", format!("{at_start}, and {watches} watches"));
-    let figure = format!("{reads} reads, {writes} writes of which {events} are events");
+    let figure = format!("{reads} reads, {writes} writes: {kinds:?}");
     subject.report("API calls for a claim and its release", figure);
     Ok(())
 }
@@ -274,6 +282,7 @@ async fn memory(cluster: &Cluster, subject: &Subject, what: &str) -> Result<()> 
     })
     .await?;
     let idle = idle_writes(&proxy).await?;
-    subject.report(what, format!("{}; {idle}", mebibytes(process.usage()?.peak_rss)));
+    let peak = process.usage()?.peak_rss;
+    compare(what, subject.name(), format!("{idle}; {}", mebibytes(peak)), peak as f64);
     Ok(())
 }

@@ -1,10 +1,12 @@
 //! Taking and printing figures.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::time::Duration;
 
 use anyhow::Result;
-use holystone_lab::{MIB, Match, Proxy, Usage};
+use holystone_lab::{Cluster, Component, MIB, Match, Process, Proxy, Usage};
 
 pub const POLL: Duration = Duration::from_millis(25);
 /// How often a short, and so noisy, run is repeated.
@@ -33,6 +35,24 @@ pub fn print(work: &str, subject: impl Display, figures: impl Display) {
     println!("  {work:<46} {subject:<19} {figures}");
 }
 
+/// Like [`print`], and adds how Holystone's `value` compares once a peer's for the same work is known.
+pub fn compare(work: &str, subject: impl Display, figures: impl Display, value: f64) {
+    thread_local!(static OWN: RefCell<HashMap<String, f64>> = RefCell::default());
+    let subject = subject.to_string();
+    if subject == Controller::Holystone.to_string() {
+        OWN.with_borrow_mut(|own| own.insert(work.to_owned(), value));
+        return print(work, subject, figures);
+    }
+    let ratio = OWN.with_borrow(|own| own.get(work).map(|own| own / value));
+    let ratio =
+        ratio.map(|ratio| format!("; holystone takes {ratio:.3} of that, or 1/{:.1}", 1.0 / ratio));
+    print(work, subject, format!("{figures}{}", ratio.unwrap_or_default()));
+}
+
+pub fn compare_time(work: &str, subject: impl Display, time: Duration) {
+    compare(work, subject, format!("{time:.2?}"), time.as_secs_f64());
+}
+
 pub fn median<T: Ord + Default>(figures: impl IntoIterator<Item = T>) -> T {
     let mut figures: Vec<T> = figures.into_iter().collect();
     figures.sort_unstable();
@@ -51,12 +71,38 @@ pub struct Cost {
     pub usage: Usage,
 }
 
-/// The median of each figure.
-pub fn describe(runs: &[Cost]) -> String {
+/// Prints the median of each figure, and compares the times.
+pub fn compare_costs(work: &str, controller: Controller, runs: &[Cost]) {
     let times: Vec<Duration> = runs.iter().map(|run| run.time).collect();
-    let cpu = median(runs.iter().map(|run| run.usage.cpu));
+    let (time, cpu) = (median(times.clone()), median(runs.iter().map(|run| run.usage.cpu)));
     let memory = mebibytes(median(runs.iter().map(|run| run.usage.peak_rss)));
-    format!("{:.2?}, CPU {cpu:.2?}, {memory}; runs {times:.2?}", median(times.clone()))
+    let figures = format!("CPU {cpu:.2?}, {memory}; runs {times:.2?}; median {time:.2?}");
+    compare(work, controller, figures, time.as_secs_f64());
+}
+
+/// The CPU time of a process, and of those that it waits for.
+pub struct Shares([Duration; 4]);
+
+impl Shares {
+    pub fn now(cluster: &Cluster, process: &Process) -> Result<Self> {
+        let of = |component| anyhow::Ok(cluster.component(component)?.usage()?.cpu);
+        let controllers = of(Component::ControllerManager).unwrap_or_default();
+        Ok(Self([
+            process.usage()?.cpu,
+            of(Component::ApiServer)?,
+            of(Component::Etcd)?,
+            controllers,
+        ]))
+    }
+
+    pub fn until_now(&self, cluster: &Cluster, process: &Process) -> Result<String> {
+        let now = Self::now(cluster, process)?;
+        let [own, server, etcd, controllers] =
+            std::array::from_fn(|it| now.0[it].saturating_sub(self.0[it]));
+        Ok(format!(
+            "its own {own:.1?}, API server {server:.1?}, etcd {etcd:.1?}, kube-controller-manager {controllers:.1?}"
+        ))
+    }
 }
 
 /// Measures both controllers in turns, so that noise hits them alike.

@@ -9,12 +9,14 @@ mod chart;
 mod common;
 mod figures;
 mod moves;
+mod nodes;
 mod pool_io;
 mod pools;
 mod protection;
 mod records;
 mod recovery;
 mod recycling;
+mod restore;
 mod scale;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/recovery/scene.rs"]
@@ -53,6 +55,8 @@ async fn main() -> Result<()> {
         ("statefulset", any_user, statefulset::report().boxed_local()),
         ("recovery", needs_root, recovery::report().boxed_local()),
         ("records", any_user, records::report().boxed_local()),
+        ("restore", any_user, restore::report().boxed_local()),
+        ("nodes", any_user, nodes::report().boxed_local()),
         ("scale", any_user, scale::report().boxed_local()),
         ("shortage", any_user, shortage::report().boxed_local()),
     ];

@@ -16,7 +16,7 @@ use serde_json::json;
 use crate::common::{
     AgentConfig, Objects, agent_command, controller_command, install_crds, manifests,
 };
-use crate::figures::{Controller, POLL, mebibytes, median, print};
+use crate::figures::{Controller, POLL, compare_time, mebibytes, median, print};
 
 pub const NODE: &str = "node-1";
 pub const CLASS: &str = "pool";
@@ -57,13 +57,10 @@ impl FilePool {
 pub async fn report() -> Result<()> {
     let pool = FilePool::start().await?;
     let cluster = &pool.cluster;
-    let own = measure(cluster, CLASS, Controller::Holystone, 31).await?;
+    measure(cluster, CLASS, Controller::Holystone, 31).await?;
     if let Some(binary) = std::env::var_os("LOCAL_PATH_PROVISIONER") {
         let provisioner = start_local_path(cluster, &binary).await?;
-        let peer = measure(cluster, PEER, PEER, 5).await?;
-        let [one, burst] = [0, 1].map(|figure| peer[figure].div_duration_f64(own[figure]));
-        let ratios = format!("{one:.0} times for one, {burst:.0} times for {BURST}");
-        print("As quick as local-path", Controller::Holystone, ratios);
+        measure(cluster, PEER, PEER, 5).await?;
         provisioner.kill().await?;
     }
     for group in 0..BURST / 10 {
@@ -127,15 +124,15 @@ async fn measure(
     class: &str,
     subject: impl std::fmt::Display + Copy,
     rounds: usize,
-) -> Result<[Duration; 2]> {
+) -> Result<()> {
     let mut times = Vec::new();
     for round in 0..rounds {
         times.push(bind(cluster, class, &format!("one-{round}"), 1).await?);
     }
     let (one, burst) = (median(times), bind(cluster, class, "burst", BURST).await?);
-    print("Node chosen to claim Bound, median", subject, format!("{one:.0?} (of {rounds})"));
-    print("100 claims at once, all Bound", subject, format!("{burst:.1?}"));
-    Ok([one, burst])
+    compare_time("Node chosen to claim Bound, median", subject, one);
+    compare_time("100 claims at once, all Bound", subject, burst);
+    Ok(())
 }
 
 /// From the first choice of a node to the last claim seen Bound. Each is for a filesystem.

@@ -8,14 +8,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use holystone_lab::{Cluster, Component, DEADLINE, Options, Signal, Usage};
 
 use crate::common::{Handle, Objects, controller_command, manifests};
-use crate::figures::{Controller, Cost, POLL, ROUNDS, describe, in_turns, print};
+use crate::figures::{Controller, Cost, POLL, ROUNDS, compare_costs, in_turns};
 
 const VOLUMES: usize = 1000;
 
 pub async fn report() -> Result<()> {
     let cluster = Cluster::start(Options::control_plane().without_controller_manager()).await?;
     for (controller, runs) in in_turns(ROUNDS, async |side| measure(&cluster, side).await).await? {
-        print(&format!("{VOLUMES} deleted PVs let go"), controller, describe(&runs));
+        compare_costs(&format!("{VOLUMES} deleted PVs let go"), controller, &runs);
     }
     cluster.shutdown().await
 }

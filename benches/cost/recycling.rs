@@ -9,7 +9,7 @@ use holystone_lab::{Cluster, Options};
 use serde_json::json;
 
 use crate::common::{self, Handle, Objects, manifests};
-use crate::figures::{Controller, POLL, ROUNDS, in_turns, median, print};
+use crate::figures::{Controller, POLL, ROUNDS, compare_time, in_turns, median, print};
 
 const NODE: &str = "node-1";
 const AT_ONCE: usize = 20;
@@ -25,21 +25,43 @@ pub async fn report() -> Result<()> {
         .args(["--recycler-image", image])
         .spawn("controller")?;
 
+    // As many bare pods take this long, so no recycler that uses pods can be quicker.
+    for count in [1, AT_ONCE] {
+        let time = bare_pods(&cluster, count).await?;
+        print(
+            &format!("{count} pods that do nothing, all ended"),
+            "kubelet",
+            format!("{time:.2?}"),
+        );
+    }
     // The stock recycler's crowd comes last, as its retries would disturb whatever followed.
     for (count, rounds) in [(1, ROUNDS), (AT_ONCE, 1)] {
         let sides = in_turns(rounds, async |side| measure(&cluster, side, count).await).await?;
         for (controller, runs) in sides {
             let (done, time) =
                 (median(runs.iter().map(|run| run.0)), median(runs.iter().map(|run| run.1)));
-            let figure = match count - done {
-                0 => format!("{time:.2?}"),
-                _ if done == 0 => format!("none Available after {CUT_OFF:?}"),
-                left => format!("{left} not Available after {CUT_OFF:?}; the rest in {time:.2?}"),
-            };
-            print(&format!("{count} recycled at once, all Available"), controller, figure);
+            let work = format!("{count} recycled at once, all Available");
+            match count - done {
+                0 => compare_time(&work, controller, time),
+                left => print(&work, controller, format!("{left} not Available after {CUT_OFF:?}")),
+            }
         }
     }
     cluster.shutdown().await
+}
+
+async fn bare_pods(cluster: &Cluster, count: usize) -> Result<Duration> {
+    let started = Instant::now();
+    let run = async |_| {
+        let mut pod = manifests::pod("default", &cluster.unique_name("bare"), "", "true");
+        pod["spec"]["volumes"] = json!([{ "name": "data", "hostPath": { "path": "/mnt" } }]);
+        let pod = cluster.create(pod).await?;
+        pod.until_phase("Succeeded").await.map(|_| pod)
+    };
+    let pods = try_join_all((0..count).map(run)).await?;
+    let time = started.elapsed();
+    try_join_all(pods.iter().map(Handle::delete)).await?;
+    try_join_all(pods.iter().map(Handle::until_gone)).await.map(|_| time)
 }
 
 /// Its default image would need a registry.

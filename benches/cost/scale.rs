@@ -11,7 +11,7 @@ use holystone_lab::{Cluster, Component, Options, Process};
 use serde_json::{Value, json};
 
 use crate::common::{Objects, holystone, install_crds, manifests};
-use crate::figures::{Controller, at_rest, idle_writes, mebibytes, print};
+use crate::figures::{Controller, Shares, at_rest, compare, idle_writes, mebibytes, print};
 
 /// Of PVs, of claims and of pods.
 const SIZES: [usize; 3] = [0, 1000, 10_000];
@@ -37,17 +37,32 @@ pub async fn report() -> Result<()> {
         let proxy = cluster.proxy().await?;
         let command = holystone(&cluster, &["controller", "--listen-address="]);
         let command = command.arg("--leader-elect-resource-name").arg(cluster.unique_name("lease"));
-        let controller = command.kubeconfig(proxy.kubeconfig()).spawn("controller")?;
+        let controller = command.clone().kubeconfig(proxy.kubeconfig()).spawn("controller")?;
+        let before = Shares::now(&cluster, &controller)?;
         let start = settle(&controller).await?;
+        print(
+            "  CPU until it is at rest",
+            Controller::Holystone,
+            before.until_now(&cluster, &controller)?,
+        );
         let idle = idle_writes(&proxy).await?;
-        let memory = mebibytes(controller.usage()?.peak_rss);
-        print(&work, Controller::Holystone, format!("{memory}; {start}; {idle}"));
+        let peak = controller.usage()?.peak_rss;
+        let figures = format!("{start}; {idle}; {}", mebibytes(peak));
+        compare(&work, Controller::Holystone, figures, peak as f64);
         controller.terminate().await?;
+
+        // The first start has enrolled each volume and claim, which is done only once.
+        let again = command.arg("--leader-elect=false").spawn("controller")?;
+        let start = settle(&again).await?;
+        let memory = mebibytes(again.usage()?.peak_rss);
+        print("  a later start", Controller::Holystone, format!("{start}; {memory}"));
+        again.terminate().await?;
 
         cluster.restart_controller_manager(&[STOCK]).await?;
         let stock = cluster.component(Component::ControllerManager)?;
         settle(&stock).await?;
-        print(&work, Controller::Stock, mebibytes(stock.usage()?.peak_rss));
+        let peak = stock.usage()?.peak_rss;
+        compare(&work, Controller::Stock, mebibytes(peak), peak as f64);
         cluster.stop_controller_manager().await?;
     }
     cluster.shutdown().await

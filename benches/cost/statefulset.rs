@@ -8,7 +8,7 @@ use holystone_lab::{Cluster, Component, Options, Process, Usage};
 use serde_json::Value;
 
 use crate::common::{Objects, controller_command, manifests};
-use crate::figures::{Controller, Cost, POLL, at_rest, describe, in_turns, median, print};
+use crate::figures::{Controller, Cost, POLL, at_rest, compare_costs, in_turns, median, print};
 
 /// Both controllers wait for the API server, so their times differ by less than one run does from the next.
 const CLOSE_ROUNDS: usize = 7;
@@ -20,8 +20,8 @@ pub async fn report() -> Result<()> {
     for (size, rounds) in [(3, 1), (500, CLOSE_ROUNDS), (5000, 1)] {
         for (controller, runs) in in_turns(rounds, async |side| measure(side, size).await).await? {
             let (costs, calls): (Vec<Cost>, Vec<u64>) = runs.into_iter().unzip();
-            let figures = format!("{}; {} calls to replace a pod", describe(&costs), median(calls));
-            print(&format!("{size} pods and claims"), controller, figures);
+            compare_costs(&format!("{size} pods and claims"), controller, &costs);
+            print("Calls to replace one of its pods", controller, median(calls));
         }
     }
     Ok(())

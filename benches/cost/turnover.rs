@@ -1,17 +1,18 @@
-//! How long the next tenant of a disk waits for it, with the real scheduler and kubelet.
+//! How long the next tenant of a disk waits for it, beside one that finds it free, with the real scheduler and kubelet.
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use holystone_lab::{Cluster, Options, eventually_within};
+use anyhow::{Result, ensure};
+use holystone_lab::{Cluster, Filesystem, MIB, Options};
 use serde_json::json;
 
 use crate::common::{Handle, Objects, controller_command, install_crds, manifests};
-use crate::figures::{Controller, median, print};
+use crate::figures::{POLL, compare, median};
 use crate::site::Site;
 
 const NODE: &str = "node-1";
-const TENANTS: usize = 21;
+const TENANTS: usize = 11;
+const FILES: usize = 10_000;
 /// The scheduler retries a pod that it has left alone for five minutes.
 const PATIENCE: Duration = Duration::from_secs(420);
 
@@ -25,15 +26,23 @@ pub async fn report() -> Result<()> {
     immediate.delete().await?;
     immediate.until_gone().await?;
     cluster.create(class).await?;
-    let _disk = site.add_mount("a").await?;
+    let disk = cluster.disk(256 * MIB).await?;
+    disk.format(Filesystem::Ext4).await?;
+    site.host()?.mount(&disk, site.path("a")).await?;
     let _agent = site.start()?;
     let _controller = controller_command(&cluster, "reclaim").spawn("controller")?;
 
-    let (mut claim, mut pod) = arrive(&site, 0).await?;
-    pod.until_phase("Running").await?;
-    let mut times = Vec::new();
-    for tenant in 1..=TENANTS {
-        let (next_claim, next_pod) = arrive(&site, tenant).await?;
+    let (mut waited, mut at_once) = (Vec::new(), Vec::new());
+    for round in 0..TENANTS {
+        site.until_offered("a").await?;
+        let started = Instant::now();
+        let (claim, pod) = arrive(&site, 2 * round).await?;
+        at_once.push(until_running(&pod, started).await?);
+        for file in 0..FILES {
+            std::fs::write(site.file("a").join(file.to_string()), "data")?;
+        }
+
+        let (next_claim, next_pod) = arrive(&site, 2 * round + 1).await?;
         next_pod
             .until("to be refused", |it| it["status"]["conditions"][0]["status"] == "False")
             .await?;
@@ -41,18 +50,25 @@ pub async fn report() -> Result<()> {
         pod.until_gone().await?;
         let started = Instant::now();
         claim.delete().await?;
-        eventually_within(PATIENCE, "the next pod to run", async || {
-            anyhow::ensure!(next_pod.get().await?["status"]["phase"] == "Running");
-            Ok(())
-        })
-        .await?;
-        times.push(started.elapsed());
-        (claim, pod) = (next_claim, next_pod);
+        waited.push(until_running(&next_pod, started).await?);
+        next_pod.delete().await?;
+        next_claim.delete().await?;
+        next_claim.until_gone().await?;
     }
-    let slowest = times.iter().max().copied().unwrap_or_default();
-    let figure = format!("{:.1?} (of {TENANTS}; slowest {slowest:.1?})", median(times));
-    print("Claim deleted to next pod running, median", Controller::Holystone, figure);
+    for (subject, times) in [("holystone", waited), ("a free disk", at_once)] {
+        let (time, slowest) = (median(times.clone()), times.into_iter().max().unwrap_or_default());
+        let figure = format!("{time:.2?} (of {TENANTS}; slowest {slowest:.2?})");
+        compare("Until the next pod runs, median", subject, figure, time.as_secs_f64());
+    }
     cluster.shutdown().await
+}
+
+async fn until_running(pod: &Handle, started: Instant) -> Result<Duration> {
+    while pod.get().await?["status"]["phase"] != "Running" {
+        ensure!(started.elapsed() < PATIENCE, "{pod} does not run");
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(started.elapsed())
 }
 
 /// A claim and its pod.

@@ -52,6 +52,21 @@ proptest! {
     }
 
     #[test]
+    fn bundle(bytes in damaged("bundle")) {
+        properties::bundle(&bytes);
+    }
+
+    #[test]
+    fn local_path(bytes in damaged("local_path")) {
+        properties::local_path(&bytes);
+    }
+
+    #[test]
+    fn words(bytes in damaged("words")) {
+        properties::words(&bytes);
+    }
+
+    #[test]
     fn annotations(bytes in damaged("annotations")) {
         properties::annotations(&bytes);
     }

@@ -2,7 +2,7 @@
 
 #![allow(dead_code, reason = "a fuzz target uses one of them")]
 
-use std::path::Component;
+use std::path::{Component, Path};
 use std::sync::Arc;
 
 use holystone_agent::{Config, Files};
@@ -14,6 +14,7 @@ use holystone_api::{Operation, names};
 use holystone_controllers::growth;
 use holystone_controllers::reclaim::{self, Settings};
 use holystone_controllers::recovery::Replacement;
+use holystone_controllers::statefulset::StatefulSet;
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -22,9 +23,12 @@ pub fn configuration(bytes: &[u8]) {
     let mut parts = bytes.splitn(2, |byte| *byte == b'\n');
     let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).replace('/', "");
     let content = parts.next().unwrap_or_default();
-    let parse = |content: &[u8]| Config::parse(&Files(vec![(name.clone().into(), content.into())]));
-    let config = match parse(content) {
-        Ok((config, _)) => config,
+    let parse = |content: &[u8]| {
+        let parsed = Config::parse_with_pools(&Files(vec![(name.clone().into(), content.into())]));
+        parsed.map(|(config, pools, _)| (config, pools))
+    };
+    let (config, pools) = match parse(content) {
+        Ok(parsed) => parsed,
         Err(error) => {
             return assert!(error.to_string().starts_with(&format!("{name}, line ")), "{error}");
         }
@@ -40,7 +44,7 @@ pub fn configuration(bytes: &[u8]) {
     if content.is_ascii() && !content.contains(&b'\r') {
         let saved_on_windows =
             format!("\u{feff}{}", String::from_utf8_lossy(content).replace('\n', "\r\n"));
-        assert_eq!(parse(saved_on_windows.as_bytes()).map(|(config, _)| config), Ok(config));
+        assert_eq!(parse(saved_on_windows.as_bytes()), Ok((config, pools)));
     }
 }
 
@@ -77,12 +81,71 @@ pub fn mount_table(bytes: &[u8]) {
     }
 }
 
+/// Whatever is verified or listed was a line of the export.
+pub fn bundle(bytes: &[u8]) {
+    let mut audit = holystone_ledger::Audit::default();
+    if holystone_ledger::bundle::read(bytes, |entry| audit.add(&entry)).is_ok() {
+        let (findings, text) = (audit.finish(), String::from_utf8_lossy(bytes));
+        assert!(
+            findings.verified + findings.chains + findings.unsigned.len() < text.lines().count()
+        );
+        assert!(findings.chains > 0 || findings.verified == 0, "no head covers them");
+    }
+}
+
+/// The lines are a class's `pathPattern`, the value of a claim's annotation `a`, and `config.json`.
+pub fn local_path(bytes: &[u8]) {
+    use holystone_controllers::provision::local_path::{Config, folder};
+    let text = String::from_utf8_lossy(bytes);
+    let [pattern, note, file] = text.splitn(3, '\n').collect::<Vec<_>>()[..] else { return };
+    let data = decode(json!({ "config.json": file, "setup": "", "teardown": "" }));
+    let Ok(config) = Config::parse(&data) else { return };
+    let claim = decode(json!({
+        "metadata": { "namespace": "db", "name": "data", "uid": "c1", "annotations": { "a": note } },
+        "spec": { "resources": { "requests": { "storage": "1Gi" } } },
+    }));
+    let parameters = json!({ "pathPattern": pattern, "allowUnsafePathPattern": "true" });
+    let class = decode(json!({ "metadata": { "name": "fast" }, "parameters": parameters }));
+    let Some(path) = folder(&claim, &class, "n1", &config).ok().and_then(|it| it.path) else {
+        return;
+    };
+    let (path, bases) = (Path::new(&path), config.base_folders("fast", "n1").unwrap_or_default());
+    assert!(bases.iter().any(|base| path.starts_with(base) && path != base), "{path:?}");
+    assert!(
+        path.is_absolute() && path.components().all(|it| it != Component::ParentDir),
+        "{path:?}"
+    );
+}
+
+/// The bytes as each of the short texts that have a syntax.
+pub fn words(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    if let Ok(name) = text.parse::<holystone_api::pool::VolumeName>() {
+        assert!(name.to_string() == text && !text.contains(['/', ' ']) && !text.starts_with('-'));
+    }
+    if let Some(time) = holystone_api::time::parse(&text) {
+        assert_eq!(holystone_api::time::parse(&time.to_string()), Some(time));
+    }
+    if let Ok(selector) = text.parse::<holystone_admin::choice::LabelSelector>() {
+        let asks_for_absence = text.contains('!') || text.contains("notin");
+        assert!(asks_for_absence || !selector.matches(&[]), "{text:?} matches anything");
+    }
+    let skipped = json!({ "type": "SkippedOrdinals", "status": "True", "message": text });
+    let set: StatefulSet = decode(
+        json!({ "metadata": {}, "spec": { "replicas": 5 }, "status": { "conditions": [skipped] } }),
+    );
+    assert_eq!(set.ordinals().iter().count(), 5, "{text:?}");
+}
+
 /// The bytes as the value of each annotation in turn.
 pub fn annotations(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    let policy = [names::RECLAIM, names::UNDO_PERIOD, names::ERASE_METHOD];
+    let policy =
+        [names::RECLAIM, names::UNDO_PERIOD, names::ERASE_METHOD, names::FREE_SPACE, names::REBIND];
     let state = [names::RELEASE, names::RECYCLING, names::SAVED_CLAIM, names::SUSPENDED_POLICY];
-    for name in policy.into_iter().chain(state).chain([names::LONGEST_GRACE, names::PROMISE]) {
+    for name in
+        policy.into_iter().chain(state).chain([names::LONGEST_GRACE, names::PROMISE, names::SWAP])
+    {
         on_a_released_volume(name, &text);
     }
     on_a_stateful_set(&text);

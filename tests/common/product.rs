@@ -1,12 +1,16 @@
 //! Running the binary under test.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use holystone_lab::{Cluster, Command};
 
+/// `HOLYSTONE_BINARY` names another build, such as a release build for tests that are not one.
 pub fn binary() -> &'static str {
-    env!("CARGO_BIN_EXE_holystone")
+    static OTHER: LazyLock<Option<String>> =
+        LazyLock::new(|| std::env::var("HOLYSTONE_BINARY").ok());
+    OTHER.as_deref().unwrap_or(env!("CARGO_BIN_EXE_holystone"))
 }
 
 /// `holystone` on the host, as the cluster's admin.

@@ -19,13 +19,17 @@ pub struct Installed {
     pub guest: Guest,
 }
 
-pub fn group() -> Group<Installed> {
-    // A node that is slow or rebooting is not to be given up.
-    let options = Options::control_plane()
+/// A node that is slow or rebooting is not to be given up.
+pub fn with_a_slow_node(options: Options) -> Options {
+    options
         .with_guests()
         .scheduler(true)
         .controller_manager_flag("--controllers=*,-taint-eviction-controller")
-        .controller_manager_flag("--node-monitor-grace-period=1h");
+        .controller_manager_flag("--node-monitor-grace-period=1h")
+}
+
+pub fn group() -> Group<Installed> {
+    let options = with_a_slow_node(Options::control_plane());
     Group::with_setup("chart", options, install)
         .timeout(3 * GUEST_DEADLINE)
         .concurrency(1)

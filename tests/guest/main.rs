@@ -3,6 +3,7 @@
 //! The tests that are added `on_demand` are slow under emulation, and run by `cargo guest-tests`.
 
 mod agent;
+mod campaign;
 #[path = "../install/chart.rs"]
 mod chart;
 mod chart_cycle;
@@ -13,6 +14,7 @@ mod drives;
 mod erasing;
 mod keys;
 mod machine;
+mod moves;
 mod nvme;
 mod pool_site;
 mod pools;
@@ -55,6 +57,10 @@ fn main() -> ExitCode {
         pools::blank_disks_join_a_volume_group,
     )
     .test_on_demand(
+        "campaign::power_cuts_lose_and_leak_nothing",
+        campaign::power_cuts_lose_and_leak_nothing,
+    )
+    .test_on_demand(
         "keys::a_power_cut_at_each_step_loses_and_leaves_nothing",
         keys::a_power_cut_at_each_step_loses_and_leaves_nothing,
     )
@@ -94,7 +100,7 @@ fn main() -> ExitCode {
     .test_on_demand("machine::a_disk_outlasts_a_reboot_and_a_power_cut", |machine: Machine| {
         machine::a_disk_outlasts_a_reboot_and_a_power_cut(machine.guest)
     });
-    Suite::new().group(bare).group(chart_cycle::group()).run()
+    Suite::new().group(bare).group(chart_cycle::group()).group(moves::group()).run()
 }
 
 async fn start(cluster: Cluster) -> Result<Machine> {

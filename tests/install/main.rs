@@ -19,6 +19,7 @@ mod tour;
 mod trial;
 mod undecodable;
 mod uninstall;
+mod upgrade;
 
 use std::process::ExitCode;
 
@@ -53,6 +54,6 @@ fn main() -> ExitCode {
             .test("is_pushed_and_runs_when_pulled", image::is_pushed_and_runs_when_pulled);
         let suite =
             suite.group(installed).group(end_to_end::group()).group(oldest).group(pages::group());
-        trial::add_to(suite.group(image)).run()
+        trial::add_to(suite.group(image).group(upgrade::group())).run()
     })
 }

@@ -1,10 +1,14 @@
 //! Two nodes with every kind of volume, and a tenant on them.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use holystone_api::names::UNDO_PERIOD;
-use holystone_lab::{BUSYBOX_IMAGE, Cluster, Command, Disk, Filesystem, Image, MIB, eventually};
+use holystone_lab::{
+    BUSYBOX_IMAGE, Cluster, Command, DEADLINE, Disk, Filesystem, GUEST_DEADLINE, Guest, Image, MIB,
+    eventually, eventually_within,
+};
 use serde_json::{Value, json};
 
 use crate::chart;
@@ -26,6 +30,8 @@ const CLASSES: [(&str, &str); 8] = [
 #[derive(Clone)]
 pub struct Site {
     pub cluster: Cluster,
+    /// In the second node's place.
+    guest: Option<Guest>,
     disks: Arc<Mutex<Vec<Disk>>>,
 }
 
@@ -43,7 +49,7 @@ fn values() -> Value {
 }
 
 pub async fn install(cluster: Cluster) -> Result<Site> {
-    let site = Site { cluster: cluster.clone(), disks: Arc::default() };
+    let site = Site::new(cluster.clone(), None);
     cluster.load_image(Image::shipped(binary())).await?;
     for node in NODES {
         site.mount(node, "/mnt/pool", 512).await?;
@@ -75,6 +81,17 @@ pub async fn install(cluster: Cluster) -> Result<Site> {
 }
 
 impl Site {
+    pub fn new(cluster: Cluster, guest: Option<Guest>) -> Self {
+        Self { cluster, guest, disks: Arc::default() }
+    }
+
+    pub async fn sh(&self, node: &str, script: &str) -> Result<String> {
+        match &self.guest {
+            Some(guest) if guest.name() == node => guest.sh(script).await,
+            _ => self.cluster.node(node)?.sh(script).await,
+        }
+    }
+
     pub async fn mount(&self, node: &str, path: &str, mebibytes: u64) -> Result<()> {
         let disk = self.cluster.disk(mebibytes * MIB).await?;
         disk.format(Filesystem::Ext4).await?;
@@ -115,7 +132,8 @@ impl Site {
         set["spec"]["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"] =
             "16Mi".into();
         change(&mut set);
-        let tenant = Tenant { cluster: self.cluster.clone(), namespace };
+        let deadline = if self.guest.is_some() { GUEST_DEADLINE } else { DEADLINE };
+        let tenant = Tenant { cluster: self.cluster.clone(), namespace, deadline };
         for template in set["spec"]["volumeClaimTemplates"].as_array().context("no templates")? {
             tenant
                 .claim_on_first_node(
@@ -133,6 +151,7 @@ impl Site {
 pub struct Tenant {
     pub cluster: Cluster,
     pub namespace: String,
+    pub deadline: Duration,
 }
 
 impl Tenant {
@@ -156,15 +175,19 @@ impl Tenant {
 
     /// Its one pod, which has the label `app: db`.
     pub async fn until_running_on(&self, node: &str) -> Result<Value> {
-        eventually(&format!("the pod of {} to run on {node}", self.namespace), async || {
-            let mut pods = self.cluster.list("Pod", &self.namespace).await?;
-            pods.retain(|pod| pod["metadata"]["labels"]["app"] == "db");
-            let [pod] = &pods[..] else { anyhow::bail!("there are {} pods", pods.len()) };
-            let is_up = pod["status"]["containerStatuses"][0]["ready"] == true
-                && pod["metadata"]["deletionTimestamp"].is_null();
-            ensure!(is_up && pod["spec"]["nodeName"] == node, "{}", pod["status"]);
-            Ok(pod.clone())
-        })
+        eventually_within(
+            self.deadline,
+            &format!("the pod of {} to run on {node}", self.namespace),
+            async || {
+                let mut pods = self.cluster.list("Pod", &self.namespace).await?;
+                pods.retain(|pod| pod["metadata"]["labels"]["app"] == "db");
+                let [pod] = &pods[..] else { anyhow::bail!("there are {} pods", pods.len()) };
+                let is_up = pod["status"]["containerStatuses"][0]["ready"] == true
+                    && pod["metadata"]["deletionTimestamp"].is_null();
+                ensure!(is_up && pod["spec"]["nodeName"] == node, "{}", pod["status"]);
+                Ok(pod.clone())
+            },
+        )
         .await
     }
 

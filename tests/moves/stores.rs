@@ -11,6 +11,7 @@ use crate::site::{NODES, Site, Tenant};
 
 const FILL: &str = "cd /mnt/attributes/a; mkdir -m 2750 folder; echo data >folder/file; ln folder/file link; ln -s /etc/passwd symlink
     chown 123:456 . folder/file; setfattr -n user.note -v kept folder/file; setfacl -m u:789:r folder/file; mkfifo pipe
+    setfattr -n user.rsync.%stat -v '100600 0,0 7:7' folder/file
     echo end | dd of=holes bs=1M seek=20 2>/dev/null; touch \"$(printf 'odd\\n\\377 name')\"";
 const DESCRIBE: &str = "cd /mnt/attributes/a; find . -printf '%p %y %m %U:%G %n %T@ %l\\n' | sort; getfattr -dm- folder/file; cat link; cksum holes";
 
@@ -82,7 +83,11 @@ pub async fn block_volumes_move_together_into_a_pool(site: Site) -> Result<()> {
 
 pub async fn a_deployments_folder_moves_within_its_budget(site: Site) -> Result<()> {
     let (cluster, namespace) = (&site.cluster, site.cluster.namespace("deployment").await?);
-    let tenant = Tenant { cluster: cluster.clone(), namespace: namespace.clone() };
+    let tenant = Tenant {
+        cluster: cluster.clone(),
+        namespace: namespace.clone(),
+        deadline: holystone_lab::DEADLINE,
+    };
     tenant.claim_on_first_node("data", &manifests::claim("", "", "folders")["spec"]).await?;
     let labels = json!({ "app": "db" });
     let mut pod = manifests::pod(

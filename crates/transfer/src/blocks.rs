@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, FileTypeExt};
 
 use ring::digest::{Context, SHA256, SHA256_OUTPUT_LEN, digest};
 use rustix::fs::{Advice, fadvise};
@@ -17,6 +17,7 @@ const DIFFERENT: u8 = 1;
 pub async fn send(mut connection: Connection, device: &File) -> io::Result<()> {
     let (size, mut buffer) = (forget_cache(device)?, vec![0; CHUNK]);
     connection.write_u64(size).await?;
+    connection.write_u32(sector_size(device)?).await?;
     connection.flush().await?;
     for offset in (0..size).step_by(CHUNK) {
         let chunk = read(device, offset, size, &mut buffer)?;
@@ -44,6 +45,13 @@ pub async fn receive(
     if room < size {
         return Err(io::Error::other(format!(
             "the new volume has {room} bytes, and the old one {size}"
+        )));
+    }
+    let (own, theirs) = (sector_size(device)?, connection.read_u32().await?);
+    if own != theirs {
+        return Err(io::Error::other(format!(
+            "the new volume has sectors of {own} bytes, and the old one of {theirs}, so a filesystem or partition table \
+             on it might not be usable; choose another node or class"
         )));
     }
     let (mut incoming, mut outgoing) = tokio::io::split(connection);
@@ -93,6 +101,11 @@ fn forget_cache(mut device: &File) -> io::Result<u64> {
     device.sync_all()?;
     fadvise(device, 0, None, Advice::DontNeed)?;
     device.seek(SeekFrom::End(0))
+}
+
+fn sector_size(device: &File) -> io::Result<u32> {
+    let is_device = device.metadata()?.file_type().is_block_device();
+    Ok(if is_device { rustix::fs::ioctl_blksszget(device)? } else { 0 })
 }
 
 fn length(offset: u64, size: u64) -> usize {

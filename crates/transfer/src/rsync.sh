@@ -30,8 +30,9 @@ mount -n -o remount,bind,nodev,nosymfollow /mnt/volume
 # rsync makes hard links, but never separates two files that are no longer linked at the source.
 if [ -n "${FORGET_LINKS-}" ]; then find /mnt/volume -xdev ! -type d -links +1 -delete; fi
 exec 3<&0
+# The second --xattrs includes those that rsync's own --fake-super stores.
 # shellcheck disable=SC2086 # The options are a list of words.
-rsync --archive --hard-links --acls --xattrs --sparse --numeric-ids --delete --modify-window=-1 $RSYNC_OPTIONS \
+rsync --archive --hard-links --acls --xattrs --xattrs --sparse --numeric-ids --delete --modify-window=-1 $RSYNC_OPTIONS \
     --blocking-io --rsh='sh -c "exec 4<&0; cat <&4 >&3 2>/dev/null & exec cat <&3" sh' source::volume/ /mnt/volume/ </dev/null ||
     [ $? = "$HARMLESS_EXIT_CODE" ]
 sync --file-system /mnt/volume
