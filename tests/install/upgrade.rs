@@ -5,7 +5,7 @@
 use anyhow::{Context, Result, ensure};
 use holystone_api::names::{ERASE_METHOD, UNDO_PERIOD};
 use holystone_lab::{Cluster, Disk, Filesystem, Group, Image, MIB, Options, eventually};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::chart::{self, CHART, NAMESPACE};
 use crate::common::{Handle, Objects, binary, holystone, manifests, text};

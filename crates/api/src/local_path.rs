@@ -16,8 +16,6 @@ use crate::{Meta, Operation, Write, names};
 pub const PROVISIONER: &str = "holystone.dev/local-path";
 /// The annotation in which local-path-provisioner names a PV's node.
 pub const NODE_ANNOTATION: &str = "local.path.provisioner/selected-node";
-/// The label of a pod that runs `setup` or `teardown`.
-pub const HELPER_LABEL: &str = "holystone.dev/local-path-helper";
 const IDENTITY_PREFIX: &str = "local-path:";
 
 /// The value of [`names::LOCAL_PATH`]: what does not change in a folder's life.

@@ -81,6 +81,12 @@ pub const LOCAL_PATH: &str = "holystone.dev/local-path";
 pub const FOLDER_STAGE: &str = "holystone.dev/folder-stage";
 /// Annotation on that LocalDisk: why the agent must not erase the folder, which a `teardown` script may need.
 pub const KEPT_FOR_TEARDOWN: &str = "holystone.dev/kept-for-teardown";
+/// Label on a pod that runs `setup` or `teardown`: the LocalDisk that it is for.
+pub const LOCAL_PATH_HELPER: &str = "holystone.dev/local-path-helper";
+/// Annotation on that pod: its script, as it cannot mount a ConfigMap of another namespace.
+pub const SCRIPT: &str = "holystone.dev/script";
+/// Annotation on a ControllerRevision: the digest of its template with a newer API server's defaults filled in.
+pub const SAME_TEMPLATE: &str = "holystone.dev/same-template";
 /// Label on a CSIStorageCapacity: the LocalPool that it stands for.
 pub const POOL: &str = "holystone.dev/pool";
 /// Annotation on the LocalDisk CRD, and on the StorageClass that copies it: all destruction is stopped, for this reason.
@@ -193,6 +199,9 @@ pub const STATE: &[&str] = &[
     LOCAL_PATH,
     FOLDER_STAGE,
     KEPT_FOR_TEARDOWN,
+    LOCAL_PATH_HELPER,
+    SCRIPT,
+    SAME_TEMPLATE,
     POOL,
     PAUSED,
     PAUSE_COPY,
@@ -233,6 +242,8 @@ pub const STATE: &[&str] = &[
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// On a claim, it takes the place of `storageClassName`.
+pub const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 pub const PV_PROTECTION: &str = "kubernetes.io/pv-protection";

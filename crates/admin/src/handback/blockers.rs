@@ -1,6 +1,6 @@
 //! What must end before `handback`. Holystone's pods would undo its changes, or erase what it retains.
 
-use holystone_api::{Object, local_path, names};
+use holystone_api::{Object, names};
 use holystone_controllers::reclaim::has_stopped;
 
 use super::view::View;
@@ -12,7 +12,7 @@ pub fn running_pods(view: &View) -> Vec<String> {
             && view.covers(&pod.spec.node_name)
     });
     let services = workloads.filter_map(|pod| {
-        if pod.metadata.label(local_path::HELPER_LABEL).is_some() {
+        if pod.metadata.label(names::LOCAL_PATH_HELPER).is_some() {
             return Some(format!(
                 "pod {} runs a setup or teardown script; wait until it has ended",
                 pod.key()

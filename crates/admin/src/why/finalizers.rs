@@ -1,7 +1,7 @@
 //! A deleted object that no pod or claim holds.
 
 use holystone_api::Object;
-use holystone_api::names::{MOVE_FINALIZER, SWAP_FINALIZER};
+use holystone_api::names::{MOVE_FINALIZER, PV_PROTECTION, PVC_PROTECTION, SWAP_FINALIZER};
 use serde_json::json;
 
 use super::code::Code;
@@ -57,7 +57,7 @@ pub fn explain(world: &World, object: &impl Object) -> Finding {
 /// Who removes a finalizer that guards data, and so is never offered for removal by hand.
 fn remover(finalizer: &str) -> Option<&'static str> {
     Some(match finalizer {
-        "kubernetes.io/pv-protection" | "kubernetes.io/pvc-protection" => {
+        PV_PROTECTION | PVC_PROTECTION => {
             "which the protection controller of kube-controller-manager or Holystone removes"
         }
         "foregroundDeletion" | "orphan" => {

@@ -11,10 +11,8 @@ use super::world::World;
 use super::{local_path, pod, pool, volume};
 use crate::text::{quoted, size};
 
-const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
-
 pub fn class_name(claim: &Claim) -> &str {
-    let annotated = claim.metadata.annotation(CLASS_ANNOTATION);
+    let annotated = claim.metadata.annotation(names::BETA_CLASS);
     annotated.or(claim.spec.storage_class_name.as_deref()).unwrap_or_default()
 }
 

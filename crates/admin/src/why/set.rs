@@ -6,7 +6,7 @@ use holystone_api::kubernetes::{Pod, true_condition};
 use holystone_api::names::{SKIP_ORDINALS, START_TOGETHER};
 use holystone_api::reason::Reason;
 use holystone_api::{Object, Wait};
-use holystone_controllers::statefulset::{Ordinal, StatefulSet, Strategy, revision_of};
+use holystone_controllers::statefulset::{Ordinal, StatefulSet, Strategy, WAITING, revision_of};
 
 use super::code::Code;
 use super::finding::{Finding, Named, Verdict, kubectl};
@@ -16,8 +16,6 @@ use crate::text::some_of;
 
 /// How many pods in trouble are shown, the worst first.
 const SHOWN: usize = 5;
-/// The condition in which Holystone's own controller says what it waits for.
-const WAITING: &str = "Waiting";
 
 /// By its status alone, which needs no pods.
 pub fn is_settled(set: &StatefulSet) -> bool {

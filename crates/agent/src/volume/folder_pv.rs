@@ -37,7 +37,6 @@ impl FolderPv<'_> {
             // With DirectoryOrCreate, a pod would get a new folder while the base's disk is not mounted.
             false => ("hostPath", json!({ "path": path, "type": "Directory" })),
         };
-        let on_node = json!({ "key": names::HOSTNAME, "operator": "In", "values": [hostname] });
         let volume = json!({
             "metadata": {
                 "name": volume,
@@ -52,7 +51,7 @@ impl FolderPv<'_> {
                 "storageClassName": self.class.name(),
                 "persistentVolumeReclaimPolicy": self.class.reclaim_policy,
                 source: place,
-                "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": [on_node] }] } },
+                "nodeAffinity": super::pinned_to(hostname),
                 "claimRef": claim_ref,
             },
         });

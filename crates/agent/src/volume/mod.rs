@@ -89,6 +89,12 @@ pub fn reserve(volume: &Volume) -> Write {
     )
 }
 
+/// A PV's `nodeAffinity`.
+fn pinned_to(hostname: &str) -> Value {
+    let on_node = json!({ "key": names::HOSTNAME, "operator": "In", "values": [hostname] });
+    json!({ "required": { "nodeSelectorTerms": [{ "matchExpressions": [on_node] }] } })
+}
+
 fn reservation() -> Value {
     json!({ "namespace": names::RESERVED_NAMESPACE, "name": names::RESERVED_NAME, "uid": null, "resourceVersion": null })
 }

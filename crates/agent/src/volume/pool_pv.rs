@@ -40,7 +40,6 @@ impl PoolPv<'_> {
             annotations[names::UNDO_PERIOD] = "0s".into();
         }
         let filesystem = name.content.filesystem();
-        let on_node = json!({ "key": names::HOSTNAME, "operator": "In", "values": [hostname] });
         let volume = json!({
             "metadata": {
                 "name": name.stem(),
@@ -56,7 +55,7 @@ impl PoolPv<'_> {
                 "persistentVolumeReclaimPolicy": self.class.reclaim_policy,
                 "mountOptions": filesystem.map(|_| &self.class.mount_options),
                 "csi": { "driver": DRIVER, "volumeHandle": name.to_string(), "fsType": filesystem },
-                "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": [on_node] }] } },
+                "nodeAffinity": super::pinned_to(hostname),
                 "claimRef": claim_ref,
             },
         });

@@ -19,7 +19,8 @@
 //! `holystone reclaim` ends it for good. The hold has no end, or the fate is unclear, where something that protected the
 //! data has vanished and no period takes its place: a `reclaim: Retain`, or a class that an opt-in or an agent's PV needs.
 //!
-//! A pause, a pod that still runs or a missing disk delays an erasure, but does not change the volume's fate.
+//! A pause, a pod that still runs, a missing disk or key, or a `teardown` script that may need the data delays an
+//! erasure, but does not change the volume's fate.
 
 mod facts;
 mod forecast;

@@ -6,7 +6,7 @@
 use std::ops::RangeInclusive;
 
 use holystone_api::kubernetes::{Claim, Class};
-use holystone_api::names::{MADE_AHEAD_FOR, MADE_AHEAD_SIZE};
+use holystone_api::names::{MADE_AHEAD_FOR, MADE_AHEAD_SIZE, NO_PROVISIONER};
 use holystone_api::{Object, Write};
 use serde_json::json;
 
@@ -57,7 +57,7 @@ pub(super) fn create_missing(
 
 fn needs_claims_ahead(class: &Class) -> bool {
     let grows_whatever_it_binds =
-        class.allow_volume_expansion && class.provisioner != "kubernetes.io/no-provisioner";
+        class.allow_volume_expansion && class.provisioner != NO_PROVISIONER;
     // A claim that does not wait for its pod would take a disk, or have one made, long before it is needed.
     class.volume_binding_mode == "WaitForFirstConsumer" && !grows_whatever_it_binds
 }

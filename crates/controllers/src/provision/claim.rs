@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use holystone_api::kubernetes::{Claim, ClaimResources, Storage};
-use holystone_api::pool::{Content, PoolClass, VolumeName};
-use holystone_api::{Meta, names, object};
+use holystone_api::kubernetes::{Claim, ClaimRef, ClaimResources, Storage};
+use holystone_api::pool::{Content, PoolClass, Request, VolumeName};
+use holystone_api::{Event, Meta, Plan, Write, names, object};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
+/// The reason that other provisioners give.
+pub const FAILED: &str = "ProvisioningFailed";
 pub const ACCESS_MODES: [&str; 2] = ["ReadWriteOnce", "ReadWriteOncePod"];
 
 pub type ClaimOfClass = (Arc<PoolClaim>, Arc<PoolClass>);
@@ -57,7 +58,7 @@ pub struct Wanted<'a> {
 
 impl PoolClaim {
     pub fn class_name(&self) -> &str {
-        let annotated = self.metadata.annotation(CLASS_ANNOTATION);
+        let annotated = self.metadata.annotation(names::BETA_CLASS);
         annotated.or(self.spec.storage_class_name.as_deref()).unwrap_or_default()
     }
 
@@ -67,6 +68,22 @@ impl PoolClaim {
 
     pub fn selected_node(&self) -> Option<&str> {
         self.metadata.annotation(names::SELECTED_NODE).filter(|node| !node.is_empty())
+    }
+
+    pub fn request(&self, is_ephemeral: bool) -> Request {
+        let (Meta { namespace, name, uid, .. }, mut request) =
+            (self.metadata.clone(), Request::default());
+        request.claim = ClaimRef { namespace, name, uid };
+        request.access_modes.clone_from(&self.spec.access_modes);
+        request.ephemeral = is_ephemeral;
+        request
+    }
+
+    /// After the writes of `plan`, has the scheduler choose a node again.
+    pub fn give_back(&self, mut plan: Plan, cause: &str) -> Plan {
+        plan.writes.push(Write::annotate(self, names::SELECTED_NODE, None));
+        let message = format!("{cause}; the scheduler chooses a node again");
+        plan.with_event(Event::warning(self, FAILED, message))
     }
 
     /// The error says why a pool cannot serve it.

@@ -4,20 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holystone_api::disk::{DiskSpec, DiskStatus, LocalDisk};
-use holystone_api::kubernetes::ClaimRef;
 use holystone_api::pool::{LocalPool, PoolVolume, Request};
 use holystone_api::reason::Reason;
 use holystone_api::{Event, Operation, Plan, Wait, Write, duration, names};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::claim::{ClaimOfClass, PoolClaim, Wanted};
+use super::claim::{ClaimOfClass, FAILED, PoolClaim, Wanted};
 
 /// The scheduler marks a pod's claims one after another, within moments.
 const WAIT_FOR_OTHERS: Duration = Duration::from_secs(10);
 const WAIT_FOR_AGENT: Duration = Duration::from_secs(60);
-/// The reason that other provisioners give.
-const FAILED: &str = "ProvisioningFailed";
 
 #[derive(Clone, Debug, Default)]
 pub struct View {
@@ -95,11 +92,12 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
             &view.pool,
             view.apart_since.map(|since| duration::after(since, WAIT_FOR_OTHERS)),
         ) {
-            (None, _) => {
-                give_back(claim, None, &format!("node {node} has no pool {}", wanted.pool))
-            }
+            (None, _) => claim
+                .give_back(Plan::default(), &format!("node {node} has no pool {}", wanted.pool)),
             (_, Some(deadline)) if now < deadline => Plan::default().until(deadline),
-            (_, Some(_)) => give_back(claim, None, "its pod's claims are not all for one node"),
+            (_, Some(_)) => {
+                claim.give_back(Plan::default(), "its pod's claims are not all for one node")
+            }
             (Some(pool), None) => Plan::write(create(claim, pool, &wanted, &request)),
         };
     };
@@ -110,8 +108,10 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
         .as_ref()
         .filter(|wait| matches!(wait.kind(), Reason::PoolFull | Reason::PoolUnavailable));
     match (is_open(asked), refusal) {
-        _ if !asked.node_exists => give_back(claim, Some(asked), &format!("node {node} is gone")),
-        (true, Some(refusal)) => give_back(claim, Some(asked), &refusal.message),
+        _ if !asked.node_exists => {
+            claim.give_back(withdraw_all([*asked]), &format!("node {node} is gone"))
+        }
+        (true, Some(refusal)) => claim.give_back(withdraw_all([*asked]), &refusal.message),
         (true, None)
             if view.apart_since.is_some() || asked.volume.request.as_ref() != Some(&request) =>
         {
@@ -150,16 +150,6 @@ fn withdraw_all<'a>(disks: impl IntoIterator<Item = &'a Asked>) -> Plan {
     plan
 }
 
-fn give_back(claim: &PoolClaim, asked: Option<&Asked>, cause: &str) -> Plan {
-    let mut plan = withdraw_all(asked);
-    plan.writes.push(Write::annotate(claim, names::SELECTED_NODE, None));
-    plan.with_event(Event::warning(
-        claim,
-        FAILED,
-        format!("{cause}; the scheduler chooses a node again"),
-    ))
-}
-
 /// The claim's owner cannot see the `LocalDisk`.
 fn follow(claim: &PoolClaim, asked: &Asked, now: Timestamp) -> Plan {
     let Some(Wait { message, .. }) = &asked.disk.status.waiting else {
@@ -192,20 +182,12 @@ fn await_answer(claim: &PoolClaim, asked: &Asked, now: Timestamp) -> Plan {
 
 fn request(view: &View, claim: &PoolClaim, node: &str, wanted: &Wanted) -> Request {
     let others = view.servable_others().map(|(_, other)| other.name);
-    let mut request = Request::default();
+    let mut request = claim.request(view.is_ephemeral);
     request.together = others
         .chain([wanted.name.clone()])
         .map(|name| LocalDisk::name_for(node, &name.identity()))
         .collect();
     request.together.sort();
-    let meta = &claim.metadata;
-    request.claim = ClaimRef {
-        namespace: meta.namespace.clone(),
-        name: meta.name.clone(),
-        uid: meta.uid.clone(),
-    };
-    request.access_modes.clone_from(&claim.spec.access_modes);
-    request.ephemeral = view.is_ephemeral;
     request
 }
 

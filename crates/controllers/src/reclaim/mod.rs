@@ -20,6 +20,7 @@ mod view;
 
 pub use plan::plan;
 pub use plan::pod_result::has_stopped;
+pub(crate) use pod::push;
 pub use recycler::recycler_name;
 pub use run::run;
 pub use settings::{Flags, Settings};

@@ -99,7 +99,8 @@ fn grant(context: &mut Value, rights: Rights) {
     }
 }
 
-fn push(list: &mut Value, item: Value) {
+/// The list may be absent so far.
+pub(crate) fn push(list: &mut Value, item: Value) {
     match list {
         Value::Array(items) => items.push(item),
         _ => *list = json!([item]),

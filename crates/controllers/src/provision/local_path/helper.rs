@@ -4,15 +4,13 @@ use std::path::Path;
 
 use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::Pod;
-use holystone_api::local_path::HELPER_LABEL;
 use holystone_api::{Object, Write, names};
 use holystone_node::unexpanded;
 use serde_json::{Value, json};
 
 use super::config::{Config, Script};
+use crate::reclaim::push;
 
-/// The pod is in Holystone's namespace, from where it cannot mount the ConfigMap.
-const SCRIPT_ANNOTATION: &str = "holystone.dev/script";
 /// What local-path-provisioner, too, refuses unless it is told otherwise.
 const UNSAFE_FIELDS: [&str; 15] = [
     "/initContainers",
@@ -79,7 +77,7 @@ impl Helper<'_> {
             "namespace": self.namespace, "name": self.action.pod_name(self.disk), "ownerReferences": [owner],
             "labels": of_template("labels"), "annotations": of_template("annotations"),
         });
-        metadata["labels"][HELPER_LABEL] = names::label_value(self.disk.name()).into();
+        metadata["labels"][names::LOCAL_PATH_HELPER] = names::label_value(self.disk.name()).into();
 
         let mut spec = pod["spec"].take();
         let mut container = spec["containers"][0].take();
@@ -92,9 +90,9 @@ impl Helper<'_> {
         container["command"] = match script {
             Script::Command(command) => json!([command]),
             Script::Shell(text) => {
-                metadata["annotations"][SCRIPT_ANNOTATION] = text.as_str().into();
+                metadata["annotations"][names::SCRIPT] = text.as_str().into();
                 let field =
-                    json!({ "fieldPath": format!("metadata.annotations['{SCRIPT_ANNOTATION}']") });
+                    json!({ "fieldPath": format!("metadata.annotations['{}']", names::SCRIPT) });
                 push(
                     &mut spec["volumes"],
                     json!({ "name": "script", "downwardAPI": { "items": [{ "path": name, "fieldRef": field }] } }),
@@ -144,13 +142,6 @@ impl Helper<'_> {
             )),
             None => Ok(pod),
         }
-    }
-}
-
-fn push(list: &mut Value, item: Value) {
-    match list {
-        Value::Array(items) => items.push(item),
-        _ => *list = json!([item]),
     }
 }
 

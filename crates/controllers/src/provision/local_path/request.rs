@@ -3,18 +3,15 @@
 use std::sync::Arc;
 
 use holystone_api::disk::{DiskSpec, LocalDisk};
-use holystone_api::kubernetes::ClaimRef;
 use holystone_api::local_path::Folder;
-use holystone_api::pool::{PoolClass, Request};
+use holystone_api::pool::PoolClass;
 use holystone_api::reason::Reason;
 use holystone_api::{Event, Object, Plan, Write, names};
 use serde_json::json;
 
 use super::config::Config;
 use super::wanted;
-use crate::provision::claim::PoolClaim;
-
-pub const FAILED: &str = "ProvisioningFailed";
+use crate::provision::claim::{FAILED, PoolClaim};
 
 pub struct View<'a> {
     /// `None` if it is gone, or is of another provisioner's class.
@@ -77,21 +74,16 @@ pub fn plan(view: &View) -> Plan {
             follow(claim, asked)
         }
         (Some(asked), _) => Plan::write(Write::delete(&*asked.disk)),
-        (None, _) if !view.node_exists => give_back(claim, &format!("node {node} is gone")),
+        (None, _) if !view.node_exists => {
+            claim.give_back(Plan::default(), &format!("node {node} is gone"))
+        }
         (None, Err(cause)) => refuse(&cause),
-        (None, Ok(wanted::Wanted { path: None, .. })) => give_back(
-            claim,
+        (None, Ok(wanted::Wanted { path: None, .. })) => claim.give_back(
+            Plan::default(),
             &format!("config.json has no path on node {node} for class {}", class.name()),
         ),
         (None, Ok(wanted::Wanted { path: Some(path), terms })) => {
-            let (meta, mut request) = (&claim.metadata, Request::default());
-            request.claim = ClaimRef {
-                namespace: meta.namespace.clone(),
-                name: meta.name.clone(),
-                uid: meta.uid.clone(),
-            };
-            request.access_modes.clone_from(&claim.spec.access_modes);
-            request.ephemeral = view.is_ephemeral;
+            let (meta, request) = (&claim.metadata, claim.request(view.is_ephemeral));
             let spec = DiskSpec::new(
                 node,
                 Folder::identity(&wanted::volume_name(meta)),
@@ -112,12 +104,6 @@ fn withdraw(asked: &Asked) -> Option<Write> {
         return Some(Write::delete(&*asked.disk));
     }
     is_wanted.then(|| Write::annotate(&*asked.disk, names::WANTED_BYTES, None))
-}
-
-fn give_back(claim: &PoolClaim, cause: &str) -> Plan {
-    let message = format!("{cause}; the scheduler chooses a node again");
-    Plan::write(Write::annotate(claim, names::SELECTED_NODE, None))
-        .with_event(Event::warning(claim, FAILED, message))
 }
 
 /// The claim's owner cannot see the `LocalDisk`.

@@ -52,7 +52,7 @@ impl Neighbour {
             it.provisions_as(provisioner) || it.variable("VOL_SIZE_BYTES").is_some()
         };
         !matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
-            && self.metadata.label(holystone_api::local_path::HELPER_LABEL).is_none()
+            && self.metadata.label(holystone_api::names::LOCAL_PATH_HELPER).is_none()
             && self.spec.containers.iter().any(is_rival)
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{Node, Pod, Volume};
-use holystone_api::local_path::{Folder, HELPER_LABEL, Stage};
+use holystone_api::local_path::{Folder, Stage};
 use holystone_api::pool::PoolClass;
 use holystone_api::{Event, Object, Plan, key, names};
 use holystone_runtime::{Cache, Context, Error, Index, Next, Pause, Query, Queue};
@@ -14,7 +14,7 @@ use super::helper::Action;
 use super::request::{self, Asked};
 use super::rival::Neighbour;
 use super::{Flags, scripts, takeover, wanted};
-use crate::provision::claim::{ClaimOfClass, PoolClaim};
+use crate::provision::claim::{ClaimOfClass, FAILED, PoolClaim};
 
 const WORKERS: usize = 8;
 /// Events expire, and no watch here says that a node has come.
@@ -119,7 +119,8 @@ impl<'a> Worker<'a> {
         self.disks.on_change(move |old, new| new.or(old).into_iter().for_each(&wake));
         let disks = self.disk_queue.clone();
         self.pods.on_later_change(move |old, new| {
-            let helper = new.or(old).filter(|pod| pod.metadata.label(HELPER_LABEL).is_some());
+            let helper =
+                new.or(old).filter(|pod| pod.metadata.label(names::LOCAL_PATH_HELPER).is_some());
             helper
                 .iter()
                 .flat_map(|pod| &pod.metadata.owner_references)
@@ -291,11 +292,7 @@ impl<'a> Worker<'a> {
             let events = &self.context.events;
             events.publish_if_changed(Event::warning(&*disk, "StepFailed", error.to_string()));
             if let Some((claim, _)) = view.claim {
-                events.publish_if_changed(Event::warning(
-                    claim,
-                    request::FAILED,
-                    error.to_string(),
-                ));
+                events.publish_if_changed(Event::warning(claim, FAILED, error.to_string()));
             }
         }
         result

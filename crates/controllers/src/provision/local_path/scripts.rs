@@ -12,9 +12,8 @@ use serde_json::json;
 
 use super::config::Config;
 use super::helper::{Action, Helper};
-use super::request::FAILED;
 use super::{Flags, wanted};
-use crate::provision::claim::PoolClaim;
+use crate::provision::claim::{FAILED, PoolClaim};
 
 /// From one attempt's start to the next one's.
 const RETRY_AFTER: Duration = Duration::from_secs(15);

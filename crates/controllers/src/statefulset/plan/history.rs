@@ -12,8 +12,6 @@ use super::{View, equivalence};
 use crate::statefulset::{StatefulSet, Template, revision_of};
 
 const HASH_LABEL: &str = "controller.kubernetes.io/hash";
-/// Annotation on a revision: the digest of its template with a newer API server's defaults filled in.
-const SAME_TEMPLATE: &str = "holystone.dev/same-template";
 const DEFAULT_HISTORY_LIMIT: i32 = 10;
 const NAME_STEM_LIMIT: usize = 223;
 
@@ -69,7 +67,11 @@ pub fn choose(view: &View) -> Choice<'_> {
         (None, Some(newest)) if is_known_as_same(set, newest) => newest,
         (None, Some(newest)) if only_the_server_changed(set, newest) => {
             // The next edit of the set changes its generation, so store the match on the revision.
-            return Choice::First(Write::annotate(newest, SAME_TEMPLATE, Some(&digest(set))));
+            return Choice::First(Write::annotate(
+                newest,
+                names::SAME_TEMPLATE,
+                Some(&digest(set)),
+            ));
         }
         (None, _) => match slot.holder {
             Some(equal_but_not_ours) => equal_but_not_ours,
@@ -129,7 +131,7 @@ fn name_slot(view: &View) -> NameSlot<'_> {
 }
 
 fn is_known_as_same(set: &StatefulSet, revision: &Revision) -> bool {
-    revision.metadata.annotation(SAME_TEMPLATE) == Some(&digest(set))
+    revision.metadata.annotation(names::SAME_TEMPLATE) == Some(&digest(set))
         || equivalence::adds_only_known_defaults(&revision.template, &set.spec.template)
 }
 

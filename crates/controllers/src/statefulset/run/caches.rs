@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::asks_the_same;
+use crate::recovery::claim_stems;
 use crate::statefulset::{Revision, StatefulSet, Status, View, WAITING, numbered_stem};
 
 pub struct Caches {
@@ -46,7 +47,7 @@ impl Caches {
             }
         });
         pods.wake(sets.index(set_pod_links), queue);
-        claims.wake(sets.index(set_claim_links), queue);
+        claims.wake(sets.index(claim_stems), queue);
         revisions.wake(sets.index(set_revision_links), queue);
         let queue = queue.clone();
         sets.on_change(move |old, new| {
@@ -64,7 +65,7 @@ impl Caches {
         let Some(set) = self.sets.get(set_key)? else { return Ok(None) };
         let mut view = View {
             pods: self.pods.find(&set_pod_links(&set))?,
-            claims: self.claims.find(&set_claim_links(&set))?,
+            claims: self.claims.find(&claim_stems(&set))?,
             revisions: self.revisions.find(&set_revision_links(&set))?,
             set,
         };
@@ -173,11 +174,6 @@ fn set_pod_links(set: &StatefulSet) -> Vec<String> {
 fn claim_links(claim: &Claim) -> Vec<String> {
     let stem = numbered_stem(claim.name());
     stem.map(|stem| key(&claim.metadata.namespace, stem)).into_iter().collect()
-}
-
-fn set_claim_links(set: &StatefulSet) -> Vec<String> {
-    let templates = set.spec.volume_claim_templates.iter();
-    templates.map(|template| key(&set.metadata.namespace, &set.claim_stem(template))).collect()
 }
 
 fn revision_links(revision: &Revision) -> Vec<String> {
