@@ -9,10 +9,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::process::Command;
 
-use crate::{CancellationToken, Connection, Data, Meter, Round, unless_stopped};
+use crate::{BUFFER, CancellationToken, Connection, Data, Meter, Round, unless_stopped};
 
 const SCRIPT: &str = include_str!("rsync.sh");
-const BUFFER: usize = 256 << 10;
 /// Of what rsync prints. A tenant decides how many files it has to name.
 const KEPT_OUTPUT: u64 = 600;
 
@@ -30,7 +29,7 @@ pub async fn receive(
     let options = match round {
         // In place, a file that fills most of the volume can be updated too.
         Round::Early | Round::Late => "--inplace",
-        Round::Check => "--checksum --dry-run --itemize-changes",
+        Round::Check => "--dry-run --itemize-changes",
         Round::Repair => "--inplace --checksum",
     };
     let mut command = command(data);
@@ -39,6 +38,7 @@ pub async fn receive(
         .env("RSYNC_OPTIONS", options)
         .env("HARMLESS_EXIT_CODE", if round == Round::Early { "24" } else { "0" });
     command.env("FORGET_LINKS", if round == Round::Late { "yes" } else { "" });
+    command.env("COMPARE_CONTENT", if round == Round::Check { "yes" } else { "" });
     let differences = run(command, connection, Some(meter), stop).await?;
     Ok(round == Round::Check && differences.is_empty())
 }

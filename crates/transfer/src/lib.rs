@@ -17,6 +17,8 @@ pub use tls::{Connection, Key};
 use tokio::runtime::Handle;
 pub use tokio_util::sync::CancellationToken;
 
+const BUFFER: usize = 256 << 10;
+
 /// An open volume.
 pub enum Data {
     Folder(File),

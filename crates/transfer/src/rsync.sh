@@ -8,9 +8,21 @@ mkdir /mnt/volume
 mount -n --no-canonicalize "$@" /mnt/volume
 cd /
 
+# Of every file's name and content. With rsync's own comparison, one side reads a folder only after the other has.
+# The argument goes into the digest if rsync fails, so that two failures do not match.
+digest() {
+    mount -n -o remount,bind,ro,nodev,nosymfollow /mnt/volume
+    {
+        rsync --recursive --links --devices --specials --dry-run --checksum --checksum-choice=xxh128 \
+            --out-format='%C %n' /mnt/volume/ /mnt/none </dev/null || echo "$1"
+    } | sha256sum
+}
+
 if [ -z "${RSYNC_OPTIONS-}" ]; then
     # The tenant may be changing the tree. Neither a link nor a device node must lead rsync out of it.
     mount -n -o remount,bind,ro,nodev /mnt/volume
+    read -r wants_digest
+    if [ -n "$wants_digest" ]; then digest source >&0; fi
     cat >/mnt/rsyncd.conf <<'CONFIG'
 log file = /dev/null
 reverse lookup = no
@@ -30,6 +42,12 @@ mount -n -o remount,bind,nodev,nosymfollow /mnt/volume
 # rsync makes hard links, but never separates two files that are no longer linked at the source.
 if [ -n "${FORGET_LINKS-}" ]; then find /mnt/volume -xdev ! -type d -links +1 -delete; fi
 exec 3<&0
+echo "$COMPARE_CONTENT" >&3
+if [ -n "$COMPARE_CONTENT" ]; then
+    own=$(digest target)
+    read -r theirs
+    [ "$own" = "$theirs" ] || echo "the content differs"
+fi
 # The second --xattrs includes those that rsync's own --fake-super stores.
 # shellcheck disable=SC2086 # The options are a list of words.
 rsync --archive --hard-links --acls --xattrs --xattrs --sparse --numeric-ids --delete --modify-window=-1 $RSYNC_OPTIONS \

@@ -21,10 +21,11 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig,
     SignatureScheme,
 };
+use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
-pub type Connection = TlsStream<TcpStream>;
+pub type Connection = TlsStream<BufReader<TcpStream>>;
 
 pub struct Key {
     own: Arc<CertifiedKey>,
@@ -53,8 +54,7 @@ impl Key {
             .with_client_cert_verifier(Arc::new(Peer(peers_key.into())))
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(self.own.clone())));
         config.send_tls13_tickets = 0;
-        prepare(&socket)?;
-        Ok(TlsAcceptor::from(Arc::new(config)).accept(socket).await?.into())
+        Ok(TlsAcceptor::from(Arc::new(config)).accept(prepare(socket)?).await?.into())
     }
 
     pub async fn connect(&self, address: SocketAddr, peers_key: &str) -> io::Result<Connection> {
@@ -67,20 +67,21 @@ impl Key {
                 self.own.clone(),
             )));
         config.resumption = Resumption::disabled();
-        let socket = TcpStream::connect(address).await?;
-        prepare(&socket)?;
+        let socket = prepare(TcpStream::connect(address).await?)?;
         Ok(TlsConnector::from(Arc::new(config)).connect(address.ip().into(), socket).await?.into())
     }
 }
 
 /// rsync can be silent for long, so only the kernel can tell that the other side is gone. That takes it a minute.
-fn prepare(socket: &TcpStream) -> io::Result<()> {
+fn prepare(socket: TcpStream) -> io::Result<BufReader<TcpStream>> {
     let period = Duration::from_secs(10);
-    sockopt::set_socket_keepalive(socket, true)?;
-    sockopt::set_tcp_keepidle(socket, period)?;
-    sockopt::set_tcp_keepintvl(socket, period)?;
-    sockopt::set_tcp_keepcnt(socket, 5)?;
-    socket.set_nodelay(true)
+    sockopt::set_socket_keepalive(&socket, true)?;
+    sockopt::set_tcp_keepidle(&socket, period)?;
+    sockopt::set_tcp_keepintvl(&socket, period)?;
+    sockopt::set_tcp_keepcnt(&socket, 5)?;
+    socket.set_nodelay(true)?;
+    // rustls reads 4 KiB at a time.
+    Ok(BufReader::with_capacity(crate::BUFFER, socket))
 }
 
 #[allow(deprecated, reason = "it is the provider that kube uses")]
