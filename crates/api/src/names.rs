@@ -140,8 +140,8 @@ pub const KEPT: &str = "holystone.dev/kept";
 pub const RECYCLES: &str = "holystone.dev/recycles";
 /// Label on a recycler pod and its temporary claim: the one attempt that it was made for.
 pub const ATTEMPT: &str = "holystone.dev/attempt";
-/// Annotation on a claim: a time, changed so that the binder looks at the claim before its next resync. On a
-/// free PV it makes the scheduler look at waiting pods again.
+/// Annotation on a claim: a time, changed so that the binder or the scheduler looks at the claim again. On a
+/// free PV it makes the scheduler look at all waiting pods.
 pub const NUDGED: &str = "holystone.dev/nudged";
 /// Annotation on a PV or LocalDisk: when its node or disk was first seen to be gone.
 pub const LOST_SINCE: &str = "holystone.dev/lost-since";

@@ -12,7 +12,7 @@ use crate::reclaim::nudge::is_refused;
 use crate::reclaim::stock::Stock;
 
 /// One pass serves a burst of changes.
-const BURST: Duration = Duration::from_millis(250);
+const BURST: Duration = Duration::from_millis(50);
 
 impl Reclaimer {
     pub(super) fn wake_pending(&self, class: &str) {
@@ -36,7 +36,7 @@ impl Reclaimer {
         // The binder serves the claims of any other class, and looks again by itself.
         let is_scheduled = class.is_some_and(|it| it.volume_binding_mode == "WaitForFirstConsumer");
         let mut waiting = claims.iter().filter(|claim| is_scheduled && self.has_refused_pod(claim));
-        let free = waiting.find_map(|claim| stock.own_free(claim));
+        let free = waiting.find_map(|claim| Some((&**claim, stock.own_free(claim)?)));
         let plan = {
             let mut by_class = self.nudges.lock();
             let nudges = by_class.entry(name).or_default();
