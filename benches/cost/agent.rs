@@ -61,18 +61,29 @@ impl Subject {
     }
 }
 
-pub async fn report() -> Result<()> {
+fn subjects() -> Vec<Subject> {
     let peer = std::env::var("STATIC_PROVISIONER").ok().map(Subject::StaticProvisioner);
-    let subjects: Vec<Subject> = [Subject::Holystone].into_iter().chain(peer).collect();
+    [Subject::Holystone].into_iter().chain(peer).collect()
+}
+
+pub async fn report_burst() -> Result<()> {
+    for subject in subjects() {
+        let cluster = Cluster::start(Options::nodes(1)).await?;
+        install_crds(&cluster).await?;
+        many_releases(&cluster, &subject).await?;
+        cluster.shutdown().await?;
+    }
+    Ok(())
+}
+
+pub async fn report() -> Result<()> {
+    let subjects = subjects();
     let cluster = Cluster::start(Options::nodes(1)).await?;
     install_crds(&cluster).await?;
     for subject in &subjects {
         memory(&cluster, subject, "Peak memory, empty cluster").await?;
         one_release(&cluster, subject).await?;
         calls(&cluster, subject).await?;
-    }
-    for subject in &subjects {
-        many_releases(&cluster, subject).await?;
     }
     // Nothing below needs the binder, which would spend minutes on these volumes.
     cluster.stop_controller_manager().await?;
@@ -193,11 +204,14 @@ async fn one_release(cluster: &Cluster, subject: &Subject) -> Result<()> {
 async fn many_releases(cluster: &Cluster, subject: &Subject) -> Result<()> {
     let site = site_with(cluster, BURST).await?;
     let process = subject.start(&site, cluster.kubeconfig())?;
-    let tenants = occupy(&site, BURST).await?;
-    let before = Shares::now(cluster, &process)?;
-    let took = release(&site, &tenants).await?;
-    compare_time(&format!("{BURST} disks released at once, all Available"), subject.name(), took);
-    subject.report("  CPU meanwhile", before.until_now(cluster, &process)?);
+    // Before it first erases a disk, an agent looks whether another node has it too.
+    for round in ["first", "again"] {
+        let tenants = occupy(&site, BURST).await?;
+        let before = Shares::now(cluster, &process)?;
+        let took = release(&site, &tenants).await?;
+        compare_time(&format!("{BURST} disks released at once, {round}"), subject.name(), took);
+        subject.report("  CPU meanwhile", before.until_now(cluster, &process)?);
+    }
     Ok(())
 }
 

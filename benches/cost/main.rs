@@ -44,6 +44,7 @@ async fn main() -> Result<()> {
     let (needs_root, any_user) = (holystone_lab::missing_privileges(), None);
     let parts = [
         ("agent", needs_root, agent::report().boxed_local()),
+        ("burst", needs_root, agent::report_burst().boxed_local()),
         ("disks", needs_root, agent::report_growth().boxed_local()),
         ("turnover", needs_root, turnover::report().boxed_local()),
         ("pools", needs_root, pools::report().boxed_local()),

@@ -3,17 +3,19 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use futures::stream::LocalBoxStream;
+use futures::{StreamExt, TryStreamExt};
 use holystone_lab::{Cluster, Options, eventually};
+use kube::api::{WatchEvent, WatchParams};
 use serde_json::Value;
 
 use crate::chart::NAMESPACE;
 use crate::common::{Objects, text};
-use crate::figures::{Controller, POLL, ROUNDS, mebibytes, print};
-use crate::two_nodes::{self, NODES, Site};
+use crate::figures::{Controller, ROUNDS, mebibytes, print};
+use crate::two_nodes::{self, NODES, Site, Tenant};
 
 /// A class for each run, and how many files of 1 MiB it moves.
 const RUNS: [(&str, u64); 2] = [("late", 256), ("attributes", 2048)];
-const PATIENCE: Duration = Duration::from_secs(300);
 const CONFIG: &str = "/mnt/rsyncd.conf";
 const PORT: u16 = 8730;
 
@@ -33,24 +35,12 @@ pub async fn report() -> Result<()> {
         tenant.sh(NODES[0], &fill(files)).await?;
         let plain = plain_rsync(&site, class).await?;
 
-        let old = tenant.until_running_on(NODES[0]).await?["metadata"]["uid"].clone();
-        let command = tenant.command("move db-0 --yes").spawn("move")?;
-        let status = async || {
-            let mut moves = site.cluster.list("VolumeMove", "").await?;
-            moves.retain(|it| it["spec"]["namespace"] == tenant.namespace);
-            Ok(moves.pop().unwrap_or_default()["status"].take())
-        };
-        let pod = async || Ok(tenant.object("Pod", "db-0").find().await?.unwrap_or_default());
-        let began = first_seen(status, |it| it["stage"] == "Copying").await?;
-        let copied = first_seen(status, |it| it["target"]["copied"].is_string()).await?;
-        let has_stopped = |it: &Value| it["status"]["phase"] != "Running";
-        let stopped = first_seen(pod, has_stopped).await?;
-        let is_placed =
-            |it: &Value| it["metadata"]["uid"] != old && it["spec"]["nodeName"].is_string();
-        let placed = first_seen(pod, is_placed).await?;
-        ensure!(command.wait().await?.success(), "{}", command.log());
-
-        let (first, down) = (copied - began, placed - stopped);
+        // There and back. Like rsync's, the first run is slowed by pages and blocks that were never used.
+        let (mut first, mut down) = (Duration::MAX, Duration::MAX);
+        for round in 0..ROUNDS {
+            let times = one_move(&tenant, NODES[round % 2]).await?;
+            (first, down) = (first.min(times.0), down.min(times.1));
+        }
         let work = |what: &str| format!("{files} MiB: {what}");
         print(&work("a full copy"), "rsync", format!("{plain:.2?}"));
         let share = 100.0 * plain.div_duration_f64(first);
@@ -74,24 +64,49 @@ pub async fn report() -> Result<()> {
     site.cluster.clone().shutdown().await
 }
 
+/// The time of the first pass, and that from the pod's end until the next one has a node.
+async fn one_move(tenant: &Tenant, from: &str) -> Result<(Duration, Duration)> {
+    let cluster = &tenant.cluster;
+    let old = tenant.until_running_on(from).await?["metadata"]["uid"].clone();
+    let claim = tenant.object("PersistentVolumeClaim", "data-db-0").uid().await?;
+    let mut moves = changes(cluster, "/apis/holystone.dev/v1alpha1/volumemoves").await?;
+    let mut pods =
+        changes(cluster, &format!("/api/v1/namespaces/{}/pods", tenant.namespace)).await?;
+    let command = tenant.command("move db-0 --yes").spawn("move")?;
+    let began = first_seen(&mut moves, |it| it["status"]["stage"] == "Copying").await?;
+    let copied = first_seen(&mut moves, |it| it["status"]["target"]["copied"].is_string()).await?;
+    let stopped = first_seen(&mut pods, |it| it["status"]["phase"] != "Running").await?;
+    let is_placed = |it: &Value| it["metadata"]["uid"] != old && it["spec"]["nodeName"].is_string();
+    let placed = first_seen(&mut pods, is_placed).await?;
+    ensure!(command.wait().await?.success(), "{}", command.log());
+    tenant.until_erased(&claim.into()).await?;
+    Ok((copied - began, placed - stopped))
+}
+
+type Changes = LocalBoxStream<'static, kube::Result<WatchEvent<Value>>>;
+
+/// A watch, as polling would take a good part of the two cores from the copy.
+async fn changes(cluster: &Cluster, path: &str) -> Result<Changes> {
+    let list = cluster.get(path).await?;
+    let version = text(&list["metadata"]["resourceVersion"]);
+    let request = kube::core::Request::new(path).watch(&WatchParams::default(), version)?;
+    Ok(cluster.client().request_events(request).await?.boxed_local())
+}
+
 fn fill(files: u64) -> String {
     format!(
         "for n in $(seq {files}); do dd if=/dev/urandom of=/data/$n bs=1M count=1 2>/dev/null; done; sync"
     )
 }
 
-async fn first_seen(
-    read: impl AsyncFn() -> Result<Value>,
-    condition: impl Fn(&Value) -> bool,
-) -> Result<Instant> {
-    let started = Instant::now();
+async fn first_seen(changes: &mut Changes, condition: impl Fn(&Value) -> bool) -> Result<Instant> {
     loop {
-        let seen = read().await?;
-        if condition(&seen) {
+        let event = changes.try_next().await?.context("the move is stuck")?;
+        if let WatchEvent::Added(it) | WatchEvent::Modified(it) | WatchEvent::Deleted(it) = event
+            && condition(&it)
+        {
             return Ok(Instant::now());
         }
-        ensure!(started.elapsed() < PATIENCE, "the move is stuck: {seen}");
-        tokio::time::sleep(POLL).await;
     }
 }
 

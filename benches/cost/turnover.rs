@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use holystone_lab::{Cluster, Filesystem, MIB, Options};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::common::{Handle, Objects, controller_command, install_crds, manifests};
-use crate::figures::{POLL, compare, median};
+use crate::figures::{Controller, POLL, compare, median, print};
 use crate::site::Site;
 
 const NODE: &str = "node-1";
@@ -32,7 +32,7 @@ pub async fn report() -> Result<()> {
     let _agent = site.start()?;
     let _controller = controller_command(&cluster, "reclaim").spawn("controller")?;
 
-    let (mut waited, mut at_once) = (Vec::new(), Vec::new());
+    let (mut waited, mut at_once, mut stages) = (Vec::new(), Vec::new(), Vec::new());
     for round in 0..TENANTS {
         site.until_offered("a").await?;
         let started = Instant::now();
@@ -48,8 +48,12 @@ pub async fn report() -> Result<()> {
             .await?;
         pod.delete().await?;
         pod.until_gone().await?;
-        let started = Instant::now();
+        let (old, started) = (site.volumes().await?.pop().unwrap_or_default(), Instant::now());
         claim.delete().await?;
+        let is_new = |it: &Value| it["metadata"]["uid"] != old["metadata"]["uid"];
+        let offered = until(started, async || Ok(site.volumes().await?.iter().any(is_new))).await?;
+        let is_bound = async || Ok(next_claim.get().await?["status"]["phase"] == "Bound");
+        stages.push((offered, until(started, is_bound).await?));
         waited.push(until_running(&next_pod, started).await?);
         next_pod.delete().await?;
         next_claim.delete().await?;
@@ -60,12 +64,20 @@ pub async fn report() -> Result<()> {
         let figure = format!("{time:.2?} (of {TENANTS}; slowest {slowest:.2?})");
         compare("Until the next pod runs, median", subject, figure, time.as_secs_f64());
     }
+    let (offered, bound): (Vec<_>, Vec<_>) = stages.into_iter().unzip();
+    let figures =
+        format!("offered after {:.2?}, Bound after {:.2?}", median(offered), median(bound));
+    print("  of that", Controller::Holystone, figures);
     cluster.shutdown().await
 }
 
 async fn until_running(pod: &Handle, started: Instant) -> Result<Duration> {
-    while pod.get().await?["status"]["phase"] != "Running" {
-        ensure!(started.elapsed() < PATIENCE, "{pod} does not run");
+    until(started, async || Ok(pod.get().await?["status"]["phase"] == "Running")).await
+}
+
+async fn until(started: Instant, holds: impl AsyncFn() -> Result<bool>) -> Result<Duration> {
+    while !holds().await? {
+        ensure!(started.elapsed() < PATIENCE, "the next tenant is stuck");
         tokio::time::sleep(POLL).await;
     }
     Ok(started.elapsed())
