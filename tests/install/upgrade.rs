@@ -49,6 +49,10 @@ async fn upgrade_and_roll_back(cluster: Cluster) -> Result<()> {
         install.args(["--create-namespace", "--values=-", "--set", &format!("image={OLD_IMAGE}")]);
     install.stdin(values.to_string()).run().await?;
 
+    // The scheduler can miss a PV that comes after its pod, and the first release did nothing about that.
+    for path in ["/mnt/mounts/a", "/mnt/mounts/b", "/mnt/devices/a"] {
+        until_state(&cluster, path, "Available").await?;
+    }
     let write = "trap exit TERM; echo precious >/data/file; sleep 86400 & wait";
     let (_, running) = start(&cluster, "running", "mounts", write).await?;
     let (held, pod) = start(&cluster, "held", "mounts", write).await?;

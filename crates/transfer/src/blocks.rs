@@ -144,6 +144,18 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_source_with_other_sectors_is_refused() {
+        let (key, target) = (Key::generate().unwrap(), tempfile::tempfile().unwrap());
+        let (sending, receiving) = connect([&key; 2], [&key.public; 2]).await;
+        let mut sending = sending.unwrap();
+        sending.write_u64(0).await.unwrap();
+        sending.write_u32(4096).await.unwrap();
+        sending.flush().await.unwrap();
+        let received = receive(receiving.unwrap(), &target, true, &Meter::default()).await;
+        assert!(received.unwrap_err().to_string().contains("the old one of 4096"));
+    }
+
+    #[tokio::test]
     async fn only_chunks_that_differ_are_sent_and_a_smaller_target_is_refused() {
         let mut source = vec![0; 3 * CHUNK + 512];
         (source[CHUNK], source[3 * CHUNK + 511]) = (1, 2);
