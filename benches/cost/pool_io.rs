@@ -13,12 +13,14 @@ use crate::common::{
     AgentConfig, Handle, Objects, binary, controller_command, install_crds, manifests, text,
 };
 use crate::figures::{Controller, POLL, ROUNDS, median, print};
-use crate::pools::{CLASS, FilePool, NODE};
+use crate::pools::{CLASS, FilePool, NODE, ON_DRIVE};
 
 const FIO: &str = "/usr/bin/fio";
 const IMAGE: &str = "localhost/fio:lab";
 const GUEST: &str = "guest";
 const SIZE: u64 = 256 * MIB;
+/// Many short turns, as the machine's speed drifts.
+const FIO_ROUNDS: usize = 5;
 const JOBS: [(&str, &str); 6] = [
     ("4 KiB random reads", "--rw=randread --bs=4k --iodepth=16"),
     ("4 KiB random writes", "--rw=randwrite --bs=4k --iodepth=16"),
@@ -35,6 +37,8 @@ pub async fn report_files() -> Result<()> {
     pool.node.link(&disk, "/mnt/bare").await?;
     load_fio(&pool.cluster).await?;
     compare(&pool.cluster, "files", CLASS, NODE, "/mnt/bare").await?;
+    let folder = pool.cluster.temp_dir()?.display().to_string();
+    compare(&pool.cluster, "files, on a drive", ON_DRIVE, NODE, &folder).await?;
     pool.cluster.shutdown().await
 }
 
@@ -49,14 +53,13 @@ pub async fn report_guest() -> Result<()> {
     let guest = cluster.add_guest(GuestOptions::named(GUEST).with_kubelet()).await?;
     guest.install(binary()).await?;
     let new_disk = async |size| guest.disk(Bus::Nvme, size).await;
-    let (group, bare, by_hand) =
-        (new_disk(3 * SIZE).await?, new_disk(SIZE).await?, new_disk(SIZE).await?);
-    let (group, bare, by_hand) = (group.device(), bare.device(), by_hand.device());
+    let (group, bare) = (new_disk(4 * SIZE).await?, new_disk(SIZE).await?);
+    let (group, bare, by_hand) = (group.device(), bare.device(), "/dev/data/by-hand");
     // The sparse file is on the guest's own small disk, which it cannot outgrow.
     guest
         .sh(&format!(
             "vgcreate -q data {group}; truncate -s 1100G /sparse; vgcreate -q sparse $(losetup --find --show /sparse)
-            head -c 64 /dev/urandom >/key
+            lvcreate -qy --size {SIZE}b --name by-hand data; head -c 64 /dev/urandom >/key
             cryptsetup luksFormat -q --pbkdf pbkdf2 --pbkdf-force-iterations 1000 {by_hand} /key
             cryptsetup open --key-file /key {by_hand} by-hand
             mkfs.ext4 -q -b 4096 {bare}; mkfs.ext4 -q -b 4096 /dev/mapper/by-hand"
@@ -140,10 +143,10 @@ async fn compare(
     store: &str,
     class: &str,
     node: &str,
-    bare_device: &str,
+    bare_path: &str,
 ) -> Result<()> {
     let (own, bare) = (cluster.unique_name("pool"), cluster.unique_name("bare"));
-    cluster.create(manifests::local_volume(&bare, &bare, node, bare_device)).await?;
+    cluster.create(manifests::local_volume(&bare, &bare, node, bare_path)).await?;
     cluster.create(manifests::claim("default", &bare, &bare)).await?;
     cluster
         .create(manifests::sized_claim("default", &own, class, &SIZE.to_string(), "Filesystem"))
@@ -174,8 +177,8 @@ async fn compare(
     }
     for (work, job) in JOBS {
         let (job, mut rates) =
-            (format!("{job} --time_based --runtime=2"), [Vec::new(), Vec::new()]);
-        for _ in 0..ROUNDS {
+            (format!("{job} --time_based --runtime=1"), [Vec::new(), Vec::new()]);
+        for _ in 0..FIO_ROUNDS {
             rates[0].push(bytes_per_second(&own, &job).await?);
             rates[1].push(bytes_per_second(&bare, &job).await?);
         }

@@ -20,6 +20,8 @@ use crate::figures::{Controller, POLL, compare_time, mebibytes, median, print};
 
 pub const NODE: &str = "node-1";
 pub const CLASS: &str = "pool";
+/// A pool directly on the filesystem of this machine's own drive.
+pub const ON_DRIVE: &str = "drive";
 const PEER: &str = "local-path";
 const BURST: usize = 100;
 const PATIENCE: Duration = Duration::from_secs(900);
@@ -43,7 +45,12 @@ impl FilePool {
         cluster.create(manifests::csi_driver()).await?;
         cluster.create(manifests::pool_class(CLASS, CLASS, json!({}))).await?;
         let config = AgentConfig::new(&cluster)?;
-        config.set("pools", &format!("- {{name: {CLASS}, hostDir: /mnt/pool}}"))?;
+        cluster.create(manifests::pool_class(ON_DRIVE, ON_DRIVE, json!({}))).await?;
+        let pools = json!([
+            { "name": CLASS, "hostDir": "/mnt/pool" },
+            { "name": ON_DRIVE, "hostDir": cluster.temp_dir()? },
+        ]);
+        config.set("pools", &pools.to_string())?;
         let agent = agent_command(&cluster, NODE, &config).spawn("agent")?;
         let controller = controller_command(&cluster, "provision,reclaim").spawn("controller")?;
         cluster

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use holystone_lab::{Cluster, Command};
 
-/// `HOLYSTONE_BINARY` names another build, such as a release build for tests that are not one.
+/// `HOLYSTONE_BINARY` is the path of another build, such as a release build. Its file must be named `holystone`.
 pub fn binary() -> &'static str {
     static OTHER: LazyLock<Option<String>> =
         LazyLock::new(|| std::env::var("HOLYSTONE_BINARY").ok());

@@ -12,6 +12,12 @@ pub(super) fn plan(case: &Case) -> Plan {
     let mut edit = case.edit();
     let needs_finalizer = match &case.fate {
         _ if volume.claim().is_none() && volume.metadata.is_terminating() => Some(false),
+        // It was deleted while released, and then restored. It would now go from under its claim.
+        _ if volume.metadata.is_terminating()
+            && !volume.metadata.has_finalizer(names::PV_PROTECTION) =>
+        {
+            None
+        }
         // The second is a restored volume whose phase still says Released.
         Fate::Unclear(_) | Fate::LeftToOthers { opted_in: true, .. } => None,
         fate => Some(fate.disposal().is_some()),

@@ -40,6 +40,21 @@ fn a_phase_that_lags_behind_a_live_claim_is_not_a_release() {
 }
 
 #[test]
+fn a_deleted_volume_that_was_restored_stays_for_its_claim_without_an_opt_in() {
+    let finalizers_after = |finalizers: Value| {
+        let mut changes = annotated(json!({ RECLAIM: null }));
+        changes["metadata"]["finalizers"] = finalizers;
+        changes["metadata"]["deletionTimestamp"] = "2020-01-01T00:00:00Z".into();
+        let mut world = World::bound(changes);
+        world.settle();
+        world.volume["metadata"]["finalizers"].take()
+    };
+    let (own, stock) = (names::RECLAIM_FINALIZER, names::PV_PROTECTION);
+    assert_eq!(finalizers_after(json!([own])), json!([own]));
+    assert_eq!(finalizers_after(json!([own, stock])), json!([stock]));
+}
+
+#[test]
 fn a_volume_that_was_opened_or_reserved_by_hand_is_not_erased() {
     for claim in [Value::Null, json!({ "uid": null })] {
         let mut world = World::released(json!({ "spec": { "claimRef": claim } }));
