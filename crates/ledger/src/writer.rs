@@ -29,6 +29,8 @@ pub const COMMANDS: &str = "commands";
 
 /// Another writer has got a record in each time that one of these is used up.
 const ATTEMPTS: usize = 10;
+/// After that, the next record or the hourly pruning finishes it.
+const RESENDS: usize = 3;
 
 pub struct Ledger {
     name: String,
@@ -89,11 +91,13 @@ impl Ledger {
             return client.write(record).await.map(|_| None);
         };
         let _turn = self.turn.lock().await;
-        let mut attempts = 1..ATTEMPTS;
+        let (mut attempts, mut resends) = (1..ATTEMPTS, 0..RESENDS);
         let why = loop {
             match self.append(client, record, &body["spec"]).await {
                 Ok(()) => return Ok(None),
                 Err(Setback::Failed(error)) if error.is_stale() && attempts.next().is_some() => {}
+                // The chain may have the record now, and the caller may not come back to finish it.
+                Err(Setback::Failed(error)) if is_lost(&error) && resends.next().is_some() => {}
                 // The caller would take this for a record that exists.
                 Err(Setback::Failed(error)) if error.is_already_exists() => {
                     return Err(Error::Unknown {
@@ -245,6 +249,10 @@ impl Ledger {
         let key = self.own_key.get().cloned().map_or_else(|| Key::generate().map(Arc::new), Ok)?;
         Ok((self.own_key.get_or_init(|| key).clone(), None))
     }
+}
+
+fn is_lost(error: &Error) -> bool {
+    matches!(error, Error::Connection { .. } | Error::Timeout { .. })
 }
 
 /// Creates the chain's pending record, if it has one.
