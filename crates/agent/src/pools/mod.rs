@@ -251,5 +251,6 @@ fn report(view: &View, member: &Member, refusal: Option<Wait>) -> InPool {
         .failures
         .get(name)
         .map(|cause| Reason::ProvisioningFailed.wait(format!("{cause}; it is tried again")));
-    InPool { volume: member.volume.clone(), size, attached_as, fault, waiting: refusal.or(failure) }
+    let (uid, volume) = (member.disk.metadata.uid.clone(), member.volume.clone());
+    InPool { uid, volume, size, attached_as, fault, waiting: refusal.or(failure) }
 }

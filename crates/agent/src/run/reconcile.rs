@@ -104,6 +104,7 @@ impl<'a> Reconciler<'a> {
             return Ok(Next::OnChange);
         }
         let mut pool = self.agent.pool_reports.lock().get(name).cloned();
+        pool.take_if(|report| report.uid != disk.metadata.uid);
         if disk.is_in_pool() && pool.is_none() {
             // Its pool's first report wakes it.
             return Ok(Next::OnChange);

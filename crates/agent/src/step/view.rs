@@ -78,6 +78,8 @@ pub struct View<'a> {
 /// What a pool says of one of its volumes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct InPool {
+    /// Of the `LocalDisk`. A claim whose new volume an admin has erased gets another of the same name.
+    pub uid: String,
     pub volume: PoolVolume,
     /// What its claim can use.
     pub size: Result<u64, Unseen>,

@@ -16,8 +16,14 @@ fn a_volume_whose_pv_the_cache_has_yet_to_show_is_not_erased() {
         let spec = json!({ "identity": name.identity(), "decision": { "action": "Erase" } });
         let step = step_with(spec, json!({ "contents": "Unexplained" }), None, |view| {
             let (volume, size) = (PoolVolume::of(view.disk).unwrap(), view.size.clone());
-            view.pool =
-                Some(InPool { volume, size, attached_as: None, fault: None, waiting: None });
+            view.pool = Some(InPool {
+                uid: String::new(),
+                volume,
+                size,
+                attached_as: None,
+                fault: None,
+                waiting: None,
+            });
             view.volumes_by_name = vec![from(pv)];
         });
         matches!(step.task, TaskOrder::Start(Work::Erase(_)))
@@ -34,7 +40,14 @@ fn only_an_admin_erases_a_volume_whose_key_is_missing() {
         step_with(spec, json!({ "contents": "Used" }), Some(released("c1")), |view| {
             let (volume, size) = (PoolVolume::of(view.disk).unwrap(), view.size.clone());
             let fault = Some(holystone_api::reason::Reason::KeyMissing.wait("it is missing"));
-            view.pool = Some(InPool { volume, size, attached_as: None, fault, waiting: None });
+            view.pool = Some(InPool {
+                uid: String::new(),
+                volume,
+                size,
+                attached_as: None,
+                fault,
+                waiting: None,
+            });
         })
     };
     let by_policy = with(Value::Null);
