@@ -214,9 +214,10 @@ fn without_holystone(facts: &Facts) -> Fate {
     if volume.is_out_of_reach() && !volume.is_static_provisioners() {
         return left_to(Other::Provisioner);
     }
-    // A suspended policy is put back while the volume is bound, but never after its release.
-    let is_released = volume.release().is_some();
-    match if is_released { volume.spec.reclaim_policy } else { volume.native_policy() } {
+    // A suspended policy is put back while the volume is bound, but never after its release, and on a static
+    // provisioner's only by `restore`.
+    let stays = volume.release().is_some() || volume.is_static_provisioners();
+    match if stays { volume.spec.reclaim_policy } else { volume.native_policy() } {
         Reclaim::Retain => Fate::Keep(Keeping::NativeRetain),
         Reclaim::Delete if volume.is_static_provisioners() => left_to(Other::StaticProvisioner),
         Reclaim::Delete if volume.has_provisioner() => left_to(Other::Provisioner),

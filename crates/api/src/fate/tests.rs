@@ -131,6 +131,13 @@ fn left(to: Other) -> Fate {
 }
 
 #[test]
+fn an_interrupted_rescue_keeps_a_static_provisioners_volume() {
+    let suspended = json!({ "policy": "Delete", "finalizers": [] }).to_string();
+    let notes = json!({ PROVISIONED_BY: "local-volume-provisioner-n1", crate::names::SUSPENDED_POLICY: suspended });
+    assert_eq!(Scene::new("local", "Retain", notes).fate(), Fate::Keep(Keeping::NativeRetain));
+}
+
+#[test]
 fn each_volume_has_the_fate_that_its_annotations_choose() {
     use {After::*, Executor::*, Keeping::*};
     let static_provisioner = "local-volume-provisioner-n1";

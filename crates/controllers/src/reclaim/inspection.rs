@@ -100,7 +100,9 @@ impl<'a> Inspection<'a> {
     pub fn succeed(&self, pod: &Pod, mut found: Storage, now: Timestamp) -> Option<Write> {
         let note = if self.purpose == Purpose::Note {
             let status = &self.volume.status;
-            let was_free_throughout = self.volume.claim().is_none()
+            // An admin who gives released data to a claim by name leaves the PV Available too.
+            let was_free_throughout = self.volume.spec.claim_ref.is_none()
+                && self.volume.metadata.annotation(names::BOUND_BY_CONTROLLER).is_none()
                 && status.last_phase_transition_time <= pod.metadata.creation_timestamp;
             // A tenant may have changed them otherwise, and older recycler pods did not reset them.
             let is_used = self.volume.metadata.annotation(names::RECYCLED_FOLDER).is_some();

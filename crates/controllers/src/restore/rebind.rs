@@ -16,7 +16,7 @@ use crate::reclaim::claims;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
 pub const PAUSE: Duration = Duration::from_millis(150);
-const NUDGE_PERIOD: Duration = Duration::from_secs(2);
+const LONGEST_NUDGE_DELAY: Duration = Duration::from_secs(2);
 
 pub async fn bind(restorer: &Restorer<'_>, candidate: &Candidate, name: &str) -> Result<Claim> {
     let client = &restorer.client;
@@ -170,13 +170,14 @@ pub fn is_unsettled(claim: &Claim, volume: &Volume) -> bool {
 pub async fn settle(restorer: &Restorer<'_>, claim: &Claim, volume: &str) -> Result<()> {
     let client = &restorer.client;
     let clock = &restorer.client.clock;
-    let (deadline, mut next_nudge) = (clock.instant() + PATIENCE, clock.instant());
+    let deadline = clock.instant() + PATIENCE;
+    let (mut next_nudge, mut delay) = (clock.instant(), PAUSE);
     loop {
         let volume: Volume =
             client.get("", volume).await?.with_context(|| format!("{volume} is gone"))?;
         // The binder looks at a claim when it changes, or else every 15 s. Each change can make its own write fail.
         let current: Claim = if clock.instant() >= next_nudge {
-            next_nudge = clock.instant() + NUDGE_PERIOD;
+            (next_nudge, delay) = (clock.instant() + delay, (delay * 2).min(LONGEST_NUDGE_DELAY));
             let nudge = Write::annotate(claim, names::NUDGED, Some(&clock.now().to_string()));
             client.write_and_read(&nudge.at_any_version()).await?
         } else {

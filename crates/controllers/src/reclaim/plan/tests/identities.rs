@@ -101,14 +101,20 @@ fn root_attributes_are_noted_only_if_no_tenant_can_have_changed_them() {
 
 #[test]
 fn an_earlier_tenants_root_attributes_are_not_noted() {
-    let mut world = World::bound(annotated(json!({ names::RECYCLED_FOLDER: "fs:1" })));
-    world.volume["spec"]["claimRef"] = Value::Null;
-    world.settle();
-    inspect(
-        &mut world,
-        json!({ "identity": "fs:1", "rootAttributes": { "uid": 1, "gid": 1, "mode": 0 } }),
-    );
-    assert_eq!(noted(&world).found.unwrap().root_attributes, None);
+    for (annotations, claim_ref) in [
+        (json!({ names::RECYCLED_FOLDER: "fs:1" }), Value::Null),
+        (json!({ names::BOUND_BY_CONTROLLER: "yes" }), Value::Null),
+        (json!({}), json!({ "namespace": "db", "name": "data" })),
+    ] {
+        let mut world = World::bound(annotated(annotations));
+        world.volume["spec"]["claimRef"] = claim_ref;
+        world.settle();
+        inspect(
+            &mut world,
+            json!({ "identity": "fs:1", "rootAttributes": { "uid": 1, "gid": 1, "mode": 0 } }),
+        );
+        assert_eq!(noted(&world).found.unwrap().root_attributes, None);
+    }
 }
 
 /// Noted as `free` before its claim and as `bound` under it, and then released.
