@@ -22,7 +22,9 @@ const PORT: u16 = 8730;
 pub async fn report() -> Result<()> {
     let site = two_nodes::install(Cluster::start(Options::nodes(2)).await?).await?;
     for (class, files) in RUNS {
-        site.add_mounts(class, files + 512).await?;
+        for node in NODES {
+            add_used_disk(&site, node, &format!("/mnt/{class}/a"), files).await?;
+        }
         // As it stops, the pod rewrites 1 % of its files.
         let script = format!("trap '{}; exit' TERM; sleep 86400 & wait", fill(files.div_ceil(100)));
         let tenant = site
@@ -33,9 +35,9 @@ pub async fn report() -> Result<()> {
             })
             .await?;
         tenant.sh(NODES[0], &fill(files)).await?;
-        let plain = plain_rsync(&site, class).await?;
+        let plain = plain_rsync(&site, class, files).await?;
 
-        // There and back. Like rsync's, the first run is slowed by pages and blocks that were never used.
+        // There and back.
         let (mut first, mut down) = (Duration::MAX, Duration::MAX);
         for round in 0..ROUNDS {
             let times = one_move(&tenant, NODES[round % 2]).await?;
@@ -93,6 +95,17 @@ async fn changes(cluster: &Cluster, path: &str) -> Result<Changes> {
     Ok(cluster.client().request_events(request).await?.boxed_local())
 }
 
+/// The first write to a block of a sparse image costs more than the copy does.
+async fn add_used_disk(site: &Site, node: &str, path: &str, files: u64) -> Result<()> {
+    // Out of the agent's sight, which would quarantine it.
+    let (aside, count) = (format!("/mnt/{}", site.cluster.unique_name("aside")), files + 400);
+    site.mount(node, &aside, files + 512).await?;
+    let fill =
+        format!("cd {aside}; dd if=/dev/zero of=all bs=1M count={count} conv=fsync; rm all; sync");
+    site.sh(node, &fill).await?;
+    site.cluster.node(node)?.bind_mount(&aside, path).await
+}
+
 fn fill(files: u64) -> String {
     format!(
         "for n in $(seq {files}); do dd if=/dev/urandom of=/data/$n bs=1M count=1 2>/dev/null; done; sync"
@@ -111,10 +124,10 @@ async fn first_seen(changes: &mut Changes, condition: impl Fn(&Value) -> bool) -
 }
 
 /// Without encryption, with a move's options, and onto a disk like its target. The quickest of several runs.
-async fn plain_rsync(site: &Site, class: &str) -> Result<Duration> {
+async fn plain_rsync(site: &Site, class: &str, files: u64) -> Result<Duration> {
     let (source, target) = (site.cluster.node(NODES[0])?, site.cluster.node(NODES[1])?);
     let folder = format!("/mnt/plain-{class}");
-    site.mount(NODES[1], &folder, 2560).await?;
+    add_used_disk(site, NODES[1], &folder, files).await?;
     source.write(
         CONFIG,
         format!("reverse lookup = no\n[volume]\npath = /mnt/{class}/a\nuid = 0\ngid = 0\n"),

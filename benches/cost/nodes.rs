@@ -13,7 +13,7 @@ use crate::figures::{at_rest, mebibytes, print};
 const NODES: usize = 500;
 const DISKS: usize = 2;
 const CLASS: &str = "fast";
-/// The longest life of an agent's watch, so that each is renewed at least once.
+/// The longest life of an agent's watch, so that each is renewed once.
 const IDLE_PERIOD: Duration = Duration::from_secs(240);
 const CHANGES: u32 = 1000;
 const PATIENCE: Duration = Duration::from_secs(900);

@@ -47,10 +47,13 @@ impl World {
             } else if let Some(definition) = change.new.view() {
                 self.definition_changed(&change, definition);
             } else if let Some(disk) = change.new.view::<LocalDisk>() {
-                self.oracle.disk(&disk_on(&disk.spec.node, &disk.spec.identity.id)).is_retired =
-                    change.removed && change.by.is_controller();
+                let history = self.oracle.disk(&disk_on(&disk.spec.node, &disk.spec.identity.id));
+                history.is_retired = change.removed && change.by.is_controller();
+                history.was_ever_retired |= history.is_retired;
             } else if let Some(pod) =
-                change.new.view::<Pod>().filter(|_| change.removed && change.by.is_person())
+                change.new.view::<Pod>().filter(|_| change.by.is_person())
+                // A move's finalizer keeps the object for a while.
+                && (change.removed || pod.metadata.deletion_grace_period_seconds == Some(0))
             {
                 self.oracle.forced_pods.insert(pod.metadata.uid.clone());
             }

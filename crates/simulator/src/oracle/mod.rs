@@ -147,6 +147,7 @@ pub struct DiskHistory {
     is_forgotten: bool,
     /// Recovery removed its `LocalDisk`, as its class allows.
     is_retired: bool,
+    was_ever_retired: bool,
     /// An admin has changed its PV, claim or class, other than by deleting what Holystone guards.
     pub is_edited: bool,
     /// The reclaim policy that its PV was made with, or that an admin gave it.

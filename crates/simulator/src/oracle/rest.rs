@@ -46,7 +46,11 @@ impl World {
             claim.metadata.namespace == OWN_NAMESPACE
                 || (claim.metadata.is_terminating() && !self.is_named_by_a_pod(claim.name()))
         });
-        let jobs = server.all::<Job>().filter(|job| job.failure().is_none());
+        // No agent removes the finished Job of a disk that recovery has retired.
+        let any_is_retired = self.oracle.disks.values().any(|history| history.was_ever_retired);
+        let jobs = server
+            .all::<Job>()
+            .filter(|job| job.failure().is_none() && !(any_is_retired && job.has_succeeded()));
         let sets = server.all::<StatefulSet>().filter(|set| {
             set.status.ready_replicas != set.replicas()
                 && true_condition(&set.status.conditions, WAITING).is_none()
@@ -75,8 +79,10 @@ impl World {
             (Phase::Available, _) => {
                 let is_kept =
                     volume.metadata.finalizers.iter().any(|name| name.starts_with("holystone"));
+                let has = |name| volume.metadata.annotation(name).is_some();
+                // A rescue that was interrupted leaves its hold until `restore` is run again.
                 (volume.metadata.is_terminating() && is_kept)
-                    || volume.metadata.annotation(names::SUSPENDED_POLICY).is_some()
+                    || (has(names::SUSPENDED_POLICY) && !has(names::RESCUE))
             }
             _ => false,
         }
