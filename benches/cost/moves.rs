@@ -98,7 +98,7 @@ async fn changes(cluster: &Cluster, path: &str) -> Result<Changes> {
 /// The first write to a block of a sparse image costs more than the copy does.
 async fn add_used_disk(site: &Site, node: &str, path: &str, files: u64) -> Result<()> {
     // Out of the agent's sight, which would quarantine it.
-    let (aside, count) = (format!("/mnt/{}", site.cluster.unique_name("aside")), files + 400);
+    let (aside, count) = (format!("/mnt/{}", site.cluster.unique_name("aside")), files + 300);
     site.mount(node, &aside, files + 512).await?;
     let fill =
         format!("cd {aside}; dd if=/dev/zero of=all bs=1M count={count} conv=fsync; rm all; sync");
