@@ -25,6 +25,7 @@ mod vacant;
 
 use std::ops::ControlFlow;
 
+use holystone_api::disk::Contents;
 use jiff::Timestamp;
 
 use crate::step::{Step, StepBuilder, TaskOrder, View, withdraw};
@@ -76,7 +77,19 @@ pub fn plan(view: &View, now: Timestamp) -> Step {
     if let Some(volume) = view.volume() {
         release::notes::update(view, &mut next, volume);
     }
+    next.step.needs_live_view |= view.live.is_none() && must_confirm(view, next.status.contents);
     next.finish()
+}
+
+/// Whether a PV that is only in the cache could have led to this change of contents, and do harm by it.
+fn must_confirm(view: &View, after: Contents) -> bool {
+    match view.disk.status.contents {
+        // After a restore of etcd, the cache may still show a claim that would account for the data.
+        Contents::Unexplained => after != Contents::Unexplained,
+        // An erased volume that has left its pool would count as lost.
+        Contents::Clean => view.pool.is_some() && after == Contents::Used,
+        _ => false,
+    }
 }
 
 /// Breaks while an erasure, a Job or an erased PV has yet to be dealt with.

@@ -72,6 +72,20 @@ fn a_restore_is_dealt_with_on_a_live_view_and_with_no_task_running() {
 }
 
 #[test]
+fn a_cached_pv_from_before_the_restore_does_not_account_for_the_data() {
+    let noticed =
+        step(json!({ "state": "Held", "contents": "Used" }), Some(released("c1")), |view| {
+            view.later_state = Some(seen("data", "c2"))
+        });
+    let bound = volume("Bound", json!({ "namespace": "db", "name": "data", "uid": "c2" }));
+    for cached in [bound, released("c2")] {
+        let spec = json!({ "annotations": noticed.annotations() });
+        let next = step_with(spec, json!(noticed.status()), Some(cached), |view| view.live = None);
+        assert!(next.needs_live_view && next.plan.writes.is_empty(), "{next:?}");
+    }
+}
+
+#[test]
 fn a_new_deadline_counts_as_a_change_that_a_backup_can_lack() {
     let held_for = |period: &str, status: Value| {
         let mut volume = released("c1");

@@ -1,9 +1,26 @@
 //! A pool's volume.
 
 use holystone_api::pool::{PoolVolume, VolumeName};
+use holystone_api::reason::Reason;
 
 use super::*;
 use crate::step::InPool;
+
+fn put_in_pool(view: &mut View, fault: Option<Wait>) {
+    let (uid, volume, size) =
+        (String::new(), PoolVolume::of(view.disk).unwrap(), view.size.clone());
+    view.pool = Some(InPool { uid, volume, size, attached_as: None, fault, waiting: None });
+}
+
+#[test]
+fn an_erased_volume_is_not_marked_as_used_by_a_cached_pv() {
+    let spec = json!({ "identity": "pvc-1.block".parse::<VolumeName>().unwrap().identity() });
+    let step = step_with(spec, json!({ "contents": "Clean" }), Some(released("c1")), |view| {
+        (view.size, view.live) = (Err(Unseen::Missing("removed".into())), None);
+        put_in_pool(view, None);
+    });
+    assert!(step.needs_live_view && step.plan.writes.is_empty(), "{step:?}");
+}
 
 #[test]
 fn a_volume_whose_pv_the_cache_has_yet_to_show_is_not_erased() {
@@ -15,15 +32,7 @@ fn a_volume_whose_pv_the_cache_has_yet_to_show_is_not_erased() {
         pv["metadata"]["labels"][names::NODE] = pv_on.into();
         let spec = json!({ "identity": name.identity(), "decision": { "action": "Erase" } });
         let step = step_with(spec, json!({ "contents": "Unexplained" }), None, |view| {
-            let (volume, size) = (PoolVolume::of(view.disk).unwrap(), view.size.clone());
-            view.pool = Some(InPool {
-                uid: String::new(),
-                volume,
-                size,
-                attached_as: None,
-                fault: None,
-                waiting: None,
-            });
+            put_in_pool(view, None);
             view.volumes_by_name = vec![from(pv)];
         });
         matches!(step.task, TaskOrder::Start(Work::Erase(_)))
@@ -38,16 +47,7 @@ fn only_an_admin_erases_a_volume_whose_key_is_missing() {
     let with = |decision: Value| {
         let spec = json!({ "identity": name.identity(), "decision": decision });
         step_with(spec, json!({ "contents": "Used" }), Some(released("c1")), |view| {
-            let (volume, size) = (PoolVolume::of(view.disk).unwrap(), view.size.clone());
-            let fault = Some(holystone_api::reason::Reason::KeyMissing.wait("it is missing"));
-            view.pool = Some(InPool {
-                uid: String::new(),
-                volume,
-                size,
-                attached_as: None,
-                fault,
-                waiting: None,
-            });
+            put_in_pool(view, Some(Reason::KeyMissing.wait("it is missing")));
         })
     };
     let by_policy = with(Value::Null);
