@@ -70,3 +70,12 @@ fn what_is_built_on_a_disk_is_stopped_only_for_a_release_or_an_admins_order() {
     assert!(stops(json!({ "decision": { "action": "Erase" } }), None));
     assert!(!stops(json!({ "storageClass": "fresh" }), None));
 }
+
+#[test]
+fn an_erasure_that_goes_on_after_its_device_has_shrunk_counts_only_for_the_smaller_size() {
+    let mut status = erasing(json!({}));
+    (status["state"], status["sizeBytes"]) = (json!("Missing"), json!(2_u64 << 30));
+    let resumed = step(status, Some(released("c1")), |view| view.size = Ok(1 << 30));
+    assert!(resumed.erases().is_some());
+    assert_eq!(resumed.status().size_bytes, Some(1 << 30));
+}
