@@ -240,7 +240,8 @@ fn report(view: &View, member: &Member, refusal: Option<Wait>) -> InPool {
         }
         Some(Ok(inventory)) => {
             fault = inventory.locked.get(name).map(|cause| Reason::KeyMissing.wait(cause));
-            if !inventory.faults.is_empty() {
+            // A missing key comes first, as only that keeps the policy from erasing the volume.
+            if fault.is_none() && !inventory.faults.is_empty() {
                 fault = Some(crate::step::failing(&inventory.faults.join("; ")));
             }
             let size = member.size().map(|size| size.saturating_sub(name.overhead()));

@@ -59,9 +59,28 @@ impl Case {
         self.disk(number, wanted, granted, Some(together), json!({}))
     }
 
+    fn outcome(&self, listings: &BTreeMap<String, Result<Inventory, Absence>>) -> Outcome {
+        let files = Files(vec![("pools".into(), b"[{name: p, volumeGroup: g}]".to_vec())]);
+        plan(&View {
+            node: "n1",
+            installation: &Installation::default(),
+            config: &Config::parse_with_pools(&files).unwrap().1,
+            listings,
+            objects: &self.objects,
+            disks: &self.disks,
+            disks_are_complete: !self.has_undecodable_disk,
+            volumes: &self.published,
+            running: &self.running.iter().copied().map(name).collect(),
+            failures: &self
+                .failed
+                .iter()
+                .map(|number| (name(*number), "it failed".to_owned()))
+                .collect(),
+        })
+    }
+
     /// What is done, such as `1: grant 8` or `2: Make(8)`.
     fn plan(&self) -> Vec<String> {
-        let files = Files(vec![("pools".into(), b"[{name: p, volumeGroup: g}]".to_vec())]);
         let sizes = |list: &[(u32, u64)]| {
             list.iter().map(|(number, size)| (name(*number), *size)).collect()
         };
@@ -75,22 +94,7 @@ impl Case {
         let listed =
             if self.is_unreadable { Err(Absence::Unreadable("EIO".into())) } else { Ok(inventory) };
         let other = Inventory { volumes: sizes(&self.in_other_pool), ..Inventory::default() };
-        let outcome = plan(&View {
-            node: "n1",
-            installation: &Installation::default(),
-            config: &Config::parse_with_pools(&files).unwrap().1,
-            listings: &[("p".to_owned(), listed), ("q".to_owned(), Ok(other))].into(),
-            objects: &self.objects,
-            disks: &self.disks,
-            disks_are_complete: !self.has_undecodable_disk,
-            volumes: &self.published,
-            running: &self.running.iter().copied().map(name).collect(),
-            failures: &self
-                .failed
-                .iter()
-                .map(|number| (name(*number), "it failed".to_owned()))
-                .collect(),
-        });
+        let outcome = self.outcome(&[("p".to_owned(), listed), ("q".to_owned(), Ok(other))].into());
         let mut done = Vec::new();
         for number in 1..9 {
             let mut note = |what: String| done.push(format!("{number}: {what}"));
@@ -307,4 +311,18 @@ fn a_volume_with_no_object_gets_one_and_only_a_spare_is_removed() {
     let strays = || Case { volumes: vec![(1, 8)], spares: vec![(2, 8)], ..pool(0) };
     assert_eq!(strays().plan(), ["1: found Unexplained", "2: RemoveSpare"]);
     assert!(Case { has_undecodable_disk: true, ..strays() }.plan().is_empty());
+}
+
+#[test]
+fn a_failing_drive_does_not_hide_a_missing_key() {
+    let case = Case::default().asking(1, 8, 8, &[]).asking(2, 8, 8, &[]);
+    let inventory = Inventory {
+        volumes: [(name(1), 8), (name(2), 8)].into(),
+        locked: [(name(1), "its key is missing".into())].into(),
+        faults: vec!["sda is offline".into()],
+        ..Inventory::default()
+    };
+    let reports = case.outcome(&[("p".to_owned(), Ok(inventory))].into()).reports;
+    let fault = |number| reports[&disk_name(number)].fault.as_ref().map(Wait::kind);
+    assert_eq!((fault(1), fault(2)), (Some(Reason::KeyMissing), Some(Reason::DiskFailing)));
 }
