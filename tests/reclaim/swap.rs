@@ -161,6 +161,7 @@ pub async fn an_interrupted_swap_gives_nothing_to_the_next_namespace(lab: Lab) -
     refused(old.restore(&["--swap", "other"]), "swap of data-db-0 is unfinished").await?;
     refused(lab.holystone(&["reclaim", &old.volume.name, "--yes"]), "part of an unfinished swap")
         .await?;
+    refused(old.restore(&["data-db-0", "--as", "beside"]), "part of an unfinished swap").await?;
     old.restore(&["--swap", "--cancel", "--yes"]).run().await?;
     ensure!(remade.pod.get().await?["metadata"]["finalizers"].is_null());
 
@@ -181,6 +182,35 @@ pub async fn an_interrupted_swap_gives_nothing_to_the_next_namespace(lab: Lab) -
     remade.pod.until_gone().await?;
     ensure!(old.restore(&["--list"]).run().await?.contains("forever"));
     old.volume.until_phase("Released").await.map(drop)
+}
+
+pub async fn of_two_swaps_in_a_namespace_the_later_gives_way(lab: Lab) -> Result<()> {
+    let remade = Remade::new(&lab, "rivals", recycle_after("1h"), recycle_after("1h")).await?;
+    let (old, namespace) = (&remade.old, &remade.old.claim.namespace);
+    lab.tenancy(old.claim.clone()).await?;
+    let mut volume = lab.volume("rivals", "Retain", recycle_after("1h"));
+    volume["spec"]["storageClassName"] = namespace.as_str().into();
+    lab.cluster.create(volume).await?;
+    let other = lab.occupy(manifests::claim(namespace, "other", namespace)).await?;
+    other.hold().await?;
+    let start = async |claim, moment| {
+        let proxy = lab.cluster.proxy().await?;
+        let stop = proxy.stop_at(Match::writes(), 1, moment);
+        let swap = old.restore(&["--swap", claim, "--yes"]).kubeconfig(proxy.kubeconfig());
+        let swap = swap.spawn("swap")?;
+        stop.reached().await?;
+        anyhow::Ok((proxy, stop, swap))
+    };
+    let (_proxy, stop_later, later) = start("other", Moment::Before).await?;
+    let (_proxy, stop_first, first) = start("data-db-0", Moment::After).await?;
+    stop_later.resume();
+    ensure!(!later.wait().await?.success(), "{}", later.log());
+    ensure!(later.log().contains("another swap has begun"), "{}", later.log());
+    let notes = other.volume.get().await?["metadata"]["annotations"].take();
+    ensure!(notes[names::SWAP].is_null() && notes[names::UNDO_PERIOD] == "1h", "{notes}");
+    stop_first.resume();
+    ensure!(first.wait().await?.success(), "{}", first.log());
+    remade.until_settled_on(&old.volume).await
 }
 
 pub async fn newer_data_with_no_undo_period_is_held_all_the_same(lab: Lab) -> Result<()> {

@@ -35,8 +35,8 @@ pub async fn run(context: &Context) -> Result<()> {
 
     let queue = context.queue("rebind");
     let wake = queue.clone();
-    volumes.on_change(move |_, new| {
-        new.and_then(namespace_of).into_iter().for_each(|it| wake.add(it))
+    volumes.on_change(move |old, new| {
+        old.into_iter().chain(new).filter_map(namespace_of).for_each(|it| wake.add(it))
     });
     let wake = queue.clone();
     claims.on_later_change(move |old, new| {

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use futures::StreamExt;
 use holystone_api::kubernetes::Claim;
-use holystone_api::{Object, key};
+use holystone_api::{Object, key, names};
 use holystone_runtime::{Client, Query};
 use tokio::sync::Mutex;
 
@@ -144,6 +144,11 @@ impl<'a> Restorer<'a> {
             _ => self.choose(old_name, volume, present.as_ref())?,
         };
         let candidate = candidate.restorable()?;
+        if candidate.volume.metadata.annotation(names::RESCUE).is_some()
+            && let Some(swap) = self.catalogue.swap_in(&candidate.claim.namespace)?
+        {
+            swap.refuse_if_it_has(&candidate.volume)?;
+        }
         self.accept_namespace(&candidate).await?;
         let claim = rebind::bind(self, &candidate, name).await?;
         self.finish(&claim, candidate.volume.name()).await

@@ -66,7 +66,7 @@ impl Restorer<'_> {
             "Give up the swap of {}? Their pods may then start with some of these claims empty. No data is destroyed.",
             note.claim_names().join(", ")
         ))?;
-        self.give_up(&note).await?;
+        self.close(&note).await?;
         self.person.tell("Its volumes are held with no end; see: holystone restore --list")?;
         Ok(true)
     }

@@ -3,6 +3,7 @@
 //! A claim cannot change its volume, so it is replaced by one of the same name:
 //!
 //! 1. The old volumes are held with no end, and the first one gets a [`Note`] from which any later run goes on.
+//!    A swap that then finds another's note in the namespace gives way.
 //! 2. The new volumes are held, their claims deleted and their pods stopped.
 //! 3. Each claim is made again, naming its old volume. Only once all exist is any of them bound, so that no pod
 //!    starts with some volumes old and some new.
@@ -16,10 +17,10 @@ pub(super) mod pods;
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::try_join_all;
 use holystone_api::fate::{Facts, Fate, forecast};
-use holystone_api::kubernetes::{Claim, Volume};
+use holystone_api::kubernetes::{Claim, Class, Volume};
 use holystone_api::saved::Namespace;
 use holystone_api::{Object, VolumeEdit, names};
-use holystone_runtime::{Error, Reader};
+use holystone_runtime::{Error, Query, Reader};
 
 pub(crate) use self::note::Note;
 pub use self::note::refuse_if_being_swapped;
@@ -32,6 +33,7 @@ use crate::reclaim::claims::has;
 
 /// A claim's owner can make it again in the moment between its removal and its restore. That one is then swapped too.
 const ROUNDS: usize = 5;
+const HAS_RIVAL: &str = "another swap has begun in the namespace meanwhile";
 
 impl Restorer<'_> {
     /// Asks nothing. An `automatic` swap deletes no pod that would not come back.
@@ -39,7 +41,12 @@ impl Restorer<'_> {
         let namespace_uid =
             self.namespace_uid().await?.context("the namespace is being deleted")?;
         let pairs = self.pairs_for(chosen, automatic).await?;
-        self.carry_out(Note { namespace_uid, pairs, automatic, is_begun: false }).await
+        let note = Note { namespace_uid, pairs, automatic, is_begun: false };
+        if automatic {
+            self.refuse_if_outdated(&note).await?;
+        }
+        self.store_new_note(&note).await?;
+        self.carry_out(note).await
     }
 
     pub(crate) async fn check_automatic_swap(&self, chosen: &[Candidate]) -> Result<()> {
@@ -78,7 +85,7 @@ impl Restorer<'_> {
     async fn carry_out(&self, mut note: Note) -> Result<()> {
         let namespace = &self.namespace;
         if self.namespace_uid().await?.as_ref() != Some(&note.namespace_uid) {
-            self.give_up(&note).await?;
+            self.close(&note).await?;
             bail!(
                 "namespace {namespace} was deleted during a swap, which is given up; its volumes are held with no end"
             );
@@ -88,8 +95,7 @@ impl Restorer<'_> {
         }
         if !note.is_begun {
             self.hold_old_volumes(&note).await?;
-            note.is_begun = true;
-            note.store(self, true).await?;
+            note.mark_begun(self).await?;
         }
         self.replace_claims(&mut note).await.with_context(|| {
             format!(
@@ -113,7 +119,7 @@ impl Restorer<'_> {
             }
         }
         if is_too_late {
-            self.give_up(note).await?;
+            self.close(note).await?;
             bail!(
                 "the swap could not begin while the claims were new; its volumes are held with no end"
             );
@@ -122,32 +128,51 @@ impl Restorer<'_> {
         Ok(())
     }
 
-    /// If one of them can no longer be restored, the others are left as they were.
+    /// In the write that holds its first volume.
+    async fn store_new_note(&self, note: &Note) -> Result<()> {
+        let Some(first) = note.pairs.first() else { return Ok(()) };
+        self.until_done(&first.volume, async || {
+            let volume = first.released(self).await?.map_err(no_claim_was_changed)?;
+            if Note::stored(&volume)?.is_some() {
+                return Err(no_claim_was_changed(HAS_RIVAL.into()));
+            }
+            send(self, rescue::hold_with_no_end(&volume).store(names::SWAP, note).write()).await?;
+            Ok(true)
+        })
+        .await
+    }
+
+    /// If one of them can no longer be restored, or another swap was quicker, they are left as they were.
     async fn hold_old_volumes(&self, note: &Note) -> Result<()> {
-        for (position, pair) in note.pairs.iter().enumerate() {
-            let mut loss = None;
+        note.refuse_if_given_up(self).await?;
+        let has_rival = !note.rivals(&self.client).await?.is_empty();
+        let mut obstacle = has_rival.then(|| HAS_RIVAL.to_owned());
+        for pair in &note.pairs {
+            if obstacle.is_some() {
+                break;
+            }
             self.until_done(&pair.volume, async || {
-                match pair.read(self).await? {
-                    Old::Released(candidate) => {
-                        let edit = rescue::hold_with_no_end(&candidate.volume);
-                        let edit = if position == 0 { edit.store(names::SWAP, note) } else { edit };
-                        send(self, edit.write()).await?;
-                    }
-                    Old::Restored(_) => loss = Some(pair.failure("it has been restored meanwhile")),
-                    Old::Lost(cause) => loss = Some(pair.failure(&cause)),
+                match pair.released(self).await? {
+                    Ok(volume) => send(self, rescue::hold_with_no_end(&volume).write()).await?,
+                    Err(cause) => obstacle = Some(cause),
                 }
                 Ok(true)
             })
             .await?;
-            if let Some(loss) = loss {
-                for pair in &note.pairs {
-                    self.lift_hold(&pair.volume).await?;
-                }
-                note.store(self, false).await?;
-                bail!("no claim was changed, as {loss}");
+        }
+        let Some(obstacle) = obstacle else { return Ok(()) };
+        // Another run may have gone on with this very swap.
+        if note.read(&self.client).await?.is_none_or(|(_, stored)| stored.is_begun) {
+            return note.refuse_if_given_up(self).await;
+        }
+        let rivals = note.rivals(&self.client).await?;
+        for pair in &note.pairs {
+            if !rivals.iter().any(|rival| rival.has_volume(&pair.volume)) {
+                self.lift_hold(&pair.volume).await?;
             }
         }
-        Ok(())
+        note.remove(self).await?;
+        Err(no_claim_was_changed(obstacle))
     }
 
     async fn replace_claims(&self, note: &mut Note) -> Result<()> {
@@ -222,14 +247,13 @@ impl Restorer<'_> {
                     .tell(&format!("The newer data of {claim} is on {volume}, {how_long}"))?;
             }
         }
-        pods::let_go(self).await?;
-        note.store(self, false).await
+        self.close(note).await
     }
 
-    /// Its volumes stay held with no end.
-    async fn give_up(&self, note: &Note) -> Result<()> {
-        pods::let_go(self).await?;
-        note.store(self, false).await
+    /// Volumes that it still holds stay held with no end.
+    async fn close(&self, note: &Note) -> Result<()> {
+        note.let_pods_go(self).await?;
+        note.remove(self).await
     }
 
     /// Ends the swap's hold, unless the data would then be destroyed at once. Returns whether it is ended.
@@ -242,9 +266,17 @@ impl Restorer<'_> {
                 return Ok(true);
             };
             let before = rescue::as_before(&volume);
-            let facts = Facts::new(&before, self.catalogue.class_of(&volume));
+            // A swap can take long, and the class may have changed meanwhile.
+            let classes = self.client.list::<Class>(&Query::default()).await?;
+            let class = classes.iter().find(|it| it.name() == volume.spec.storage_class_name);
+            let facts = Facts::new(&before, class);
             let fate = forecast(&facts, None, self.client.clock.now());
             is_lifted = matches!(fate, Fate::Keep(_) | Fate::Hold { .. });
+            // The period is noted first, so that it stands if the class loses it.
+            if is_lifted && let Some(notes) = facts.update_notes() {
+                send(self, notes.writes.into_iter().next()).await?;
+                return Ok(false);
+            }
             if is_lifted {
                 send(self, VolumeEdit::of(&volume).end_rescue().write()).await?;
             }
@@ -274,4 +306,8 @@ impl Restorer<'_> {
             clock.sleep(PAUSE).await;
         }
     }
+}
+
+fn no_claim_was_changed(cause: String) -> anyhow::Error {
+    anyhow::anyhow!("no claim was changed, as {cause}")
 }

@@ -1,11 +1,12 @@
 //! What is stored of a swap, so that another run can finish it. It is on a PV, which tenants cannot write.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use holystone_api::fate::fate;
 use holystone_api::kubernetes::{Claim, ClaimRef, Volume};
 use holystone_api::{Object, OwnerReference, VolumeEdit, names};
 use holystone_runtime::{Client, Query};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::restore::rebind::send;
 use crate::restore::rescue::lasting_owners;
@@ -55,31 +56,80 @@ impl Note {
         note.with_context(|| format!("{} of {} is damaged; remove it", names::SWAP, volume.name()))
     }
 
-    /// Writes it to its volume, or removes it from there.
-    pub(super) async fn store(&self, restorer: &Restorer<'_>, is_needed: bool) -> Result<()> {
-        let Some(first) = self.pairs.first() else { return Ok(()) };
+    /// Its volume as it is now, with the note, unless this swap is no longer noted there.
+    pub(super) async fn read(&self, client: &Client) -> Result<Option<(Volume, Self)>> {
+        let Some(first) = self.pairs.first() else { return Ok(None) };
+        let Some(volume) = client.get::<Volume>("", &first.volume).await? else { return Ok(None) };
+        Ok(Self::stored(&volume)?
+            .filter(|stored| stored.is_same(self))
+            .map(|stored| (volume, stored)))
+    }
+
+    fn is_same(&self, other: &Self) -> bool {
+        let of = |note: &Self| {
+            Vec::from_iter(note.pairs.iter().map(|it| (it.volume.clone(), it.left_by.clone())))
+        };
+        self.automatic == other.automatic && of(self) == of(other)
+    }
+
+    /// Neither brings back a note that was removed, nor touches another swap's.
+    async fn edit(&self, restorer: &Restorer<'_>, value: Option<&str>) -> Result<()> {
         let step = async || {
-            if let Some(volume) = restorer.client.get::<Volume>("", &first.volume).await? {
-                let edit = VolumeEdit::of(&volume);
-                let edit = match is_needed {
-                    true => edit.store(names::SWAP, self),
-                    false => edit.forget(&[names::SWAP]),
-                };
-                send(restorer, edit.write()).await?;
+            if let Some((volume, _)) = self.read(&restorer.client).await? {
+                send(restorer, VolumeEdit::of(&volume).annotate(names::SWAP, value).write())
+                    .await?;
             }
             Ok(true)
         };
-        restorer.until_done(&first.volume, step).await
+        restorer.until_done("the note of the swap", step).await
+    }
+
+    pub(super) async fn mark_begun(&mut self, restorer: &Restorer<'_>) -> Result<()> {
+        self.is_begun = true;
+        self.edit(restorer, Some(&json!(self).to_string())).await
+    }
+
+    pub(super) async fn remove(&self, restorer: &Restorer<'_>) -> Result<()> {
+        self.edit(restorer, None).await
     }
 
     /// `--cancel` removes the note, also under a run that is waiting.
     pub(super) async fn refuse_if_given_up(&self, restorer: &Restorer<'_>) -> Result<()> {
-        let Some(first) = self.pairs.first() else { return Ok(()) };
-        let volume = restorer.client.get::<Volume>("", &first.volume).await?;
-        if volume.is_none_or(|it| it.metadata.annotation(names::SWAP).is_none()) {
-            super::pods::let_go(restorer).await?;
+        if self.read(&restorer.client).await?.is_none() {
+            self.let_pods_go(restorer).await?;
             bail!("another run has finished the swap, or given it up");
         }
+        Ok(())
+    }
+
+    /// Unless another swap may be keeping them.
+    pub(super) async fn let_pods_go(&self, restorer: &Restorer<'_>) -> Result<()> {
+        if self.rivals(&restorer.client).await?.iter().any(|rival| rival.is_begun) {
+            return Ok(());
+        }
+        super::pods::let_go(restorer).await
+    }
+
+    /// The other swaps of its namespace.
+    pub(super) async fn rivals(&self, client: &Client) -> Result<Vec<Self>> {
+        let mut notes = all(client).await?;
+        notes.retain(|note| note.namespace() == self.namespace() && !note.is_same(self));
+        Ok(notes)
+    }
+
+    pub(super) fn has_volume(&self, name: &str) -> bool {
+        self.pairs
+            .iter()
+            .any(|pair| pair.volume == name || pair.replaced.iter().any(|it| it == name))
+    }
+
+    pub fn refuse_if_it_has(&self, volume: &Volume) -> Result<()> {
+        ensure!(
+            !self.has_volume(volume.name()),
+            "{} is part of an unfinished swap; finish that with: holystone restore --swap -n {}, or add --cancel",
+            volume.name(),
+            self.namespace()
+        );
         Ok(())
     }
 
@@ -97,20 +147,13 @@ pub async fn refuse_if_being_swapped(client: &Client, volume: &Volume) -> Result
     if volume.metadata.annotation(names::RESCUE).is_none() {
         return Ok(());
     }
+    all(client).await?.iter().try_for_each(|note| note.refuse_if_it_has(volume))
+}
+
+async fn all(client: &Client) -> Result<Vec<Note>> {
     let has_note = |it: &Volume| it.metadata.annotation(names::SWAP).is_some();
-    let has_it = |pair: &Pair| {
-        pair.volume == volume.name() || pair.replaced.iter().any(|it| it == volume.name())
-    };
-    for noted in client.list_matching(&Query::default(), has_note).await? {
-        if let Some(note) = Note::stored(&noted)?.filter(|note| note.pairs.iter().any(has_it)) {
-            bail!(
-                "{} is part of an unfinished swap; finish that with: holystone restore --swap -n {}, or add --cancel",
-                volume.name(),
-                note.namespace()
-            );
-        }
-    }
-    Ok(())
+    let noted = client.list_matching(&Query::default(), has_note).await?;
+    noted.iter().filter_map(|volume| Note::stored(volume).transpose()).collect()
 }
 
 impl Pair {
@@ -129,6 +172,15 @@ impl Pair {
 
     pub fn failure(&self, cause: &str) -> String {
         format!("claim {} cannot be restored from {}: {cause}", self.left_by.key(), self.volume)
+    }
+
+    /// The old volume as it is now, or why a swap cannot begin with it.
+    pub async fn released(&self, restorer: &Restorer<'_>) -> Result<Result<Volume, String>> {
+        Ok(match self.read(restorer).await? {
+            Old::Released(candidate) => Ok(candidate.volume),
+            Old::Restored(_) => Err(self.failure("it has been restored meanwhile")),
+            Old::Lost(cause) => Err(self.failure(&cause)),
+        })
     }
 
     pub async fn read(&self, restorer: &Restorer<'_>) -> Result<Old> {
