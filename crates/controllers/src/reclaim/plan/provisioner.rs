@@ -101,7 +101,12 @@ pub(super) fn recreate_original(case: &Case, original: &str) -> Plan {
     match (&case.view.twin, &case.view.manifest, &case.view.pause) {
         (Some(other), ..) if was_rebound(other, temporary) => Plan::write(remove),
         (Some(other), ..) if other.claim() != temporary.claim() => name_taken(case, other),
-        (Some(other), ..) if other.spec.reclaim_policy == Reclaim::Delete => Plan::write(remove),
+        // An admin may have changed the policy of the one that was created again, which waits for this copy to go.
+        (Some(other), ..)
+            if other.spec.reclaim_policy == Reclaim::Delete || is_recreated(other) =>
+        {
+            Plan::write(remove)
+        }
         (Some(other), ..) => {
             let finalizers = other.metadata.finalizers.join(", ");
             case.tell(Reason::HandingBack, format!("PersistentVolume {original} must go first, and has the finalizers [{finalizers}]"))

@@ -35,7 +35,8 @@ impl Reclaimer {
     }
 
     /// The PV is read first, so that whatever it records has happened before the rest is read.
-    pub(super) async fn live_view(&self, name: &str, now: Timestamp) -> Result<View, Error> {
+    /// Also gives the time to plan for, which is not before any release that it shows.
+    pub(super) async fn live_view(&self, name: &str) -> Result<(View, Timestamp), Error> {
         let volume: Option<Arc<Volume>> = self.live().get("", name).await?;
         let claim = volume.as_ref().and_then(|volume| volume.claim()).cloned().unwrap_or_default();
         let (namespace, recycler_name) = (&self.settings.namespace, recycler_name(name));
@@ -57,7 +58,8 @@ impl Reclaimer {
             pause,
             ..View::new(self.settings.clone())
         };
-        self.complete(view, now).await
+        let now = self.context.now();
+        Ok((self.complete(view, now).await?, now))
     }
 
     pub(super) fn live(&self) -> Reader<'_> {

@@ -137,8 +137,7 @@ impl Reclaimer {
         let mut view = self.cached_view(&name, now).await?;
         let mut next = self.plan(&view, now)?;
         if next.writes.iter().any(|write| write.subresource.is_none()) && is_delicate(&view) {
-            now = self.context.now();
-            view = self.live_view(&name, now).await?;
+            (view, now) = self.live_view(&name).await?;
             next = self.plan(&view, now)?;
         }
         let mut _turn = None;

@@ -267,6 +267,17 @@ fn a_temporary_copy_never_outlives_a_deletion_that_was_called_off() {
 
     merge(&mut world.volume["metadata"], &copy);
     assert_eq!(writes(&world, &world.volume, &rebound), ["delete PersistentVolume pv-stand-in"]);
+
+    let mut recreated = made;
+    let metadata = json!({
+        "name": "pv", "deletionTimestamp": world.now, "finalizers": [names::RECLAIM_FINALIZER],
+        "annotations": { names::STANDS_IN_FOR: null, names::HANDED_BACK: "c1" },
+    });
+    merge(
+        &mut recreated,
+        &json!({ "metadata": metadata, "spec": { "persistentVolumeReclaimPolicy": "Retain" } }),
+    );
+    assert_eq!(writes(&world, &world.volume, &recreated), ["delete PersistentVolume pv-stand-in"]);
 }
 
 #[test]
