@@ -1,7 +1,7 @@
 //! Which claims get space.
 
 use anyhow::{Result, ensure};
-use futures::future::try_join_all;
+use futures::future::{select_ok, try_join_all};
 use holystone_api::names::SELECTED_NODE;
 use holystone_api::quantity;
 use holystone_lab::{MIB, Match, Moment};
@@ -76,8 +76,9 @@ pub async fn a_pods_claims_are_admitted_together(served: Served) -> Result<()> {
     };
     // Either would fit alone.
     let large = pod_with("large", "30Mi").await?;
-    large[0]
-        .until_event("ProvisioningFailed", "does not have 60Mi free for the pod's claims together")
+    // Whichever is given back first is told. The other may then only hear that they are apart.
+    let cause = "does not have 60Mi free for the pod's claims together";
+    select_ok(large.iter().map(|claim| Box::pin(claim.until_event("ProvisioningFailed", cause))))
         .await?;
     try_join_all(large.iter().map(|claim| claim.until("to be given back", is_given_back))).await?;
     site.until_empty().await?;

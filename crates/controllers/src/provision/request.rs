@@ -129,7 +129,8 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
 }
 
 fn is_bound_to_one_of(claim: &PoolClaim, disks: &[Asked]) -> bool {
-    matches!(disks, [only] if only.volume.name.stem() == claim.spec.volume_name)
+    // A request with no grant is a second one, left on a node that was chosen earlier.
+    matches!(disks, [only] if only.volume.name.stem() == claim.spec.volume_name && !is_open(only))
 }
 
 /// Whether the agent has given it no space. It cannot after the object has been deleted under its version.

@@ -101,6 +101,17 @@ fn a_tenant_who_changes_the_node_gets_no_second_volume() {
 }
 
 #[test]
+fn a_request_on_an_earlier_node_is_deleted_once_its_claim_is_bound_elsewhere() {
+    let (mut bound, class) = claim("c1", Some("n2"));
+    Arc::make_mut(&mut bound).spec.volume_name = "pvc-c1".into();
+    let claim = Some((bound, class));
+    let with =
+        |asked| done(plan(&View { claim: claim.clone(), disks: vec![asked], ..view("n2") }, NOW));
+    assert_eq!(with(asked(0, None)), ["delete LocalDisk"]);
+    assert!(with(asked(1, None)).is_empty(), "that one may be what it is bound to");
+}
+
+#[test]
 fn a_claim_is_told_when_its_nodes_agent_does_not_answer() {
     let mut asked = asked(0, None);
     Arc::make_mut(&mut asked.disk).metadata.creation_timestamp = Some(NOW);
