@@ -74,6 +74,11 @@ impl Planner<'_> {
             &judged,
             Some((Decision::Replace, loss)) if follows_from(replacement, replica, loss)
         );
+        // Its fresh volumes may be lost too, and their delay still running.
+        let next_due = match &judged {
+            Some((Decision::NotNow(plan), _)) => plan.wake_at,
+            _ => None,
+        };
         let is_wanted = !set.metadata.is_terminating() && set.ordinals().contains(&replica.ordinal);
         if replacement.loss.is_some() && !replacement.is_past_return(replica) {
             match judged {
@@ -102,7 +107,8 @@ impl Planner<'_> {
             );
             return ask_for_admin(set, Reason::NotApproved.wait(message));
         }
-        replacement.plan(set, replica, self.view.pause.as_ref())
+        let plan = replacement.plan(set, replica, self.view.pause.as_ref());
+        Plan { wake_at: plan.wake_at.into_iter().chain(next_due).min(), ..plan }
     }
 
     fn by_hand(&self, replica: &Replica) -> String {

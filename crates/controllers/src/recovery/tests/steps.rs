@@ -96,6 +96,18 @@ fn a_new_claim_of_the_same_name_is_never_deleted() {
 }
 
 #[test]
+fn fresh_volumes_that_are_lost_too_are_looked_at_again_after_their_delay() {
+    let mut view = with_lost(3, &[1]);
+    advance(&mut view);
+    view.replicas[1] = Replica { pod: None, ..with_lost(3, &[1]).replicas.swap_remove(1) };
+    edit(&mut view.replicas[1].claims[0].claim).metadata.uid = "new".into();
+    let released = decide(&view, 5);
+    store(&mut view, &released);
+    let waiting = decide(&view, 5);
+    assert_eq!((waits(&waiting), waiting.wake_at), ("AwaitingReplica", Some(minute(10))));
+}
+
+#[test]
 fn a_pod_on_the_wrong_node_is_deleted_alone_and_only_before_it_has_started() {
     let mut view = healthy(3);
     view.replicas[1].pod.as_mut().unwrap().node = Some(node("n2", true));
