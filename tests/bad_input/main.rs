@@ -62,6 +62,16 @@ proptest! {
     }
 
     #[test]
+    fn identifiers(bytes in damaged("identifiers")) {
+        properties::identifiers(&bytes);
+    }
+
+    #[test]
+    fn lvm_report(bytes in damaged("lvm_report")) {
+        properties::lvm_report(&bytes);
+    }
+
+    #[test]
     fn words(bytes in damaged("words")) {
         properties::words(&bytes);
     }

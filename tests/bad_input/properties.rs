@@ -117,6 +117,33 @@ pub fn local_path(bytes: &[u8]) {
     );
 }
 
+/// The lines are two disks' identities, most of which a drive's firmware chooses.
+pub fn identifiers(bytes: &[u8]) {
+    use holystone_erase::{Identifiers, Likeness};
+    let text = String::from_utf8_lossy(bytes);
+    let Some((one, other)) = text.split_once('\n') else { return };
+    let [one, other] = [one, other].map(Identifiers::of_id);
+    assert_eq!(decode::<Identifiers>(json!(one)), one);
+    assert!(matches!(one.compare(&one), Likeness::Same | Likeness::Alike), "{one:?}");
+    assert_eq!(one.is_one_device_with(&other), other.is_one_device_with(&one), "{text:?}");
+}
+
+/// A pool takes only tagged volumes of its own group for its own.
+pub fn lvm_report(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let Ok(Some((inventory, _))) = holystone_pool::read_lvm_report(&text, "data") else { return };
+    let Ok(whole) = serde_json::from_str::<serde_json::Value>(&text) else { return };
+    let groups = whole["report"].as_array().into_iter().flatten();
+    let own = groups.filter(|it| it["vg"][0]["vg_name"] == "data");
+    let tagged: Vec<_> = (own.flat_map(|it| it["lv"].as_array().into_iter().flatten()))
+        .filter(|it| it["lv_tags"].as_str().is_some_and(|tags| tags.contains("holystone")))
+        .collect();
+    let spares = inventory.spares.keys().map(|name| format!("{name}.new"));
+    for name in inventory.volumes.keys().map(ToString::to_string).chain(spares) {
+        assert!(tagged.iter().any(|it| it["lv_name"] == name), "{name}");
+    }
+}
+
 /// The bytes as each of the short texts that have a syntax.
 pub fn words(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);

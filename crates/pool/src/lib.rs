@@ -17,6 +17,7 @@ mod pool;
 mod store;
 mod tool;
 
+pub use lvm::read_report as read_lvm_report;
 pub use place::{Absence, Place};
 pub use pool::{Erasable, Host, Loan, Pool, Turn};
 pub use store::{Inventory, Location};

@@ -91,7 +91,7 @@ impl Lvm {
 }
 
 /// Also gives the group's devices.
-fn read_report(json: &str, name: &str) -> io::Result<Option<(Inventory, Vec<String>)>> {
+pub fn read_report(json: &str, name: &str) -> io::Result<Option<(Inventory, Vec<String>)>> {
     let number = |text: &str| {
         text.parse::<u64>()
             .map_err(|_| io::Error::other(format!("lvm printed {text:?} for a number")))
