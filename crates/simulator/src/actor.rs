@@ -8,6 +8,8 @@ pub enum Actor {
     Agent(u32),
     Controller(u32),
     Restore(u32),
+    /// The `rebind` controller, which restores in an admin's place.
+    Rebind(u32),
     /// Any other of an admin's commands.
     Command(u32),
     User,
@@ -48,9 +50,13 @@ impl Actor {
         matches!(self, Self::Command(_))
     }
 
-    /// Whoever may take a volume from its claim, or force a pod out.
+    pub fn restores(self) -> bool {
+        matches!(self, Self::Restore(_) | Self::Rebind(_))
+    }
+
+    /// Whoever may take a volume from its claim.
     pub fn is_person(self) -> bool {
-        matches!(self, Self::User | Self::Restore(_))
+        self == Self::User || self.restores()
     }
 }
 

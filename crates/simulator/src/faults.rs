@@ -212,6 +212,9 @@ impl World {
         if !self.has_controller() {
             self.start_controller();
         }
+        if self.lacks_rebinder() {
+            self.start_rebinder();
+        }
         for node in self.nodes_without_agent() {
             if !self.machines.lock().switched_off.contains(&node) {
                 self.start_agent(&node);
@@ -227,6 +230,11 @@ impl World {
 
     fn has_controller(&self) -> bool {
         self.processes.iter().any(|process| process.actor.is_controller())
+    }
+
+    fn lacks_rebinder(&self) -> bool {
+        self.scenario.rebinds
+            && !self.processes.iter().any(|it| matches!(it.actor, Actor::Rebind(_)))
     }
 
     fn nodes_without_agent(&self) -> Vec<String> {

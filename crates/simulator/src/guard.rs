@@ -94,10 +94,16 @@ pub enum Guard {
     SpareListing,
     /// The scheduler is told what a pool has free
     PublishedCapacity,
+    /// A pool says which of its volumes lack their keys
+    KeyLookup,
     /// A move switches only after its last pass
     LastPass,
     /// And only after its pods have stopped
     StoppedPods,
+    /// A swap holds the volume that it puts aside
+    SwapHold,
+    /// Its note names every claim, for the run that finishes it
+    SwapNote,
 }
 
 impl Guard {
@@ -109,7 +115,7 @@ impl Guard {
     }
 
     pub(crate) fn is_missed_at_rest(self) -> bool {
-        matches!(self, Self::SpareListing | Self::PublishedCapacity)
+        matches!(self, Self::SpareListing | Self::PublishedCapacity | Self::SwapNote)
     }
 
     pub(crate) fn doctor_write(self, by: Actor, kind: &Kind, body: &mut Value, version: usize) {
@@ -136,6 +142,9 @@ impl Guard {
             }
             Self::ErasureRecord if kind == ErasureRecord::KIND => {
                 json!({ "spec": { "outcome": "Failed" } })
+            }
+            Self::SwapHold if body["metadata"]["annotations"][names::SWAPPED_OUT].is_string() => {
+                json!({ "metadata": { "annotations": { names::UNDO_PERIOD: null, names::RESCUE: null } } })
             }
             Self::PublishedCapacity if kind == Capacity::KIND => json!({ "capacity": "0" }),
             Self::Identity => return drop_flag(body, "--identity="),
@@ -212,6 +221,12 @@ impl Guard {
             Self::PodsClaims if to.is_agent() && has(names::REQUEST) => {
                 let request = object.metadata()["annotations"][names::REQUEST].as_str()?;
                 annotated(names::REQUEST, request.replace("together", "unread").into())
+            }
+            Self::SwapNote if has(names::SWAP) => {
+                let mut note: Value =
+                    object.metadata()["annotations"][names::SWAP].as_str()?.parse().ok()?;
+                note["pairs"].as_array_mut()?.truncate(1);
+                annotated(names::SWAP, note.to_string().into())
             }
             Self::LongerPeriod if has(names::RECYCLING) => {
                 annotated(names::UNDO_PERIOD, "0s".into())

@@ -8,7 +8,7 @@ use holystone_agent::Settings;
 use holystone_agent::simulation::{self as agent, Config, Files, Pools, Stores};
 use holystone_controllers::restore::Person;
 use holystone_controllers::{
-    growth, moves, protection, provision, reclaim, recovery, statefulset, unstick,
+    growth, moves, protection, provision, rebind, reclaim, recovery, statefulset, unstick,
 };
 use holystone_runtime::{Client, Context, Health, pause};
 use serde_json::json;
@@ -58,6 +58,14 @@ impl World {
             spawn(|it| Box::pin(async move { moves::run(&it, OWN_NAMESPACE, &RECLAIM).await }));
         }
         process.spawn(async move { pause::keep_in_step(&context).await });
+        self.processes.push(process);
+    }
+
+    /// Apart from the other controllers, so that the checker can tell its writes from theirs.
+    pub fn start_rebinder(&mut self) {
+        let mut process = self.new_process(Actor::Rebind);
+        let context = Context::new(process.client.clone(), Health::default(), "controller");
+        process.spawn(async move { rebind::run(&context).await });
         self.processes.push(process);
     }
 

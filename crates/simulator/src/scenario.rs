@@ -5,7 +5,7 @@ use holystone_api::crd::{Definition, LOCAL_DISKS};
 use holystone_api::disk::{DiskKind, Identity};
 use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
 use holystone_api::names::{REPLACE_LOST_AFTER, UNSTICK};
-use holystone_api::pool::DRIVER;
+use holystone_api::pool::{DRIVER, VolumeName};
 use holystone_api::saved::Namespace;
 use holystone_api::{Object, Write, names};
 use holystone_controllers::statefulset::StatefulSet;
@@ -51,6 +51,12 @@ pub struct Scenario {
     pub asks: bool,
     /// Other programs change the pools' stores, which only an agent's periodic look can notice.
     pub shares_pools: bool,
+    /// Of the pool's class.
+    pub encrypts: bool,
+    /// Those of the set's `volumeClaimTemplates`.
+    pub templates: &'static [&'static str],
+    /// The class says `rebind: same-name`.
+    pub rebinds: bool,
 }
 
 impl Scenario {
@@ -61,7 +67,9 @@ impl Scenario {
                 (&[AGENT_CLASS], false)
             }
             (Theme::RecyclerRaces, _) | (Theme::Mixed, 14..23) => (&[STATIC_CLASS], false),
-            (Theme::Replicas | Theme::Moves, _) | (Theme::Mixed, 37) => (&[AGENT_CLASS], true),
+            (Theme::Replicas | Theme::Moves | Theme::Swaps, _) | (Theme::Mixed, 37) => {
+                (&[AGENT_CLASS], true)
+            }
             (Theme::Promises, 0..14) | (Theme::Hardware, 0..26) => (&[AGENT_CLASS], false),
             (Theme::Promises, 14..27) | (Theme::Hardware, _) => (&[STATIC_CLASS], false),
             (Theme::Promises, _) | (_, 23..35) => (&[PROVISIONED_CLASS], false),
@@ -69,7 +77,10 @@ impl Scenario {
             (_, 38) => (&[STATIC_CLASS], true),
             _ => (&[PROVISIONED_CLASS], true),
         };
+        let has_swaps = theme == Theme::Swaps;
+        let templates: &[_] = if has_swaps && rng.bool() { &["data", "log"] } else { &["data"] };
         let (nodes, disks) = match (theme, has_set) {
+            (Theme::Swaps, _) => (1, 2 * templates.len() + rng.usize(..2)),
             (Theme::Moves, _) => (3, 1),
             (_, true) => (4, 1),
             _ => (1, 1 + usize::from(rng.u8(..4) == 0)),
@@ -92,6 +103,9 @@ impl Scenario {
             provisioner: if rng.u8(..4) == 0 { STATIC_PROVISIONER } else { CSI_DRIVER },
             asks: theme == Theme::Promises || rng.u8(..4) == 0,
             shares_pools: has_pools && rng.u8(..3) == 0,
+            encrypts: has_pools && rng.bool(),
+            templates,
+            rebinds: has_swaps && rng.bool(),
         }
     }
 
@@ -105,6 +119,10 @@ impl Scenario {
 
     pub fn has_moves(&self) -> bool {
         self.theme == Theme::Moves
+    }
+
+    pub fn has_swaps(&self) -> bool {
+        self.theme == Theme::Swaps
     }
 
     pub fn has_pools(&self) -> bool {
@@ -160,7 +178,7 @@ impl World {
         };
         if self.scenario.classes.contains(&AGENT_CLASS) {
             let mut disk = disk(Source::Agent, "disk", AGENT_FOLDER);
-            if number > 0 && self.rng.bool() {
+            if number > 0 && !self.scenario.has_swaps() && self.rng.bool() {
                 self.leave_old_data(&mut disk, "a stranger");
             }
             self.machines.lock().add(disk);
@@ -199,12 +217,13 @@ impl World {
             Theme::AgentRaces | Theme::RecyclerRaces | Theme::Replicas => ("Delete", None),
             Theme::Policies => ("Retain", None),
             Theme::Promises | Theme::Hardware | Theme::Moves => ("Delete", undo_period),
-            Theme::Mixed | Theme::Pools => (policy, undo_period),
+            Theme::Mixed | Theme::Pools | Theme::Swaps => (policy, undo_period),
         };
         let is_provisioned = name == PROVISIONED_CLASS;
         let annotations = json!({
             names::RECLAIM: opt_in,
             names::UNDO_PERIOD: undo_period,
+            names::REBIND: self.scenario.rebinds.then_some("same-name"),
             REPLACE_LOST_AFTER: pick(rng, &[None, Some("10s"), Some("10s")]),
         });
         let waits = self.scenario.has_set && !is_provisioned;
@@ -218,7 +237,7 @@ impl World {
         if name == POOL_CLASS {
             let own = json!({
                 "provisioner": DRIVER,
-                "parameters": { "pool": POOL_CLASS },
+                "parameters": { "pool": POOL_CLASS, "encrypted": self.scenario.encrypts.to_string() },
                 "volumeBindingMode": "WaitForFirstConsumer",
             });
             merge(&mut class, own);
@@ -262,16 +281,19 @@ impl World {
         let mut retention = || pick(rng, &["Retain", "Delete"]);
         let retention = json!({ "whenDeleted": retention(), "whenScaled": retention() });
         let class = self.scenario.classes.first().copied().unwrap_or_default();
+        let template = |name| json!({ "metadata": { "name": name }, "spec": claim_spec(class) });
+        let templates: Vec<_> = self.scenario.templates.iter().map(template).collect();
+        let is_single = self.scenario.has_moves() || self.scenario.has_swaps();
         let set = json!({
             "metadata": { "namespace": TENANT_NAMESPACE, "name": "db", "annotations": { UNSTICK: "true" } },
             "spec": {
-                "replicas": if self.scenario.has_moves() { 1 } else { 3 },
+                "replicas": if is_single { 1 } else { 3 },
                 "selector": { "matchLabels": labels },
                 "podManagementPolicy": pick(rng, &["OrderedReady", "Parallel"]),
                 "updateStrategy": { "rollingUpdate": { "partition": 0 } },
                 "persistentVolumeClaimRetentionPolicy": retention,
                 "template": { "metadata": { "labels": labels }, "spec": containers("v1") },
-                "volumeClaimTemplates": [{ "metadata": { "name": "data" }, "spec": claim_spec(class) }],
+                "volumeClaimTemplates": templates,
             },
         });
         self.submit(Write::create(StatefulSet::KIND, set))
@@ -296,9 +318,10 @@ pub fn pool_claim(name: &str, extents: u64) -> Write {
     )
 }
 
-/// A little less, so that the pool has to round it up.
+/// A little less, so that a header fits and the pool still has to round it up.
 pub fn sized(extents: u64) -> Value {
-    json!({ "resources": { "requests": { "storage": (extents * RANGE - 1024).to_string() } } })
+    let bytes = extents * RANGE - VolumeName::HEADER_BYTES - 1024;
+    json!({ "resources": { "requests": { "storage": bytes.to_string() } } })
 }
 
 pub fn pod(name: &str, claims: &[&str]) -> Write {

@@ -198,6 +198,7 @@ impl World {
             None => {}
             Some(Effect::StartContainers(containers)) => {
                 self.tally.count(Count::Tenants);
+                self.oracle.check_swapped_together(&containers)?;
                 for container in containers {
                     self.oracle.disk(&container.disk).was_used = true;
                     machines.start_container(container);

@@ -18,6 +18,8 @@ pub enum Theme {
     Pools,
     /// A StatefulSet's volumes are moved between agents' disks, and the moves cancelled at any moment.
     Moves,
+    /// A replica's claims are deleted and made again, and `restore --swap` or `rebind` puts the old data back.
+    Swaps,
 }
 
 impl Theme {
@@ -29,6 +31,7 @@ impl Theme {
             6 => Self::Replicas,
             7..10 => Self::Promises,
             10..12 => Self::Hardware,
+            16 => Self::Swaps,
             17 => Self::Moves,
             18..20 => Self::Pools,
             _ => Self::Mixed,

@@ -92,6 +92,7 @@ impl World {
         self.is_uninstalled = self.server.removed_guard.is_none()
             && !self.scenario.has_pools()
             && !self.scenario.has_moves()
+            && !self.scenario.has_swaps()
             && self.rng.u8(..8) == 0;
         self.end_faults();
         self.observe()?;
@@ -105,7 +106,7 @@ impl World {
         }
         self.settle()?;
         for _ in 0..USER_ACTIONS {
-            let Some(()) = self.tidy_up_a_move() else { break };
+            let Some(()) = self.tidy_up_a_move().or_else(|| self.tidy_up_a_swap()) else { break };
             self.observe()?;
             self.settle()?;
         }

@@ -66,7 +66,7 @@ fn choose_node(server: &ApiServer, pod: &Pod) -> Vec<Write> {
     else {
         return Vec::new();
     };
-    let needed: u64 = open.iter().map(|claim| extents_of(claim) * RANGE).sum();
+    let needed: u64 = open.iter().filter_map(|claim| claim.spec.resources.requests.bytes()).sum();
     let is_first = claim.metadata.annotation(TRIED).is_none();
     let choose = |node| {
         let annotations = json!({ names::SELECTED_NODE: node, TRIED: "true" });

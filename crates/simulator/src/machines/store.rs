@@ -9,6 +9,8 @@ use holystone_pool::Inventory;
 use super::{Disk, Machines, RANGE, Source, disk_on};
 use crate::actor::Actor;
 
+const NO_KEY: &str = "its key is missing";
+
 /// One range of a volume, and whose data can be read in it.
 pub type Extent = Vec<String>;
 
@@ -19,6 +21,10 @@ pub struct Store {
     pub spares: BTreeMap<VolumeName, Vec<Extent>>,
     /// Each is a [`Disk`], which has its extents.
     pub volumes: BTreeSet<VolumeName>,
+    /// The encrypted volumes whose key files are out of sight.
+    pub missing_keys: BTreeSet<VolumeName>,
+    /// One of its drives reports a fault, but still works.
+    pub is_failing: bool,
     /// Another program's volume.
     pub foreign: Vec<Extent>,
     /// In extents: the smallest that this has been, and the whole store.
@@ -57,8 +63,16 @@ impl Machines {
             unit: RANGE,
             volumes: store.volumes.iter().filter_map(sized).collect(),
             spares: store.spares.iter().map(|(name, it)| (name.clone(), bytes(it))).collect(),
+            locked: store.missing_keys.iter().map(|name| (name.clone(), NO_KEY.into())).collect(),
+            faults: Vec::from_iter(store.is_failing.then(|| "a drive is failing".into())),
             ..Inventory::default()
         })
+    }
+
+    pub fn lacks_key(&self, id: &str) -> bool {
+        self.stores
+            .iter()
+            .any(|(node, store)| store.missing_keys.iter().any(|name| pool_disk(node, name) == id))
     }
 
     /// Makes the spare the volume, or the end of the volume that is there.
@@ -81,6 +95,7 @@ impl Machines {
         let (store, disk) =
             (self.stores.get_mut(node)?, self.disks.get_mut(&pool_disk(node, name))?);
         store.volumes.take(name)?;
+        store.missing_keys.remove(name);
         store.free.extend(disk.take_apart());
         Some(())
     }
@@ -89,6 +104,7 @@ impl Machines {
     pub fn serves(&self, node: &str, name: &VolumeName) -> bool {
         let agent = self.stores.get(node).and_then(|store| store.agent.as_ref());
         agent.is_some_and(|(_, lookup)| matches!(lookup(name), Ok((_, None))))
+            && !self.lacks_key(&pool_disk(node, name))
     }
 }
 

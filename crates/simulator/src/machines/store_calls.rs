@@ -58,6 +58,7 @@ impl Machines {
         }
         let Some(mut found) = self.inventory(&listing.node) else { return };
         Guard::SpareListing.strip(removed_guard, &mut found.spares);
+        Guard::KeyLookup.strip(removed_guard, &mut found.locked);
         if removed_guard == Some(Guard::FreeSpace) {
             found.free += found.volumes.values().sum::<u64>();
         }

@@ -39,7 +39,7 @@ impl World {
         if is_erasing {
             return Ok(());
         }
-        self.oracle.is_pause_late = false;
+        (self.oracle.is_pause_late, self.oracle.is_class_late) = (false, false);
         for volume in self.server.all::<Volume>() {
             let id = disk_of(volume);
             let disk = self.oracle.disk(&id);

@@ -27,6 +27,12 @@ impl World {
         }
         self.excuse_network_writers(id);
         let Some(history) = self.oracle.disks.get(id) else { return Ok(()) };
+        if self.is_wanted(id) && self.machines.lock().lacks_key(id) {
+            return Invariant::KeepsLockedVolumes.broken(format!("{id} is erased without its key"));
+        }
+        if self.is_wanted(id) {
+            self.check_swapped_out_data_may_go(id, history)?;
+        }
         if self.is_wanted(id)
             && !history.late.binding
             && self.is_within(history.promise.at_least, history)

@@ -30,6 +30,9 @@ impl World {
             if self.scenario.has_pools() {
                 self.follow_placement(&change)?;
             }
+            if self.scenario.has_swaps() {
+                self.follow_swaps(&change);
+            }
             if change.by.is_command() {
                 self.command_wrote(&change);
             }
@@ -51,7 +54,7 @@ impl World {
                 history.is_retired = change.removed && change.by.is_controller();
                 history.was_ever_retired |= history.is_retired;
             } else if let Some(pod) =
-                change.new.view::<Pod>().filter(|_| change.by.is_person())
+                change.new.view::<Pod>().filter(|_| change.by == Actor::User)
                 // A move's finalizer keeps the object for a while.
                 && (change.removed || pod.metadata.deletion_grace_period_seconds == Some(0))
             {
@@ -64,8 +67,12 @@ impl World {
     fn volume_changed(&mut self, change: &Change, new: &Volume) -> Checked {
         let (by, id, old) = (change.by, disk_of(new), change.old_view::<Volume>());
         let class_opts_in = self.server.get(&new.spec.storage_class_name).is_some_and(opts_in);
+        let is_class_late = self.oracle.is_class_late;
         let disk = self.oracle.disk(&id);
         let Some(old) = old else {
+            if is_class_late {
+                disk.promise.note_unseen_terms();
+            }
             // What the controller creates is a copy, on its way to the provisioner, and `handback` a placeholder.
             if !by.is_controller() && !by.is_command() {
                 (disk.native_policy, disk.may_be_enrolled) =
@@ -74,6 +81,14 @@ impl World {
             }
             return self.note_binding(&id, new, by);
         };
+        // An agent keeps a free PV in step with its class.
+        if by.is_agent()
+            && new.claim().is_none()
+            && old.metadata.annotation(names::MADE_FROM)
+                != new.metadata.annotation(names::MADE_FROM)
+        {
+            disk.native_policy = new.spec.reclaim_policy;
+        }
         let is_decided = shows_intent(old);
         disk.late.policy |= is_decided && (by.is_person() || change.removed);
         if by == Actor::User {
@@ -131,12 +146,12 @@ impl World {
         };
         let earlier = std::mem::replace(&mut disk.claim, claim.uid.clone());
         (disk.is_abandoned, disk.may_be_enrolled) = (false, disk.may_be_enrolled || class_opts_in);
-        if !matches!(by, Actor::Restore(_)) {
+        if !by.restores() {
             disk.promise = promise.unwrap_or(disk.promise.for_next_claim());
         }
-        disk.is_reclaim_requested = false;
+        (disk.is_reclaim_requested, disk.is_swapped_out) = (false, false);
         // Its claim has no finalizer yet, unless restore made it.
-        disk.late.policy |= is_provisioned(volume) && !matches!(by, Actor::Restore(_));
+        disk.late.policy |= is_provisioned(volume) && !by.restores();
         let inherited =
             disk.heir.take().filter(|heir| *heir == claim.name).map(|_| earlier.clone());
         if let Some(earlier) = moved.map(|it| it.claim.uid).or(inherited) {
@@ -145,7 +160,7 @@ impl World {
         } else {
             disk.size_offered = volume.spec.capacity.bytes().unwrap_or(0).div_ceil(RANGE);
         }
-        if matches!(by, Actor::Restore(_)) && self.oracle.harmed.contains(&earlier) {
+        if by.restores() && self.oracle.harmed.contains(&earlier) {
             return Invariant::RestoresWholeData
                 .broken(format!("{id} was restored after its erasure had begun"));
         }
@@ -210,6 +225,7 @@ impl World {
     }
 
     fn class_changed(&mut self, change: &Change, class: &Class) {
+        self.oracle.is_class_late |= change.old.is_some();
         for volume in
             self.server.all::<Volume>().filter(|it| it.spec.storage_class_name == class.name())
         {

@@ -6,7 +6,7 @@
 //! - `calm` looks at a cluster whose processes have caught up, and `rest` at one that has settled.
 //! - `records` and `predictions` compare what Holystone says with what happens.
 //! - `grants` follows who gets the space of a pool, `stores` what is done to its store, and `pool_rest` what is left.
-//! - `copies` follows data that is moved.
+//! - `copies` follows data that is moved, and `swaps` data that is swapped.
 //! - `uninstall` asks what is safe without Holystone.
 
 mod calm;
@@ -22,6 +22,7 @@ mod records;
 mod rest;
 mod state;
 mod stores;
+mod swaps;
 mod terms;
 mod uninstall;
 
@@ -66,6 +67,8 @@ pub enum Invariant {
     RemovesOnlyErased,
     /// A volume that a pod has had is never made again, empty.
     NeverMadeAgain,
+    /// A volume whose key is missing is erased only on an admin's order, as the key would outlast that.
+    KeepsLockedVolumes,
     /// What is granted fits into its pool.
     NoOverbooking,
     /// The first of a pod's claims gets space only where the other can have it too.
@@ -78,6 +81,10 @@ pub enum Invariant {
     OneWritableCopy,
     /// Some disk has all that a claim has written, and at rest the claim leads to it.
     NeverNoCopy,
+    /// Data that a swap has put aside is destroyed only after an undo period, or on request.
+    KeepsWhatIsSwapped,
+    /// No pod starts with some of a swap's old volumes and without the others.
+    SwapsTogether,
     /// Once faults stop, all work gets done, and a further plan is empty.
     Settles,
 }
@@ -123,12 +130,18 @@ pub struct Oracle {
     predictions: Vec<Prediction>,
     /// See [`Late`].
     is_pause_late: bool,
+    /// A class has changed since the last calm.
+    is_class_late: bool,
     /// By pod: its two claims, until one gets space or somebody interferes.
     pairs: BTreeMap<String, Pair>,
     /// The versions made by writes whose senders never heard the answer.
     pub unanswered: BTreeSet<usize>,
     /// By `LocalDisk`: the agent that made its last grant, if that heard the answer.
     grantors: BTreeMap<String, Option<Actor>>,
+    /// The PVs of the swap under way that have the old data.
+    swapped_in: Vec<String>,
+    /// The runs of `restore --swap --cancel`, and of `restore` for one claim.
+    pub overrule_swaps: BTreeSet<Actor>,
     changes_seen: usize,
 }
 
@@ -166,6 +179,8 @@ pub struct DiskHistory {
     /// `holystone reclaim` was run for the last tenant's data.
     is_reclaim_requested: bool,
     is_abandoned: bool,
+    /// A swap has deleted the last tenant's claim.
+    is_swapped_out: bool,
     late: Late,
 }
 

@@ -9,6 +9,7 @@ use super::rest::WAITS_FOR_A_PERSON;
 use super::{Checked, Invariant};
 use crate::kubernetes::extents_of;
 use crate::machines::{disk_of, disk_on, pool_disk};
+use crate::scenario::POOL_CLASS;
 use crate::world::World;
 
 impl World {
@@ -56,6 +57,8 @@ impl World {
                 volume.is_some_and(|it| it.status.phase == Phase::Bound)
             }
             (State::Available, None) => volume.is_some_and(|it| it.claim().is_none()),
+            // It was found while its class was gone, and was given a class that does not exist.
+            (_, Some("NoStorageClass")) => disk.spec.storage_class != POOL_CLASS,
             // Its claim was sent to two nodes, and the other has made the PV.
             (_, Some("NameTaken")) => {
                 self.server.all::<Volume>().any(|it| id.contains(&format!(":{}.", it.name())))

@@ -36,6 +36,11 @@ impl Promise {
         Self { next_may_be_endless, next_may_be_retained, ..Self::default() }
     }
 
+    /// A cache may still show what a class stated before this PV was made.
+    pub fn note_unseen_terms(&mut self) {
+        (self.next_may_be_endless, self.next_may_be_retained) = (true, true);
+    }
+
     pub fn must_end(self) -> bool {
         !self.may_be_endless && !self.may_be_retained
     }

@@ -92,9 +92,11 @@ impl World {
                     && disk.status.erasure.is_some()
             });
             // A recycler's state is on its PV alone, and an agent's on its `LocalDisk`.
-            let is_lost = self.oracle.disks.get(id).is_some_and(|it| {
-                it.was_forced_out || it.is_forgotten || (it.was_ever_retired && claim.is_empty())
-            });
+            let is_lost = self
+                .oracle
+                .disks
+                .get(id)
+                .is_some_and(|it| it.was_forced_out || it.is_forgotten || it.was_ever_retired);
             if !has_record && !is_pending && !is_lost {
                 return Invariant::TrueRecords.broken(format!("the erasure of {id} has no record"));
             }

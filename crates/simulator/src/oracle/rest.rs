@@ -46,8 +46,9 @@ impl World {
             claim.metadata.namespace == OWN_NAMESPACE
                 || (claim.metadata.is_terminating() && !self.is_named_by_a_pod(claim.name()))
         });
-        // No agent removes the finished Job of a disk that recovery has retired.
-        let any_is_retired = self.oracle.disks.values().any(|history| history.was_ever_retired);
+        // No agent removes the finished Job of a disk that recovery has retired, or an admin has forgotten.
+        let any_is_retired =
+            self.oracle.disks.values().any(|it| it.was_ever_retired || it.is_forgotten);
         let jobs = server
             .all::<Job>()
             .filter(|job| job.failure().is_none() && !(any_is_retired && job.has_succeeded()));
@@ -114,11 +115,10 @@ impl World {
             Source::Static => volume.is_some_and(|volume| {
                 let is_looked_after = volume.metadata.has_finalizer(names::RECLAIM_FINALIZER);
                 // Nothing is done for a volume whose policy does not parse.
+                let terms = self.terms(volume);
                 is_looked_after
-                    && self
-                        .terms(volume)
-                        .setting(names::UNDO_PERIOD)
-                        .is_none_or(|it| period(it).is_some())
+                    && terms.setting(names::UNDO_PERIOD).is_none_or(|it| period(it).is_some())
+                    && terms.setting(names::RECLAIM) != Some("typo")
                     && volume.release().is_none()
                     && self.oracle.disks.get(id).is_some_and(|history| !history.was_lost)
                     && !is_noted(volume, disk)

@@ -1,7 +1,7 @@
 //! Disks and nodes that go and come back, and devices that change their size.
 
 use holystone_api::Write;
-use holystone_api::disk::Identity;
+use holystone_api::disk::{Identity, LocalDisk};
 use holystone_api::kubernetes::Node;
 
 use crate::actor::Actor;
@@ -46,6 +46,10 @@ impl World {
     /// One change at a time: two that cancel out may both go unseen.
     pub(super) fn resize_disk(&mut self) -> Option<()> {
         let (id, _) = self.any_local_disk()?;
+        // An admin's decision on a disk that was never measured is for whatever size it has.
+        if self.server.all().any(|it: &LocalDisk| it.status.size_bytes.is_none()) {
+            return None;
+        }
         let (mut machines, history) = (self.machines.lock(), self.oracle.disk(&id));
         let disk = machines
             .disks
@@ -68,13 +72,18 @@ impl World {
         Some(())
     }
 
-    /// Disks with a weak identity come back with another.
     pub(super) fn reboot(&mut self) -> Option<()> {
         let node = self.any(|_: &Node| true)?.metadata.name;
-        self.crash_all(|process| process.node.as_ref() == Some(&node));
+        self.restart_node(&node);
+        Some(())
+    }
+
+    /// Disks with a weak identity come back with another.
+    pub(super) fn restart_node(&mut self, node: &str) {
+        self.crash_all(|process| process.node.as_deref() == Some(node));
         let mut machines = self.machines.lock();
-        machines.switch_off(&node);
-        machines.switched_off.remove(&node);
+        machines.switch_off(node);
+        machines.switched_off.remove(node);
         for (id, disk) in &mut machines.disks {
             if disk.node == node && disk.identity.weak {
                 disk.identity.id.push('+');
@@ -82,7 +91,6 @@ impl World {
                 self.tally.count(Count::ChangedIdentities);
             }
         }
-        Some(())
     }
 
     /// One at a time, as a rule. Its machine stops before its Node is deleted.
@@ -110,6 +118,7 @@ impl World {
         drop(machines);
         nodes.iter().for_each(|node| self.return_node(node));
         disks.iter().filter(|(_, attached)| !attached).for_each(|(id, _)| self.plug_in(id));
+        self.scenario.node_names().for_each(|node| _ = self.return_keys(&node));
         self.scenario.classes.iter().for_each(|class| _ = self.create_class(class));
         if self.oracle.last_pause_command.is_some() {
             self.set_paused(false);

@@ -7,6 +7,7 @@ mod moves;
 mod pools;
 mod questions;
 mod sets;
+mod swaps;
 mod tenants;
 
 use fastrand::Rng;
@@ -42,11 +43,13 @@ impl Habits {
         ];
         let pool_tenants = actions![
             claim_space: 8, claim_twice: 3, give_up: 8, resize_claim: 4, change_foreign_volume: 4,
-            remove_volume_by_hand: 3,
+            remove_volume_by_hand: 3, lose_or_return_keys: 3,
         ];
         let movers = actions![start_move: 10, delete_pod: 1];
+        let swappers = actions![delete_replica: 4, swap: 8];
         let usual = match (scenario.has_pools(), scenario.has_set) {
             _ if scenario.has_moves() => &movers[..],
+            _ if scenario.has_swaps() => &swappers[..],
             (true, _) => &pool_tenants[..],
             (_, true) => &sets[..],
             _ => &tenants[..],
@@ -56,6 +59,10 @@ impl Habits {
             rebind: 2, delete_volume: 4, patch_policy: 2, set_undo_period: 2, recreate_class: 3, reclaim: 3,
             decide_on_disk: 3, pause_or_resume: 2, reboot: 1,
             lose_or_return_node: 2,
+        ];
+        let swaps = actions![
+            finish_swap: 3, cancel_swap: 1, delete_pod: 1, force_out_pod: 2, delete_claim: 1, delete_volume: 1, reclaim: 2,
+            restore: 1, set_undo_period: 1, pause_or_resume: 1, reboot: 1,
         ];
         let races = actions![force_out_pod: 4, rebind: 8, restore: 8];
         let policies = actions![annotate_class: 10, pause_or_resume: 4, replace_crd: 3];
@@ -74,10 +81,13 @@ impl Habits {
             Theme::Hardware => &hardware[..],
             Theme::Pools => &pools[..],
             Theme::Moves => &moves[..],
+            Theme::Swaps => &swaps[..],
             Theme::Mixed | Theme::Replicas => &optional[..],
         };
-        let is_fixed =
-            !matches!(scenario.theme, Theme::Mixed | Theme::Replicas | Theme::Pools | Theme::Moves);
+        let is_fixed = !matches!(
+            scenario.theme,
+            Theme::Mixed | Theme::Replicas | Theme::Pools | Theme::Moves | Theme::Swaps
+        );
         let chosen = usual.iter().chain(more.iter().filter(|_| is_fixed || rng.u8(..5) < 2));
         Self(chosen.flat_map(|(name, action, weight)| vec![(*name, *action); *weight]).collect())
     }

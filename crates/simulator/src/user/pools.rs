@@ -1,5 +1,7 @@
 //! What tenants do with the claims of a pool, and what others do to its store.
 
+use std::mem::take;
+
 use holystone_api::kubernetes::{Claim, Pod};
 use holystone_api::{Object, Write, names};
 use serde_json::json;
@@ -87,6 +89,35 @@ impl World {
         self.trace.note(Actor::User, || format!("removes {id}"));
         self.tally.count(Count::VolumesLost);
         Some(())
+    }
+
+    /// A node starts without the drive that has its keys, or with it again. The pool's own drive may be failing too.
+    pub(super) fn lose_or_return_keys(&mut self) -> Option<()> {
+        let nodes = self.scenario.node_names().filter(|_| self.scenario.encrypts);
+        let node = self.rng.choice(Vec::from_iter(nodes))?;
+        if self.return_keys(&node) {
+            return Some(());
+        }
+        let mut machines = self.machines.lock();
+        let is_on = !machines.switched_off.contains(&node);
+        let store = machines.stores.get_mut(&node).filter(|it| is_on && !it.volumes.is_empty())?;
+        (store.missing_keys, store.is_failing) = (store.volumes.clone(), self.rng.u8(..3) == 0);
+        drop(machines);
+        self.tally.count(Count::KeysLost);
+        self.restart_node(&node);
+        Some(())
+    }
+
+    /// Returns whether any were missing.
+    pub(super) fn return_keys(&mut self, node: &str) -> bool {
+        let mut machines = self.machines.lock();
+        let Some(store) = machines.stores.get_mut(node) else { return false };
+        let were_missing = !take(&mut store.missing_keys).is_empty() | take(&mut store.is_failing);
+        drop(machines);
+        if were_missing {
+            self.crash_all(|process| process.node.as_deref() == Some(node));
+        }
+        were_missing
     }
 
     fn shared_node(&mut self) -> Option<String> {

@@ -2,12 +2,10 @@
 
 use holystone_api::kubernetes::{Claim, Pod, Volume};
 use holystone_api::{Object, Write};
-use holystone_controllers::restore::{Catalogue, Restorer};
 use serde_json::json;
 
 use crate::actor::Actor;
 use crate::kubernetes::remove_at_once;
-use crate::product::Agreeable;
 use crate::scenario::{self, OWN_NAMESPACE, TENANT_NAMESPACE, pick};
 use crate::world::World;
 
@@ -68,12 +66,9 @@ impl World {
         let left = volumes.filter_map(|volume| Some((volume.claim()?.clone(), volume.key())));
         let left: Vec<_> = left.filter(|(claim, _)| claim.namespace != OWN_NAMESPACE).collect();
         let (claim, volume) = self.rng.choice(left)?;
-        self.start_command(Actor::Restore, async move |client| {
-            let catalogue = Catalogue::read(client, &Agreeable).await?;
-            let mut restorer =
-                Restorer::new(client.clone(), catalogue, TENANT_NAMESPACE, &Agreeable);
-            restorer.one(&claim.name, &claim.name, Some(&volume)).await
-        });
+        let command = self
+            .run_restorer(async move |it| it.one(&claim.name, &claim.name, Some(&volume)).await);
+        self.oracle.overrule_swaps.insert(command);
         Some(())
     }
 }

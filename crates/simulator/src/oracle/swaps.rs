@@ -1,0 +1,92 @@
+//! What must hold of data that a swap puts back, or puts aside.
+
+use holystone_api::kubernetes::{Claim, Volume};
+use holystone_api::{Object, names};
+use serde_json::Value;
+
+use super::{Checked, DiskHistory, Invariant, Oracle};
+use crate::actor::Actor;
+use crate::machines::{Container, disk_of};
+use crate::server::Change;
+use crate::tally::Count;
+use crate::world::World;
+
+impl World {
+    pub(super) fn follow_swaps(&mut self, change: &Change) {
+        let edits_a_volume = change.by == Actor::User && change.new.is(Volume::KIND);
+        if edits_a_volume || self.oracle.overrule_swaps.contains(&change.by) {
+            self.oracle.forget_swap();
+        }
+        match (change.old_view().and_then(note), change.new.view().and_then(note)) {
+            // A second swap gives way to the first.
+            (None, Some(new)) if self.server.all().filter_map(note).count() == 1 => {
+                let pairs = new["pairs"].as_array().into_iter().flatten();
+                self.oracle.swapped_in =
+                    pairs.filter_map(|pair| Some(pair["volume"].as_str()?.to_owned())).collect();
+            }
+            (Some(old), None) if old["isBegun"] == false => self.oracle.forget_swap(),
+            (Some(old), Some(new)) if old["isBegun"] != new["isBegun"] => {
+                let is_automatic = matches!(change.by, Actor::Rebind(_));
+                self.tally.count(if is_automatic {
+                    Count::AutomaticSwaps
+                } else {
+                    Count::SwapsBegun
+                });
+            }
+            _ => {}
+        }
+        let Some((old, new)) = change.old_view::<Claim>().zip(change.new.view::<Claim>()) else {
+            return;
+        };
+        if !new.metadata.is_terminating() || old.metadata.is_terminating() {
+            return;
+        }
+        if !change.by.restores() {
+            self.oracle.forget_swap();
+        } else if let Some(volume) = self.server.get::<Volume>(&new.spec.volume_name)
+            && volume.claim().is_some_and(|it| it.uid == new.metadata.uid)
+        {
+            self.oracle.disk(&disk_of(volume)).is_swapped_out = true;
+        }
+    }
+
+    /// With an undo period, the other invariants say when.
+    pub(super) fn check_swapped_out_data_may_go(&self, id: &str, history: &DiskHistory) -> Checked {
+        let has_period =
+            self.volume_of(id).is_some_and(|it| !self.terms(it).undo_period().is_zero());
+        if !history.is_swapped_out
+            || history.is_reclaim_requested
+            || history.is_edited
+            || has_period
+        {
+            return Ok(());
+        }
+        Invariant::KeepsWhatIsSwapped
+            .broken(format!("{id} was swapped out, and is destroyed at once"))
+    }
+}
+
+impl Oracle {
+    /// An admin has given it up, edited a PV, or restored or deleted one of its claims.
+    fn forget_swap(&mut self) {
+        self.swapped_in.clear();
+    }
+
+    pub fn check_swapped_together(&mut self, containers: &[Container]) -> Checked {
+        let is_used = |volume: &&String| containers.iter().any(|it| it.volume == **volume);
+        let (used, unused): (Vec<_>, Vec<_>) = self.swapped_in.iter().partition(is_used);
+        match (used.first(), unused.first()) {
+            (Some(used), Some(unused)) => Invariant::SwapsTogether
+                .broken(format!("a pod starts with {used}, but not with {unused}")),
+            (Some(_), None) => {
+                self.forget_swap();
+                Ok(())
+            }
+            (None, _) => Ok(()),
+        }
+    }
+}
+
+fn note(volume: &Volume) -> Option<Value> {
+    volume.metadata.annotation(names::SWAP)?.parse().ok()
+}
