@@ -52,6 +52,7 @@ fn main() -> ExitCode {
         nvme::the_agent_formats_a_released_drive,
         pools::a_volume_group_gives_only_zeroed_space_and_spares_other_volumes,
     )
+    .test_on_demand("pools::a_volume_with_a_snapshot_waits", pools::a_volume_with_a_snapshot_waits)
     .test_on_demand(
         "pools::blank_disks_join_a_volume_group",
         pools::blank_disks_join_a_volume_group,

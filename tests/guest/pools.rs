@@ -58,6 +58,27 @@ pub async fn a_volume_group_gives_only_zeroed_space_and_spares_other_volumes(
     Ok(())
 }
 
+pub async fn a_volume_with_a_snapshot_waits(machine: Machine) -> Result<()> {
+    let Machine { cluster, guest } = &machine;
+    let site = PoolSite::new(cluster, guest, "volumeGroup: NAME", json!({})).await?;
+    let (disk, group) = (guest.disk(Bus::Nvme, 32 * MIB).await?, &site.name);
+    guest.sh(&format!("vgcreate -q {group} {}", disk.device())).await?;
+    let _agent = site.start().await?;
+    let tenant = site.tenant("7Mi", "Block").await?;
+    let volume = tenant.volume().await?;
+    let path = format!("/dev/{group}/{}", text(&volume["spec"]["csi"]["volumeHandle"]));
+    guest
+        .sh(&format!("echo data >{path}; lvcreate -q --monitor n -s -l 1 -n backup {path}"))
+        .await?;
+
+    tenant.claim.delete().await?;
+    let handle = cluster.object("PersistentVolume", "", text(&volume["metadata"]["name"]));
+    handle.until_event("VolumeFailedDelete", &format!("the snapshot {group}/backup")).await?;
+    assert_eq!(guest.sh(&format!("head -qn 1 {path} /dev/{group}/backup")).await?, "data\ndata\n");
+    guest.sh(&format!("lvremove -qy {group}/backup")).await?;
+    tenant.until_erased(&volume).await.map(drop)
+}
+
 pub async fn blank_disks_join_a_volume_group(machine: Machine) -> Result<()> {
     let Machine { cluster, guest } = &machine;
     let store = "volumeGroup: NAME, devices: {minSize: 25Mi, maxSize: 25Mi}";

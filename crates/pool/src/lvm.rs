@@ -16,7 +16,7 @@ use crate::{Absence, Place};
 const TAG: &str = "holystone";
 const REPORT: &str = "fullreport --reportformat json --units b --nosuffix \
     --configreport vg -o vg_name,vg_uuid,vg_free,vg_extent_size,vg_missing_pv_count \
-    --configreport pv -o pv_name --configreport lv -o lv_name,lv_size,lv_tags \
+    --configreport pv -o pv_name --configreport lv -o lv_name,lv_size,lv_tags,origin \
     --configreport seg -o lv_uuid --configreport pvseg -o pv_uuid";
 
 pub struct Lvm {
@@ -57,6 +57,9 @@ struct LogicalVolume {
     lv_name: String,
     lv_size: String,
     lv_tags: String,
+    /// Of a snapshot.
+    #[serde(default)]
+    origin: String,
 }
 
 impl Lvm {
@@ -119,6 +122,11 @@ pub fn read_report(json: &str, name: &str) -> io::Result<Option<(Inventory, Vec<
     }
     for volume in report.lv.iter().filter(|it| it.lv_tags.split(',').any(|tag| tag == TAG)) {
         inventory.add(&volume.lv_name, number(&volume.lv_size)?);
+    }
+    for snapshot in &report.lv {
+        if let Ok(origin) = snapshot.origin.parse() {
+            inventory.snapshots.insert(origin, snapshot.lv_name.clone());
+        }
     }
     let devices =
         report.pv.iter().map(|it| it.pv_name.clone()).filter(|name| name.starts_with('/'));
@@ -200,7 +208,20 @@ impl Store for Lvm {
     }
 
     fn remove(&self, name: &VolumeName) -> io::Result<()> {
-        if self.size(name)?.is_some() { self.delete(&name.to_string()) } else { Ok(()) }
+        if self.may_destroy(name)? { self.delete(&name.to_string()) } else { Ok(()) }
+    }
+
+    /// Erasing a volume fills its snapshots, and lvremove takes them with it.
+    fn may_destroy(&self, name: &VolumeName) -> io::Result<bool> {
+        let inventory = self.inventory()?;
+        if let Some(snapshot) = inventory.snapshots.get(name) {
+            let message = format!(
+                "it has the snapshot {}, which would be lost with it; copy what you need from that, and remove it",
+                self.named(snapshot)
+            );
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, message));
+        }
+        Ok(inventory.volumes.contains_key(name))
     }
 
     fn path(&self, name: &VolumeName) -> PathBuf {

@@ -239,7 +239,9 @@ impl Pool {
     pub fn for_eraser(&self, name: &VolumeName) -> io::Result<Erasable<'_>> {
         let turn = self.host.turn(name);
         // Which also shows that it is the pool's own.
-        self.store.size(name)?.ok_or_else(|| io::Error::other("the volume is gone"))?;
+        if !self.store.may_destroy(name)? {
+            return Err(io::Error::other("the volume is gone"));
+        }
         self.close(&turn)?;
         let whole = self.store.open(name, false)?;
         let mut erasable = Erasable { pool: self, turn, header: None, device: whole };

@@ -38,6 +38,8 @@ pub struct Inventory {
     pub faults: Vec<String>,
     /// The encrypted volumes that cannot be opened, and why.
     pub locked: BTreeMap<VolumeName, String>,
+    /// The volumes that somebody has made snapshots of, and the name of one each.
+    pub snapshots: BTreeMap<VolumeName, String>,
     pub place: Place,
 }
 
@@ -81,6 +83,11 @@ pub trait Store: Send + Sync {
 
     /// If there is one.
     fn remove(&self, name: &VolumeName) -> io::Result<()>;
+
+    /// `false` if there is no such volume. Fails as busy if destroying it would harm something else.
+    fn may_destroy(&self, name: &VolumeName) -> io::Result<bool> {
+        Ok(self.size(name)?.is_some())
+    }
 
     /// The volume's file, or its device once that is active.
     fn path(&self, name: &VolumeName) -> PathBuf;

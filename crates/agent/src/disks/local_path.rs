@@ -21,9 +21,7 @@ pub fn begin(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
     let Some(own) = view.folder.as_ref().filter(|_| view.volume().is_none()) else {
         return ControlFlow::Continue(());
     };
-    let is_its =
-        |it: &&Volume| it.path() == Some(&view.disk.spec.path) && !view.is_for_another_node(it);
-    match (view.volumes_by_name.iter().find(is_its), &own.folder.request) {
+    match (view.folders_uncached_volume(), &own.folder.request) {
         // The cache is behind, and wakes the disk.
         (Some(volume), _) if volume.metadata.label(names::NODE).is_some() => {
             next.status.clone_from(&view.disk.status);

@@ -35,7 +35,8 @@ pub fn probe(view: &View, next: &mut StepBuilder) {
     // While no claim has had the disk, a change is an admin's. The PV is read after the attributes to be sure of that.
     let is_free = match view.volume() {
         Some(volume) => {
-            volume.claim().is_none()
+            // One that names a claim without its UID may have been used, and then given back by hand.
+            (volume.spec.claim_ref.is_none() || volume.is_reserved())
                 && matches!(status.contents, Contents::Clean | Contents::Offered)
         }
         None => status.contents == Contents::Clean,
@@ -69,7 +70,7 @@ pub fn size(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
         next.note(DiskEvent::Grew);
         if next.decision.take_if(|it| it.action == DecidedAction::Adopt).is_some() {
             let why = "the device has grown, and the added space may hold other data";
-            next.warn("DecisionRefused", format!("Adopt was not carried out: {why}"));
+            refuse(next, DecidedAction::Adopt, why);
         }
         // A free PV is withdrawn until the device has been checked, but a claim cannot be kept from its own.
         if view.volume().is_some_and(|it| it.spec.claim_ref.is_some() && !it.is_reserved()) {
@@ -106,6 +107,12 @@ pub fn claims(view: &View, next: &mut StepBuilder, volume: &Volume) {
         status.claim = volume.claim().cloned();
         (status.available_since, status.reserved_for) = (None, None);
         next.note(DiskEvent::Claimed);
+        // With no UID to tell that claim by, a decision from before it would still seem current.
+        if volume.claim().is_none()
+            && let Some(decision) = next.decision.take()
+        {
+            refuse(next, decision.action, "a claim has had the disk since");
+        }
     }
 }
 
@@ -140,5 +147,9 @@ pub fn decision(view: &View, next: &mut StepBuilder) {
         return;
     };
     next.decision = None;
-    next.warn("DecisionRefused", format!("{:?} was not carried out: {why}", decision.action));
+    refuse(next, decision.action, why);
+}
+
+fn refuse(next: &mut StepBuilder, action: DecidedAction, why: &str) {
+    next.warn("DecisionRefused", format!("{action:?} was not carried out: {why}"));
 }

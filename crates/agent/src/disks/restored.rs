@@ -22,7 +22,7 @@ pub fn plan(view: &View, next: &mut StepBuilder, seen: &LastSeen) {
     (next.decision, next.status.erasure) = (None, None);
     (next.status.claim, next.status.damaged) = (seen.claim.clone(), seen.damaged);
     (next.status.available_since, next.status.reserved_for) = (None, None);
-    let volume = view.volume();
+    let volume = view.volume().or_else(|| view.folders_uncached_volume());
     let claim = volume.and_then(Volume::claim);
     if let Some(claim) = claim {
         next.note(DiskEvent::Claimed);

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use holystone_api::disk::{Contents, LocalDisk, State};
 use holystone_api::kubernetes::{ClaimRef, Volume};
+use holystone_api::local_path::Folder;
 use holystone_api::{Object, names};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -32,6 +33,11 @@ impl LastSeen {
             claim: status.claim.clone(),
             damaged: status.damaged || status.erasure.is_some(),
         }
+    }
+
+    /// Doubted counts, as that is all that an earlier restore may have left of Used.
+    pub fn may_have_data(&self) -> bool {
+        !matches!(self.contents, Contents::Unknown | Contents::Clean | Contents::Offered)
     }
 
     /// Whether the disk was seen with other data than that of the PV's claim.
@@ -77,7 +83,23 @@ impl Journal {
     }
 
     pub async fn note(&self, disk: &LocalDisk) -> io::Result<()> {
-        let seen = LastSeen::of(disk);
+        self.store(disk, LastSeen::of(disk)).await
+    }
+
+    /// For a `LocalDisk` that was deleted. A backup could bring it back, over the next claim's folder at its path.
+    pub async fn note_removal(&self, disk: &LocalDisk) -> io::Result<()> {
+        let is_path_reused = disk.status.contents != Contents::Unknown
+            && Folder::of(disk).is_some_and(|folder| !disk.spec.path.contains(&folder.volume));
+        if !is_path_reused {
+            self.forget(disk.name()).await;
+            return Ok(());
+        }
+        let sequence = sequence(disk).saturating_add(1);
+        self.store(disk, LastSeen { sequence, claim: None, damaged: true, ..LastSeen::of(disk) })
+            .await
+    }
+
+    async fn store(&self, disk: &LocalDisk, seen: LastSeen) -> io::Result<()> {
         let json = serde_json::to_vec(&seen)?;
         self.known.lock().insert(disk.name().to_owned(), seen);
         let Some(folder) = self.folder.clone() else { return Ok(()) };
@@ -106,4 +128,37 @@ fn replace(folder: &Path, name: &str, content: &[u8]) -> io::Result<()> {
     file.sync_data()?;
     std::fs::rename(new, folder.join(name))?;
     File::open(folder)?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use holystone_api::disk::DiskSpec;
+    use serde_json::json;
+
+    use super::*;
+
+    fn folder(path: &str, contents: &str) -> LocalDisk {
+        let spec = DiskSpec::new("n1", Folder::identity("pvc-1"), "local-path", path, path);
+        let metadata = json!({ "name": "disk", "annotations": { names::SEQUENCE: "7" } });
+        serde_json::from_value(
+            json!({ "metadata": metadata, "spec": spec, "status": { "contents": contents } }),
+        )
+        .unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_removed_folder_is_remembered_if_another_claim_can_get_its_path() {
+        for (path, expected) in [("/base/db/data", Some(8)), ("/base/pvc-1_db_data", None)] {
+            let journal = Journal::default();
+            journal.note(&folder(path, "Used")).await.unwrap();
+            journal.note_removal(&folder(path, "Clean")).await.unwrap();
+            assert_eq!(journal.get("disk").await.unwrap().map(|seen| seen.sequence), expected);
+        }
+    }
+
+    #[test]
+    fn a_disk_that_one_restore_has_left_in_doubt_is_not_new_after_the_next() {
+        let may_have_data = |contents| LastSeen::of(&folder("/a", contents)).may_have_data();
+        assert!(may_have_data("Doubted") && may_have_data("Used") && !may_have_data("Offered"));
+    }
 }

@@ -59,7 +59,7 @@ pub(super) async fn creation(
 ) -> Result<Write, Error> {
     let name = LocalDisk::name_for(&spec.node, &spec.identity);
     if let Some(seen) = last_seen(agent, &name).await? {
-        if matches!(seen.contents, Contents::Used | Contents::Adopted | Contents::Unexplained) {
+        if seen.may_have_data() {
             status.contents = status.contents.after(DiskEvent::KnownBefore);
         }
         let volumes = agent.caches.volumes_by_identity.find(&spec.identity.id)?;
@@ -73,6 +73,12 @@ pub(super) async fn creation(
         body["metadata"]["annotations"] = serde_json::json!(annotations);
     }
     Ok(create)
+}
+
+pub(super) async fn note_removal(agent: &Agent, disk: &LocalDisk) {
+    if let Err(error) = agent.journal.note_removal(disk).await {
+        agent.warn(NOT_KEPT, &not_kept(&error));
+    }
 }
 
 pub fn not_kept(error: &std::io::Error) -> String {

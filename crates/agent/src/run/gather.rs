@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::{Agent, given_up, local_path, other_nodes, other_volumes};
 use crate::config::{Config, NewDisks};
+use crate::host::last_seen::LastSeen;
 use crate::host::look::Look;
 use crate::host::scan::Scan;
 use crate::host::tasks::Tasks;
@@ -25,6 +26,7 @@ pub(super) async fn view<'a>(
     config: &'a Config,
     scan: &Arc<Scan>,
     pool: Option<InPool>,
+    later_state: Option<LastSeen>,
     tasks: &Tasks,
 ) -> Result<View<'a>, Error> {
     let spec = &disk.spec;
@@ -79,7 +81,7 @@ pub(super) async fn view<'a>(
         disk,
         pool,
         folder,
-        later_state: None,
+        later_state,
         size,
         found_has_owner: found
             .as_ref()
@@ -194,13 +196,7 @@ async fn read_fs_type(agent: &Agent, view: &mut View<'_>) -> Result<(), Error> {
 
 /// Shuts out the pods of every Job but the one that is erasing the disk now, before anything is decided about the disk.
 async fn update_permit(agent: &Agent, view: &View<'_>) {
-    let erasure = view.disk.status.erasure.as_ref().filter(|it| it.finished_at.is_none());
-    let release = erasure.and_then(|erasure| erasure.release.as_ref());
-    let job = view.job.as_deref().filter(|job| {
-        job.is_active()
-            && !job.metadata.is_terminating()
-            && release.is_some_and(|it| job.serves(it))
-    });
+    let job = view.erasing_job();
     // A cached Job may be gone, so it is no reason to permit anything.
     if agent.context.client.is_dry_run()
         || view.pool.is_some()

@@ -118,8 +118,8 @@ impl<'a> Reconciler<'a> {
         if let Some((pool, volume)) = pool.as_mut().zip(PoolVolume::of(&disk)) {
             pool.volume = volume;
         }
-        let mut view = gather::view(self.agent, &disk, &config, &scan, pool, &self.tasks).await?;
-        view.later_state = later_state;
+        let mut view =
+            gather::view(self.agent, &disk, &config, &scan, pool, later_state, &self.tasks).await?;
         let mut step = self.plan(&mut view);
         if step.needs_live_view {
             gather::make_live(self.agent, &mut view).await?;
@@ -248,7 +248,7 @@ impl<'a> Reconciler<'a> {
         }
         self.agent.context.write_all(std::slice::from_ref(write)).await?;
         if write.target.kind == LocalDisk::KIND && matches!(write.operation, Operation::Delete(_)) {
-            self.agent.journal.forget(disk.name()).await;
+            backups::note_removal(self.agent, disk).await;
         }
         Ok(())
     }

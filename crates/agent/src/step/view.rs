@@ -219,6 +219,21 @@ impl View<'_> {
         })
     }
 
+    /// The PV of a local-path folder, if only a live read shows it.
+    pub fn folders_uncached_volume(&self) -> Option<&Volume> {
+        let is_its =
+            |it: &&Volume| it.path() == Some(&self.disk.spec.path) && !self.is_for_another_node(it);
+        self.volumes_by_name.iter().find(is_its).filter(|_| self.folder.is_some())
+    }
+
+    /// The Job that is erasing the disk now. One from a backup was for the data of that time.
+    pub fn erasing_job(&self) -> Option<&Job> {
+        let erasure = self.disk.status.erasure.as_ref().filter(|it| it.finished_at.is_none())?;
+        let release = erasure.release.as_ref().filter(|_| self.later_state.is_none())?;
+        let job = self.job.as_deref()?;
+        (job.is_active() && !job.metadata.is_terminating() && job.serves(release)).then_some(job)
+    }
+
     /// The class's configuration and the entry's name, while the configuration covers the disk's path.
     pub fn entry(&self) -> Option<(&ClassConfig, &str)> {
         let class = self.config.classes.get(&self.disk.spec.storage_class)?;

@@ -86,6 +86,18 @@ fn a_cached_pv_from_before_the_restore_does_not_account_for_the_data() {
 }
 
 #[test]
+fn a_job_from_a_backup_gets_no_permit() {
+    step(erasing(json!({})), Some(released("c1")), |view| {
+        let release = json!({ "volumeUID": "v1", "claimUID": "c1", "releasedAt": NOW });
+        let metadata = json!({ "name": "cleanup-pv", "labels": { "pvuuid": "v1" }, "annotations": { names::RELEASE: release.to_string() } });
+        view.job = Some(from(json!({ "metadata": metadata })));
+        assert!(view.erasing_job().is_some());
+        view.later_state = Some(seen("data", "c2"));
+        assert!(view.erasing_job().is_none());
+    });
+}
+
+#[test]
 fn a_new_deadline_counts_as_a_change_that_a_backup_can_lack() {
     let held_for = |period: &str, status: Value| {
         let mut volume = released("c1");

@@ -79,3 +79,17 @@ fn an_erasure_that_goes_on_after_its_device_has_shrunk_counts_only_for_the_small
     assert!(resumed.erases().is_some());
     assert_eq!(resumed.status().size_bytes, Some(1 << 30));
 }
+
+#[test]
+fn a_claim_that_came_and_went_unseen_voids_an_order_and_does_not_set_the_roots_attributes() {
+    let mut given_back = volume("Available", json!({ "namespace": "db", "name": "data" }));
+    given_back["metadata"]["annotations"][names::BOUND_BY_CONTROLLER] = "yes".into();
+    let order = json!({ "decision": { "action": "Erase" } });
+    let used = step_with(order, json!({ "contents": "Offered" }), Some(given_back.clone()), |_| {});
+    assert!(used.plan.events.iter().any(|event| event.reason == "DecisionRefused"), "{used:?}");
+
+    let status = json!({ "contents": "Clean", "rootAttributes": "original" });
+    let seen =
+        step(status, Some(given_back), |view| view.root_attributes = Some("a tenant's".into()));
+    assert_eq!(seen.status().root_attributes.as_deref(), Some("original"));
+}

@@ -7,6 +7,7 @@ use holystone_api::reason::Reason;
 
 use super::*;
 use crate::host::folders::AtPath;
+use crate::host::last_seen::LastSeen;
 use crate::step::{FolderOrder, InFolder};
 
 const DELETED: [&str; 1] = ["delete LocalDisk"];
@@ -139,4 +140,15 @@ fn a_folder_that_is_kept_for_its_teardown_is_not_erased() {
     let spec = json!({ "annotations": { names::KEPT_FOR_TEARDOWN: "why" } });
     let step = step_with(spec, json!({ "contents": "Used" }), Some(released("c1")), |_| {});
     assert!(step.erases().is_none() && step.plan.waiting.unwrap().message.starts_with("why; "));
+}
+
+#[test]
+fn a_restore_is_held_against_a_pv_that_the_cache_has_yet_to_show() {
+    let step = folder_step("Used", None, AtPath::Data, |view, _| {
+        let mut restored = released("c1");
+        restored["spec"]["hostPath"] = json!({ "path": "/d/a" });
+        view.volumes_by_name = vec![from(restored)];
+        view.later_state = Some(LastSeen { sequence: 7, ..LastSeen::of(view.disk) });
+    });
+    assert_eq!(step.annotations()[names::CLAIM_IN_BACKUP], "c1");
 }

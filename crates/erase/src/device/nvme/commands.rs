@@ -66,16 +66,15 @@ impl Description {
 
     /// The error follows the device's path in a sentence.
     pub fn order(&self, how: DriveErase) -> Result<Order, &'static str> {
-        // CMIC, NN and NMIC.
+        // CMIC and NMIC. NN proves nothing, as each controller's private namespace may have the same number.
         let has_other_controllers = self.controller[76] & 0b110 != 0;
-        let has_room_for_others = u32::from_le_bytes(field(&self.controller, 516)) > 1;
         let is_shared = self.namespace[30] & 1 != 0;
         if self.namespaces != [self.id] {
             return Err(
                 "is not its drive's only namespace, and the drive's own erase could reach the others",
             );
         }
-        if has_other_controllers && has_room_for_others && !self.lists_all_namespaces() {
+        if has_other_controllers && !self.lists_all_namespaces() {
             return Err(
                 "is on a drive that may have namespaces that cannot be seen from here, and its own erase could reach them",
             );

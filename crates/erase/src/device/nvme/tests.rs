@@ -87,7 +87,7 @@ impl Model {
             fails: false,
             cancel_midway: None,
         };
-        (state.controller[256], state.controller[328], state.controller[516]) = (0b1010, 0b111, 32);
+        (state.controller[256], state.controller[328], state.controller[516]) = (0b1010, 0b111, 1);
         change(&mut state);
         Self(Mutex::new(state))
     }
