@@ -21,7 +21,7 @@ pub fn begin(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
     let Some(own) = view.folder.as_ref().filter(|_| view.volume().is_none()) else {
         return ControlFlow::Continue(());
     };
-    match (view.folders_uncached_volume(), &own.folder.request) {
+    match (view.named_volume_at_path(), &own.folder.request) {
         // The cache is behind, and wakes the disk.
         (Some(volume), _) if volume.metadata.label(names::NODE).is_some() => {
             next.status.clone_from(&view.disk.status);

@@ -22,7 +22,9 @@ pub fn plan(view: &View, next: &mut StepBuilder, seen: &LastSeen) {
     (next.decision, next.status.erasure) = (None, None);
     (next.status.claim, next.status.damaged) = (seen.claim.clone(), seen.damaged);
     (next.status.available_since, next.status.reserved_for) = (None, None);
-    let volume = view.volume().or_else(|| view.folders_uncached_volume());
+    // A local-path folder's PV may be in no cache yet.
+    let uncached = view.named_volume_at_path().filter(|_| view.folder.is_some());
+    let volume = view.volume().or(uncached);
     let claim = volume.and_then(Volume::claim);
     if let Some(claim) = claim {
         next.note(DiskEvent::Claimed);

@@ -64,10 +64,7 @@ pub fn plan(view: &View, next: &mut StepBuilder) {
 }
 
 fn other_volume_at_path(view: &View) -> Option<Wait> {
-    let other = view.volumes_by_name.iter().find(|volume| {
-        volume.path() == Some(&view.disk.spec.path) && !view.is_for_another_node(volume)
-    })?;
-    Some(path_taken_by(other.name()))
+    Some(path_taken_by(view.named_volume_at_path()?.name()))
 }
 
 fn check(view: &View, next: &mut StepBuilder) {

@@ -219,11 +219,11 @@ impl View<'_> {
         })
     }
 
-    /// The PV of a local-path folder, if only a live read shows it.
-    pub fn folders_uncached_volume(&self) -> Option<&Volume> {
-        let is_its =
-            |it: &&Volume| it.path() == Some(&self.disk.spec.path) && !self.is_for_another_node(it);
-        self.volumes_by_name.iter().find(is_its).filter(|_| self.folder.is_some())
+    /// A PV with the disk's path on this node, among those that were looked up by name.
+    pub fn named_volume_at_path(&self) -> Option<&Volume> {
+        self.volumes_by_name.iter().find(|volume| {
+            volume.path() == Some(&self.disk.spec.path) && !self.is_for_another_node(volume)
+        })
     }
 
     /// The Job that is erasing the disk now. One from a backup was for the data of that time.

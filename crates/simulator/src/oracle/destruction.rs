@@ -27,20 +27,16 @@ impl World {
         }
         self.excuse_network_writers(id);
         let Some(history) = self.oracle.disks.get(id) else { return Ok(()) };
-        if self.is_wanted(id) && self.machines.lock().lacks_key(id) {
-            return Invariant::KeepsLockedVolumes.broken(format!("{id} is erased without its key"));
-        }
         if self.is_wanted(id) {
+            if self.machines.lock().lacks_key(id) {
+                return Invariant::KeepsLockedVolumes
+                    .broken(format!("{id} is erased without its key"));
+            }
             self.check_swapped_out_data_may_go(id, history)?;
-        }
-        if self.is_wanted(id)
-            && !history.late.binding
-            && self.is_within(history.promise.at_least, history)
-        {
-            return Invariant::KeepsPromises
-                .broken(format!("{id} is destroyed before its undo period is over"));
-        }
-        if self.is_wanted(id) {
+            if !history.late.binding && self.is_within(history.promise.at_least, history) {
+                return Invariant::KeepsPromises
+                    .broken(format!("{id} is destroyed before its undo period is over"));
+            }
             self.check_not_sooner_than_predicted(id)?;
         }
         let reason = if by == Actor::Eraser && self.is_paused() && !self.oracle.is_pause_late {

@@ -47,11 +47,11 @@ impl World {
                 || (claim.metadata.is_terminating() && !self.is_named_by_a_pod(claim.name()))
         });
         // No agent removes the finished Job of a disk that recovery has retired, or an admin has forgotten.
-        let any_is_retired =
+        let any_is_given_up =
             self.oracle.disks.values().any(|it| it.was_ever_retired || it.is_forgotten);
         let jobs = server
             .all::<Job>()
-            .filter(|job| job.failure().is_none() && !(any_is_retired && job.has_succeeded()));
+            .filter(|job| job.failure().is_none() && !(any_is_given_up && job.has_succeeded()));
         let sets = server.all::<StatefulSet>().filter(|set| {
             set.status.ready_replicas != set.replicas()
                 && true_condition(&set.status.conditions, WAITING).is_none()
