@@ -213,10 +213,9 @@ pub async fn unexplained_data_is_quarantined_until_a_person_decides(
     assert_eq!(site.record("wipe", "Erased").await?["claim"], Value::Null);
 
     site.decide(&format!("adopt --yes --claim {}/heir", site.namespace), "keep").await?;
-    let name = site.until_state("keep", "Available").await?["status"]["persistentVolume"].take();
-    let volume =
-        cluster.object("PersistentVolume", "", text(&name)).until_phase("Available").await?;
-    assert_eq!(volume["spec"]["claimRef"], json!({ "namespace": site.namespace, "name": "heir" }));
+    // With no wait, as a pod that starts now must find it.
+    let heir = json!({ "namespace": site.namespace, "name": "heir" });
+    assert!(site.volumes().await?.iter().any(|volume| volume["spec"]["claimRef"] == heir));
     cluster.create(manifests::claim(&site.namespace, "heir", &site.class)).await?;
     assert_eq!(site.until_state("keep", "Bound").await?["status"]["claim"]["name"], "heir");
     assert!(site.has_marker("keep"));

@@ -65,6 +65,7 @@ fn main() -> std::process::ExitCode {
         swap::a_swap_that_is_killed_after_any_write_is_finished_by_the_next,
         swap::an_interrupted_swap_gives_nothing_to_the_next_namespace,
         swap::of_two_swaps_in_a_namespace_the_later_gives_way,
+        swap::a_damaged_note_holds_up_only_its_own_namespace,
         swap::newer_data_with_no_undo_period_is_held_all_the_same,
         swap::rebind_gives_a_remade_claim_its_volume_but_no_rival,
         restore::a_claim_comes_back_as_it_was_despite_rivals,

@@ -213,6 +213,22 @@ pub async fn of_two_swaps_in_a_namespace_the_later_gives_way(lab: Lab) -> Result
     remade.until_settled_on(&old.volume).await
 }
 
+pub async fn a_damaged_note_holds_up_only_its_own_namespace(lab: Lab) -> Result<()> {
+    let (damaged, whole) = tokio::try_join!(
+        Remade::new(&lab, "damaged", recycle_after("1h"), recycle_after("1h")),
+        Remade::new(&lab, "whole", recycle_after("1h"), recycle_after("1h")),
+    )?;
+    damaged
+        .old
+        .volume
+        .patch(json!({ "metadata": { "annotations": { names::SWAP: "{" } } }))
+        .await?;
+    refused(damaged.old.restore(&["--swap", "data-db-0", "--yes"]), "is damaged").await?;
+    lab.tenancy(whole.old.claim.clone()).await?;
+    whole.old.restore(&["--swap", "data-db-0", "--yes"]).run().await?;
+    whole.until_settled_on(&whole.old.volume).await
+}
+
 pub async fn newer_data_with_no_undo_period_is_held_all_the_same(lab: Lab) -> Result<()> {
     let remade = Remade::new(&lab, "unheld", recycle_after("1h"), recycle()).await?;
     let new = lab.tenancy(remade.old.claim.clone()).await?;

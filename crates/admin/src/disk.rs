@@ -1,5 +1,7 @@
 //! `holystone disk`: an admin's decisions. The agent checks each again before it acts.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::try_join_all;
 use holystone_api::disk::{Contents, DecidedAction, Decision, Identity, LocalDisk, State};
@@ -18,6 +20,7 @@ use crate::{Person, user};
 
 /// The agent and the stock controllers write to the same objects meanwhile.
 const ATTEMPTS: usize = 10;
+const WAIT_FOR_AGENT: Duration = Duration::from_secs(30);
 
 pub enum Action {
     Erase,
@@ -52,8 +55,10 @@ pub async fn run(
     }
     let carry_out = async |disk: &LocalDisk| match action {
         Action::Erase => decide(client, disk, person, DecidedAction::Erase, None).await,
-        Action::Adopt(claim) => {
-            decide(client, disk, person, DecidedAction::Adopt, claim.clone()).await
+        Action::Adopt(None) => decide(client, disk, person, DecidedAction::Adopt, None).await,
+        Action::Adopt(Some(claim)) => {
+            decide(client, disk, person, DecidedAction::Adopt, Some(claim.clone())).await?;
+            await_reservation(client, disk, claim, person).await
         }
         Action::Identify => identify(client, disk, person).await,
         Action::Forget => forget(client, disk, person).await,
@@ -178,6 +183,34 @@ async fn decide(
         "The agent on {} will carry it out; follow it with: kubectl get localdisk {name} --watch",
         disk.spec.node
     ))
+}
+
+/// Until a PV names the claim, a pod that uses the claim gets it another volume, which is empty.
+async fn await_reservation(
+    client: &Client,
+    disk: &LocalDisk,
+    claim: &ClaimRef,
+    person: &dyn Person,
+) -> Result<()> {
+    let (name, key) = (disk.name(), claim.key());
+    let deadline = client.clock.instant() + WAIT_FOR_AGENT;
+    while client.clock.instant() < deadline {
+        let disk = client.get::<LocalDisk>("", name).await?;
+        let disk = disk.with_context(|| format!("{name} is gone"))?;
+        if let Some(volume) = &disk.status.persistent_volume
+            && let Some(volume) = client.get::<Volume>("", volume).await?
+            && volume.release().is_none()
+            && volume.spec.claim_ref.as_ref().is_some_and(|it| it.key() == key)
+        {
+            return person.tell(&format!("PV {} is kept for the claim {key}", volume.name()));
+        }
+        client.clock.sleep(WAIT_FOR_AGENT / 200).await;
+    }
+    person.warn(&format!(
+        "Warning: no PV is kept for the claim {key} yet. Start no pod with it until {name} is Available, or it gets \
+         another volume. See: holystone why disk/{name}"
+    ));
+    Ok(())
 }
 
 fn found_instead(disk: &LocalDisk) -> Result<Value> {

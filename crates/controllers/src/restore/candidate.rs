@@ -87,16 +87,7 @@ impl Catalogue {
 
     /// The namespace's unfinished swap.
     pub(crate) fn swap_in(&self, namespace: &str) -> Result<Option<SwapNote>> {
-        for volume in &self.volumes {
-            match SwapNote::stored(volume) {
-                Ok(Some(note)) if note.namespace() == namespace => return Ok(Some(note)),
-                Err(error) if volume.claim().is_some_and(|it| it.namespace == namespace) => {
-                    return Err(error);
-                }
-                _ => {}
-            }
-        }
-        Ok(None)
+        Ok(SwapNote::in_namespace(&self.volumes, namespace)?.into_iter().next())
     }
 
     pub fn class_of(&self, volume: &Volume) -> Option<&Class> {

@@ -56,6 +56,21 @@ impl Note {
         note.with_context(|| format!("{} of {} is damaged; remove it", names::SWAP, volume.name()))
     }
 
+    /// The unfinished swaps of a namespace. A damaged note holds up only the namespace of its volume's claim.
+    pub fn in_namespace(volumes: &[Volume], namespace: &str) -> Result<Vec<Self>> {
+        let mut notes = Vec::new();
+        for volume in volumes {
+            match Self::stored(volume) {
+                Ok(Some(note)) if note.namespace() == namespace => notes.push(note),
+                Err(error) if volume.claim().is_some_and(|it| it.namespace == namespace) => {
+                    return Err(error);
+                }
+                _ => {}
+            }
+        }
+        Ok(notes)
+    }
+
     /// Its volume as it is now, with the note, unless this swap is no longer noted there.
     pub(super) async fn read(&self, client: &Client) -> Result<Option<(Volume, Self)>> {
         let Some(first) = self.pairs.first() else { return Ok(None) };
@@ -112,8 +127,8 @@ impl Note {
 
     /// The other swaps of its namespace.
     pub(super) async fn rivals(&self, client: &Client) -> Result<Vec<Self>> {
-        let mut notes = all(client).await?;
-        notes.retain(|note| note.namespace() == self.namespace() && !note.is_same(self));
+        let mut notes = list(client, self.namespace()).await?;
+        notes.retain(|note| !note.is_same(self));
         Ok(notes)
     }
 
@@ -144,16 +159,14 @@ impl Note {
 
 /// For a command that would end the volume's hold.
 pub async fn refuse_if_being_swapped(client: &Client, volume: &Volume) -> Result<()> {
-    if volume.metadata.annotation(names::RESCUE).is_none() {
-        return Ok(());
-    }
-    all(client).await?.iter().try_for_each(|note| note.refuse_if_it_has(volume))
+    let is_held = volume.metadata.annotation(names::RESCUE).is_some();
+    let Some(claim) = volume.claim().filter(|_| is_held) else { return Ok(()) };
+    list(client, &claim.namespace).await?.iter().try_for_each(|note| note.refuse_if_it_has(volume))
 }
 
-async fn all(client: &Client) -> Result<Vec<Note>> {
+async fn list(client: &Client, namespace: &str) -> Result<Vec<Note>> {
     let has_note = |it: &Volume| it.metadata.annotation(names::SWAP).is_some();
-    let noted = client.list_matching(&Query::default(), has_note).await?;
-    noted.iter().filter_map(|volume| Note::stored(volume).transpose()).collect()
+    Note::in_namespace(&client.list_matching(&Query::default(), has_note).await?, namespace)
 }
 
 impl Pair {
