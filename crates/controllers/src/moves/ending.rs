@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::plan::{enter, hold, is_bound_to, note_targets, pairs};
 use super::view::{View, VolumeView, is_ready};
 use crate::restore::rescue::{as_before, foreign_finalizer, unblock};
-use crate::restore::{Candidate, hand_over, lacks};
+use crate::restore::{Candidate, hand_over, lacks, stopping_step};
 
 pub fn plan(view: &View, now: Timestamp) -> Plan {
     let status = &view.current.status;
@@ -205,32 +205,38 @@ fn settle_claim(
                 ..Plan::default()
             }
         }
-        // The pods that this move keeps would hold it up for ever.
-        (None, Some(rival))
-            if rival.metadata.is_terminating()
-                && rival.metadata.has_finalizer(names::PVC_PROTECTION)
-                && view.users().all(|pod| pod.metadata.is_terminating()) =>
-        {
-            Plan::write(Write::remove_finalizer(rival, names::PVC_PROTECTION))
-        }
-        // It has no data yet.
-        (None, Some(rival))
-            if rival.spec.volume_name.is_empty() && !rival.metadata.is_terminating() =>
-        {
-            Plan::write(Write::delete(rival))
-        }
-        (None, Some(rival)) => {
-            let waiting = Reason::NameTaken.wait(format!(
-                "something else has made claim {} again, without the data; the move goes on once that claim and its pod are deleted, so \
-                 first save what was written to it",
-                rival.key()
-            ));
-            // While its pod keeps its name, a StatefulSet does not make the claim yet again.
-            let unkept = view.users().filter(|pod| lacks(pod, MOVE_FINALIZER));
-            let writes = unkept.map(|pod| Write::add_finalizer(pod, MOVE_FINALIZER)).collect();
-            Plan { writes, ..Plan::wait(waiting) }
-        }
+        (None, Some(rival)) => free_the_name(view, rival),
     })
+}
+
+/// For a claim that something else has made under the name. Only one that has no volume is deleted.
+fn free_the_name(view: &View, rival: &Claim) -> Plan {
+    let is_empty = rival.spec.volume_name.is_empty();
+    let users = || view.users().filter(|pod| pod.claim_names().any(|name| name == rival.name()));
+    // A StatefulSet makes the claim yet again unless its pod has ended, and keeps its name.
+    let mut writes = Vec::new();
+    for pod in users() {
+        let may_go = is_empty && pod.spec.node_name.is_empty();
+        if may_go || pod.metadata.is_terminating() || lacks(pod, MOVE_FINALIZER) {
+            writes.extend(stopping_step(pod, MOVE_FINALIZER, Write::delete));
+        }
+    }
+    if writes.is_empty() && !rival.metadata.is_terminating() && is_empty {
+        return Plan::write(Write::delete(rival));
+    }
+    // The pods that this move keeps would hold it up for ever.
+    if rival.metadata.is_terminating()
+        && rival.metadata.has_finalizer(names::PVC_PROTECTION)
+        && users().all(|pod| pod.metadata.is_terminating() && pod.has_ended())
+    {
+        return Plan::write(Write::remove_finalizer(rival, names::PVC_PROTECTION));
+    }
+    let waiting = Reason::NameTaken.wait(format!(
+        "something else has made claim {} again, without the data; the move goes on once that claim and its pod are deleted, so \
+         first save what was written to it",
+        rival.key()
+    ));
+    Plan { writes, ..Plan::wait(waiting) }
 }
 
 /// What was set on the old PV itself, or promised to its claim, goes with the data.

@@ -38,7 +38,15 @@ pub fn plan(view: &View, flags: &Flags, now: Timestamp) -> Plan {
             }
         }
         _ if let Some(cause) = cause_to_cancel(view, now) => {
-            enter(view, Stage::Cancelling, json!({ "failure": cause }), now)
+            let mut plan = enter(view, Stage::Cancelling, json!({ "failure": cause }), now);
+            let waiting = current.status.waiting.as_ref();
+            // A former leader's marks could land after the move's end. These make their versions outdated.
+            if current.status.stage == Stage::Placing
+                && waiting.is_none_or(|wait| wait.kind() != Reason::Refused)
+            {
+                plan.writes.splice(..0, marks(view));
+            }
+            plan
         }
         Stage::Placing => place(view, flags, now),
         Stage::Copying if current.status.target.copied.is_none() => awaiting_agents(view, now),
@@ -198,18 +206,33 @@ pub(super) fn note_targets(view: &View) -> Option<Write> {
         .then(|| view.current.report(json!({ "volumes": volumes })))
 }
 
+/// The old volume's mark comes first. Only the move that it names adds or removes the claim's finalizer.
+fn marks(view: &View) -> Vec<Write> {
+    let (name, mut writes) = (view.current.name(), Vec::new());
+    for (moved, seen) in pairs(view) {
+        let Some(source) = &seen.source else { continue };
+        let is_anothers = source.metadata.annotation(MOVING).is_some_and(|mark| mark != name);
+        if is_anothers || !is_bound_to(Some(source), &moved.claim.uid) {
+            continue;
+        }
+        writes.extend(VolumeEdit::of(source).annotate(MOVING, Some(name)).write());
+        if let Some((claim, _)) = &seen.claim
+            && claim.metadata.uid == moved.claim.uid
+            && !claim.metadata.is_terminating()
+            && !claim.metadata.has_finalizer(MOVE_FINALIZER)
+        {
+            writes.push(Write::add_finalizer(claim, MOVE_FINALIZER));
+        }
+    }
+    writes
+}
+
 fn place(view: &View, flags: &Flags, now: Timestamp) -> Plan {
-    let mut writes = Vec::new();
+    let mut writes = marks(view);
     for (position, (moved, seen)) in pairs(view).enumerate() {
-        // The mark comes first. Only the move that it names adds or removes the finalizer.
-        writes.extend(
-            seen.source.as_ref().and_then(|it| {
-                VolumeEdit::of(it).annotate(MOVING, Some(view.current.name())).write()
-            }),
-        );
         // The temporary claim is made without it, so that one which a former leader makes too late can go with the move.
-        let claims = seen.claim.iter().map(|(claim, _)| claim).chain(&seen.temporary_claim);
-        let unguarded = claims.filter(|claim| !claim.metadata.has_finalizer(MOVE_FINALIZER));
+        let unguarded =
+            seen.temporary_claim.iter().filter(|it| !it.metadata.has_finalizer(MOVE_FINALIZER));
         writes.extend(unguarded.map(|claim| Write::add_finalizer(claim, MOVE_FINALIZER)));
         if seen.temporary_claim.is_none() {
             writes.extend(placing::temporary_claim(view, position, moved, seen));

@@ -44,6 +44,15 @@ async fn reconcile(
     let (current, now) = (&view.current, context.now());
     let Plan { writes, events, mut waiting, wake_at } = plan(&view, flags, now);
     let mut is_written = !writes.is_empty();
+    // The objects were read after the move, so their versions can be from after another leader has taken it further.
+    if is_written {
+        let latest = context.client.get::<VolumeMove>("", &name).await?;
+        if latest.is_none_or(|it| {
+            it.metadata.uid != current.metadata.uid || it.status.stage != current.status.stage
+        }) {
+            return Ok(Next::After(Duration::ZERO));
+        }
+    }
     for write in &writes {
         // Not through the context, whose caches of some kinds are only for some objects.
         let reason = match context.client.write(write).await {

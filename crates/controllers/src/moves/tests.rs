@@ -1,5 +1,6 @@
 use holystone_api::moves::{MovedVolume, Pass, Stage};
 use holystone_api::names::{self, MOVE_FINALIZER, MOVING};
+use holystone_api::reason::Reason;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -7,6 +8,7 @@ use serde_json::{Value, json};
 use super::plan::plan;
 use super::view::{View, VolumeView};
 use crate::reclaim::Flags;
+use crate::statefulset::POD_NAME_LABEL;
 
 const NOW: &str = "2027-01-01T00:00:00Z";
 
@@ -233,4 +235,38 @@ fn deleting_a_temporary_claim_cancels_a_move_that_is_still_placing() {
         view.volumes[0].temporary_claim = Some(parse(claim("temporary", "", true)));
     });
     assert!(cancelled.contains("temporary claim, was deleted"), "{cancelled}");
+}
+
+#[test]
+fn a_pending_pod_has_ended_before_the_claim_that_its_set_made_goes() {
+    let with_pod = |metadata: Value, phase: &str| {
+        next(Stage::Switching, |view| {
+            set_claim(view, claim("rival", "", false));
+            let volumes = json!([{ "persistentVolumeClaim": { "claimName": "data" } }]);
+            let mut pod = json!({ "metadata": metadata, "spec": { "volumes": volumes }, "status": { "phase": phase } });
+            pod["metadata"]["labels"] = json!({ POD_NAME_LABEL: "db-0" });
+            view.pods = vec![parse(pod)];
+        })
+    };
+    let deleted = json!({ "finalizers": [MOVE_FINALIZER], "deletionTimestamp": NOW });
+    assert!(with_pod(json!({}), "Pending").contains(MOVE_FINALIZER));
+    let kept = with_pod(json!({ "finalizers": [MOVE_FINALIZER] }), "Pending");
+    assert!(kept.starts_with("delete Pod") && !kept.contains("PersistentVolumeClaim"), "{kept}");
+    let pending = with_pod(deleted.clone(), "Pending");
+    assert!(pending.contains("Failed") && !pending.contains("PersistentVolumeClaim"), "{pending}");
+    assert!(with_pod(deleted, "Failed").starts_with("delete PersistentVolumeClaim"));
+}
+
+#[test]
+fn a_move_sets_its_marks_before_it_is_cancelled_unless_they_are_refused() {
+    let unmarked = |view: &mut View| {
+        view.current.metadata.deletion_timestamp = NOW.parse().ok();
+        view.volumes[0].source.as_mut().unwrap().metadata.annotations.remove(MOVING);
+    };
+    assert!(next(Stage::Placing, unmarked).starts_with("patch PersistentVolume source"));
+    let refused = next(Stage::Placing, |view| {
+        unmarked(view);
+        view.current.status.waiting = Some(Reason::Refused.wait("by a webhook"));
+    });
+    assert!(refused.starts_with("patch VolumeMove") && refused.contains("Cancelling"), "{refused}");
 }
