@@ -278,7 +278,7 @@ async fn forget(client: &Client, disk: &LocalDisk, person: &dyn Person) -> Resul
         person.warn(&format!("Warning: the record was written unsigned: {why}"));
     }
     remove_volume(client, disk).await?;
-    client.write(&Write::delete(disk).at_any_version()).await?;
+    remove_disk(client, disk).await?;
     person.tell(&match is_clean {
         true => format!("{name} forgotten. It held no data, so there is nothing to record."),
         false => format!(
@@ -311,6 +311,22 @@ async fn remove_volume(client: &Client, disk: &LocalDisk) -> Result<()> {
         or_done_already(client.write(&write).await)?;
     }
     bail!("the disk's PV keeps changing; try again")
+}
+
+/// Unless a claim has got it since the admin was asked. Its agent would lose what it knows of it from before that claim.
+async fn remove_disk(client: &Client, disk: &LocalDisk) -> Result<()> {
+    for _ in 0..ATTEMPTS {
+        let latest = client.get::<LocalDisk>("", disk.name()).await?;
+        let Some(latest) = latest.filter(|it| it.metadata.uid == disk.metadata.uid) else {
+            return Ok(());
+        };
+        own_volume(client, &latest).await?;
+        match client.write(&Write::delete(&latest)).await {
+            Err(error) if error.is_stale() => {}
+            deleted => return Ok(deleted.map(drop)?),
+        }
+    }
+    bail!("the disk keeps changing; try again")
 }
 
 /// The disk's PV. Fails if that is bound.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use holystone_api::kubernetes::Pod;
+use holystone_api::record::RecordChain;
 use holystone_runtime::simulation::{Bytes, Method};
 use holystone_runtime::{Clock, Error};
 
@@ -136,8 +137,10 @@ impl World {
         let is_write = call.request.method != Method::GET;
         if is_write && self.is_at_rest {
             let (url, body) = (&call.request.url, String::from_utf8_lossy(&call.request.body));
-            // The record of a command that died is finished by the next pruning: hourly, and at a start.
-            if !url.contains("recordchains/commands") && !body.contains(r#"/chain":"commands""#) {
+            // A record whose writer died is finished by the next pruning: hourly, and at a start.
+            let is_for_a_record = url.contains("/recordchains") || url.contains("/erasurerecords?");
+            let is_pending = self.server.all().any(|it: &RecordChain| it.spec.pending.is_some());
+            if !(is_for_a_record && is_pending) {
                 return Invariant::Settles.broken(format!("{} still plans {url}: {body}", call.by));
             }
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use holystone_admin::handback;
+use holystone_agent::simulation::Job;
 use holystone_api::Write;
 use holystone_api::kubernetes::{Pod, Volume};
 use parking_lot::Mutex;
@@ -150,6 +151,7 @@ impl World {
     fn hand_back(&mut self) -> Checked {
         self.crash_all(|_| true);
         self.calls.clear();
+        let seen_sizes = self.sizes_seen_by_agents();
         for _ in 0..HANDBACK_ATTEMPTS {
             let command = self.start_command(Actor::Command, async |client| {
                 handback::run(client, None, &Agreeable, |_| Ok(())).await
@@ -157,10 +159,11 @@ impl World {
             self.settle()?;
             if self.oracle.succeeded.contains(&command) {
                 self.tally.count(Count::Uninstalls);
-                return self.check_handed_back();
+                return self.check_handed_back(&seen_sizes);
             }
             let own = self.server.all::<Pod>().filter(|it| it.metadata.namespace == OWN_NAMESPACE);
-            let removals: Vec<_> = own.map(Write::delete).collect();
+            let jobs = self.server.all::<Job>().map(Write::delete);
+            let removals: Vec<_> = own.map(Write::delete).chain(jobs).collect();
             removals.into_iter().for_each(|removal| _ = self.submit(removal));
             self.observe()?;
             self.settle()?;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use holystone_api::kubernetes::{Claim, Pod};
+use holystone_api::kubernetes::{Claim, Phase, Pod};
 use holystone_api::names::REPLACING;
 use holystone_api::recycling::Recycling;
 use holystone_api::{Meta, Object, Operation, Write, names};
@@ -26,7 +26,17 @@ pub fn cleanup_jobs(view: &View, published: &[Published], plan: &mut Plan) {
         is_own || meta.label("pv").is_some_and(|volume| adopted.contains(volume))
     });
     for job in jobs.filter(|job| !job.metadata.is_terminating()) {
-        if job.is_active() {
+        let is_bound_again = |it: &&Published| {
+            job.metadata.label("pv") == Some(it.volume.name())
+                && it.volume.status.phase == Phase::Bound
+        };
+        if let Some(taken) = published.iter().find(is_bound_again).filter(|_| job.is_active()) {
+            plan.blockers.push(format!(
+                "Job {} would erase {}, which a claim has again; delete the Job now",
+                job.key(),
+                taken.volume.name()
+            ));
+        } else if job.is_active() {
             plan.blockers.push(format!(
                 "Job {} is erasing; wait for it, or delete it and leave its disk partly erased",
                 job.key()

@@ -393,6 +393,15 @@ fn what_would_mislead_or_refuse_is_removed() {
 }
 
 #[test]
+fn an_admin_is_not_told_to_wait_for_a_job_whose_volume_is_bound_again() {
+    let job = json!({ "metadata": { "labels": { "pv": "pv" } } });
+    let bound = json!({ "status": { "phase": "Bound" } });
+    let blockers =
+        World::released().with("Job", job).with("PersistentVolume", bound).plan().blockers;
+    assert!(matches!(&blockers[..], [only] if only.contains("delete the Job now")), "{blockers:?}");
+}
+
+#[test]
 fn whatever_of_holystone_runs_is_in_the_way() {
     let pod = |container: Value| {
         World::offered()

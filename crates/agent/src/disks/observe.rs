@@ -25,12 +25,17 @@ pub fn probe(view: &View, next: &mut StepBuilder) {
     if view.root_attributes.is_none() || view.root_attributes == status.root_attributes {
         return;
     }
+    let has_had_a_tenant = !matches!(status.contents, Contents::Unknown | Contents::Clean)
+        || view.volume().is_some_and(|volume| volume.claim().is_some());
     if status.root_attributes.is_none()
-        && status.contents == Contents::Doubted
+        && has_had_a_tenant
         && let Some(plain) = view.root_attributes.as_deref().and_then(without_a_tenants)
     {
         status.root_attributes = Some(plain);
-        return next.note(DiskEvent::Unaccounted);
+        if status.contents == Contents::Doubted {
+            next.note(DiskEvent::Unaccounted);
+        }
+        return;
     }
     // While no claim has had the disk, a change is an admin's. The PV is read after the attributes to be sure of that.
     let is_free = match view.volume() {

@@ -76,7 +76,16 @@ impl World {
             Some(_) if volume.metadata.label(names::NODE).is_some() => {
                 self.server.all().any(is_kept)
             }
-            Some(claim) => !self.is_named_by_a_pod(&claim.name),
+            // A provisioner can have deleted the storage and left the PV.
+            Some(claim) => {
+                !self.is_named_by_a_pod(&claim.name)
+                    && self
+                        .machines
+                        .lock()
+                        .disks
+                        .get(&disk_of(volume))
+                        .is_some_and(|it| it.attached)
+            }
             None => false,
         };
         let id = disk_of(volume);

@@ -1,12 +1,15 @@
 //! What a static provisioner would do in the agents' place: erase each released PV of policy Delete, and publish each
 //! disk that has no PV.
 
+use std::collections::BTreeMap;
+
+use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{Claim, Pod, Volume};
 use holystone_api::policy::Reclaim;
 use holystone_api::{Meta, Object, names};
 
 use super::{Checked, Invariant};
-use crate::machines::{Disk, Source, disk_of};
+use crate::machines::{Disk, RANGE, Source, disk_of, disk_with};
 use crate::scenario::AGENT_CLASS;
 use crate::world::World;
 
@@ -25,13 +28,26 @@ impl World {
         }
     }
 
-    pub fn check_handed_back(&self) -> Checked {
+    /// By disk, in ranges.
+    pub fn sizes_seen_by_agents(&self) -> BTreeMap<String, u64> {
+        let size = |disk: &LocalDisk| {
+            let id = disk_with(&disk.spec.identity.id).to_owned();
+            Some((id, disk.status.size_bytes? / RANGE))
+        };
+        self.server.all().filter_map(size).collect()
+    }
+
+    /// `handback` cannot know of growth that no agent has seen.
+    pub fn check_handed_back(&self, seen_sizes: &BTreeMap<String, u64>) -> Checked {
         let server = &self.server;
         server.all().try_for_each(|volume| self.check_safe_from_provisioner(volume))?;
         for (id, disk) in &self.machines.lock().disks {
             let is_claims = |it: &&String| self.oracle.gone_at.contains_key(*it);
-            let left =
-                disk.writers().filter(is_claims).find(|it| !self.oracle.shared.contains(*it));
+            let size = seen_sizes.get(id).map_or(disk.size, |seen| disk.size.min(*seen));
+            let left = disk
+                .writers_within(size)
+                .filter(is_claims)
+                .find(|it| !self.oracle.shared.contains(*it));
             if let Some(writer) = left.filter(|_| self.would_be_published(id, disk)) {
                 return Invariant::SurvivesUninstall
                     .broken(format!("{id} has the data of {writer}, and no PV"));

@@ -93,3 +93,14 @@ fn a_claim_that_came_and_went_unseen_voids_an_order_and_does_not_set_the_roots_a
         step(status, Some(given_back), |view| view.root_attributes = Some("a tenant's".into()));
     assert_eq!(seen.status().root_attributes.as_deref(), Some("original"));
 }
+
+#[test]
+fn a_disk_that_is_first_seen_under_a_claim_does_not_keep_that_claims_extended_attributes() {
+    let bound = volume("Bound", json!({ "namespace": "db", "name": "data", "uid": "claim" }));
+    let found = json!({ "uid": 0, "gid": 0, "mode": 0o755, "xattrs": { "user.secret": "61" } });
+    let seen = step(json!({ "contents": "Used" }), Some(bound), |view| {
+        view.root_attributes = Some(found.to_string());
+    });
+    let noted = seen.status().root_attributes.clone().unwrap();
+    assert!(noted.contains("mode") && !noted.contains("user.secret"), "{noted}");
+}
