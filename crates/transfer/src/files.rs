@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::process::Stdio;
 
+use rustix::net::sockopt::set_socket_send_buffer_size_force;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
@@ -14,6 +15,8 @@ use crate::{BUFFER, CancellationToken, Connection, Data, Meter, Round, unless_st
 const SCRIPT: &str = include_str!("rsync.sh");
 /// Of what rsync prints. A tenant decides how many files it has to name.
 const KEPT_OUTPUT: u64 = 600;
+/// With the kernel's default, rsync and the relay keep waiting for each other.
+const SOCKET_BUFFER: usize = 2 << 20;
 
 pub async fn send(connection: Connection, data: &Data, stop: &CancellationToken) -> io::Result<()> {
     run(command(data), connection, None, stop).await.map(drop)
@@ -76,6 +79,10 @@ async fn run(
 ) -> io::Result<String> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     ours.set_nonblocking(true)?;
+    for socket in [&ours, &theirs] {
+        // Without CAP_NET_ADMIN the copy is only slower.
+        let _ = set_socket_send_buffer_size_force(socket, SOCKET_BUFFER);
+    }
     command
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::piped())
