@@ -3,7 +3,7 @@ use holystone_api::names;
 use serde_json::{Value, from_value, json};
 
 use super::plan::{Verdict, View, belonging_with, judge};
-use crate::restore::{Candidate, EarlierData};
+use crate::restore::{Candidate, EarlierData, latest_lost};
 
 const NOW: &str = "2026-01-01T12:00:00Z";
 
@@ -177,4 +177,23 @@ fn a_new_claim_with_no_old_volume_holds_back_its_pods_others_unless_it_is_for_sc
     assert!(scene.outcome().contains("it has no old volume"));
     scene.class["metadata"]["annotations"][names::REBIND] = "never".into();
     assert_eq!(scene.outcome(), "ignored");
+}
+
+#[test]
+fn of_two_volumes_whose_release_was_noticed_late_the_one_released_last_counts() {
+    let left = |name: &str, released: &str, noticed: &str| {
+        let scene = Scene::with(|it| {
+            it.volume["metadata"]["name"] = name.into();
+            it.volume["status"]["lastPhaseTransitionTime"] = released.into();
+            let note = json!({ "volumeUID": "v", "claimUID": "old", "releasedAt": noticed });
+            it.annotate(names::RELEASE, &note.to_string());
+        });
+        scene.parts().0
+    };
+    let both = [
+        left("later", "2026-01-01T11:20:00Z", "2026-01-01T11:30:00Z"),
+        left("earlier", "2026-01-01T11:10:00Z", "2026-01-01T11:30:01Z"),
+    ];
+    let latest = latest_lost(&Scene::new().parts().2, None, &both).unwrap();
+    assert_eq!(latest.volume.metadata.name, "later");
 }

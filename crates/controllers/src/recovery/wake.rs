@@ -113,9 +113,7 @@ impl Queues {
     }
 
     fn node_changed(&self, old: Option<&Node>, new: Option<&Node>) {
-        let [before, after] =
-            [old, new].map(|node| node.map(|node| (&node.metadata.labels, is_ready(node))));
-        if before != after {
+        if concerns_its_volumes(old, new) {
             self.caches.forget_census();
             for pin in old.into_iter().chain(new).flat_map(Pin::all_of) {
                 let volumes = self.caches.volumes_by_pin.find(&pin.to_string()).unwrap_or_default();
@@ -155,5 +153,26 @@ impl Queues {
         let sets =
             stem_of(claim_key).and_then(|stem| self.caches.sets_by_claim_stem.find(&stem).ok());
         sets.into_iter().flatten().for_each(|set| self.sets.add(set.key()));
+    }
+}
+
+/// After missed events, only the UID shows that a node was gone, as a live read may have seen it.
+fn concerns_its_volumes(old: Option<&Node>, new: Option<&Node>) -> bool {
+    let [before, after] = [old, new]
+        .map(|node| node.map(|node| (&node.metadata.uid, &node.metadata.labels, is_ready(node))));
+    before != after
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_that_was_made_again_wakes_its_volumes_and_a_heartbeat_does_not() {
+        let (old, mut new) = (Node::default(), Node::default());
+        new.metadata.resource_version = "2".into();
+        assert!(!concerns_its_volumes(Some(&old), Some(&new)));
+        new.metadata.uid = "another".into();
+        assert!(concerns_its_volumes(Some(&old), Some(&new)));
     }
 }

@@ -70,7 +70,11 @@ pub(crate) fn latest_lost<'a>(
     if !began_empty(claim, own) || is_being_restored || claim.metadata.is_terminating() {
         return None;
     }
-    let latest = left.iter().max_by_key(|candidate| candidate.released_at)?;
+    // `released_at` is when Holystone noticed, so after an outage it says nothing about the order.
+    let latest = left.iter().max_by_key(|candidate| {
+        let phase_changed_at = candidate.volume.status.last_phase_transition_time;
+        (phase_changed_at.into_iter().chain(candidate.released_at).min(), candidate.released_at)
+    })?;
     (latest.keep.is_ok() && !latest.was_given_up() && !latest.was_swapped_out()).then_some(latest)
 }
 
