@@ -172,12 +172,18 @@ impl World {
         if change.removed {
             self.oracle.gone_at.insert(uid.clone(), self.clock.elapsed());
         }
-        if self.is_replaced_by_a_move(uid) {
-            return Ok(());
-        }
-        if claim.metadata.is_terminating() {
+        let is_replaced = self.is_replaced_by_a_move(uid);
+        // A cancelled move takes its finalizer off a claim that it will not make again.
+        let is_left_to_user = by == Actor::User
+            && change.old_view::<Claim>().is_some_and(|old| {
+                !old.metadata.is_terminating() && !old.metadata.has_finalizer(names::MOVE_FINALIZER)
+            });
+        if claim.metadata.is_terminating() && (is_left_to_user || !is_replaced) {
             let line = self.oracle.ancestor(uid).to_owned();
             self.oracle.deleted_lines.insert(line);
+        }
+        if is_replaced {
+            return Ok(());
         }
         let (Some(old), Some((id, disk))) = (
             change.old_view::<Claim>(),

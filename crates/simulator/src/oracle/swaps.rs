@@ -21,8 +21,13 @@ impl World {
             // A second swap gives way to the first.
             (None, Some(new)) if self.server.all().filter_map(note).count() == 1 => {
                 let pairs = new["pairs"].as_array().into_iter().flatten();
-                self.oracle.swapped_in =
-                    pairs.filter_map(|pair| Some(pair["volume"].as_str()?.to_owned())).collect();
+                // A PV that was made again under its name since the swap's list is another volume.
+                let noted = pairs.map(|pair| {
+                    let volume: &Volume = self.server.get(pair["volume"].as_str()?)?;
+                    (pair["volumeUID"] == *volume.metadata.uid)
+                        .then(|| volume.metadata.name.clone())
+                });
+                self.oracle.swapped_in = noted.collect::<Option<_>>().unwrap_or_default();
             }
             (Some(old), None) if old["isBegun"] == false => self.oracle.forget_swap(),
             (Some(old), Some(new)) if old["isBegun"] != new["isBegun"] => {

@@ -36,10 +36,9 @@ impl World {
         };
         if self.any(is_taken).is_some() {
             let claim = self.any(|it: &Claim| it.metadata.namespace == TENANT_NAMESPACE)?;
-            self.send(Write::delete(&claim))?;
+            let deleted = self.send(Write::delete(&claim));
             let pod = self.any(|it: &Pod| it.metadata.namespace == TENANT_NAMESPACE);
-            pod.and_then(|pod| self.send(Write::delete(&pod)));
-            return Some(());
+            return pod.and_then(|pod| self.send(Write::delete(&pod))).or(deleted);
         }
         let is_left = |it: &&VolumeMove| {
             let is_unplaced = it.status.volumes.iter().any(|it| it.target.is_empty());
