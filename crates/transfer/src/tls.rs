@@ -54,7 +54,10 @@ impl Key {
             .with_client_cert_verifier(Arc::new(Peer(peers_key.into())))
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(self.own.clone())));
         config.send_tls13_tickets = 0;
-        Ok(TlsAcceptor::from(Arc::new(config)).accept(prepare(socket)?).await?.into())
+        let mut connection = TlsAcceptor::from(Arc::new(config)).accept(prepare(socket)?).await?;
+        // This side sends the data, and rustls would write 64 KiB at a time.
+        connection.get_mut().1.set_buffer_limit(Some(2 * crate::BUFFER));
+        Ok(connection.into())
     }
 
     pub async fn connect(&self, address: SocketAddr, peers_key: &str) -> io::Result<Connection> {
