@@ -174,18 +174,18 @@ impl Facts<'_> {
         if let Some(write) = update_enrolment(volume, self.class) {
             return Some(Plan::write(write));
         }
-        // The undo period that `restore` sets during a rescue is not an admin's.
         let meta = &volume.metadata;
-        if meta.annotation(names::RESCUE).is_some()
-            && meta.annotation(names::UNDO_PERIOD) == Some("forever")
-        {
-            return None;
-        }
+        let is_rescued = meta.annotation(names::RESCUE).is_some()
+            && meta.annotation(names::UNDO_PERIOD) == Some("forever");
         let edit = VolumeEdit::of(volume);
-        let Some(promise) = Promise::due(self).ok()? else {
-            return edit.forget(&[names::PROMISE]).write().map(Plan::write);
+        let Some(mut promise) = Promise::due(self).ok()? else {
+            return edit.forget(&[names::PROMISE]).write().filter(|_| !is_rescued).map(Plan::write);
         };
         let earlier = Promise::stored(self).ok()?;
+        // The undo period that `restore` sets during a rescue is not an admin's. The class can still opt out meanwhile.
+        if is_rescued {
+            promise = Promise { opt_in: promise.opt_in, ..earlier.clone()? };
+        }
         if earlier.as_ref() == Some(&promise) {
             return None;
         }

@@ -265,6 +265,22 @@ fn a_rescues_endless_hold_is_not_promised() {
 }
 
 #[test]
+fn an_opt_in_that_is_withdrawn_during_a_rescue_does_not_outlast_the_class() {
+    let mut scene = Scene::of_agent("Retain", json!({ ENROLLED: "true" }));
+    scene.annotate_class(RECLAIM, Some("Recycle"));
+    scene.annotate_class(UNDO_PERIOD, Some("1h"));
+    scene.note();
+    scene.annotate(RESCUE, Some(""));
+    scene.annotate(UNDO_PERIOD, Some("forever"));
+    let without_class = |scene: &Scene| Scene { class: None, ..scene.clone() }.fate();
+    scene.note();
+    assert!(matches!(without_class(&scene), Fate::Hold { .. }));
+    scene.annotate_class(RECLAIM, None);
+    scene.note();
+    assert_eq!(without_class(&scene), Fate::Keep(Keeping::NativeRetain));
+}
+
+#[test]
 fn retain_outlasts_its_class_and_its_removal_after_the_release() {
     let [agents, _, provisioners, _] = Scene::of_each_executor(RECLAIM, "Retain");
     for scene in [agents, provisioners] {
