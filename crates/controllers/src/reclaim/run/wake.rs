@@ -118,8 +118,8 @@ impl Reclaimer {
         if old.into_iter().chain(new).any(|volume| Inspection::wanted(volume).is_some()) {
             self.wake_inspections();
         }
-        let had_note = old.is_some_and(|old| old.metadata.annotation(names::STORAGE).is_some());
-        if new.is_none_or(|new| had_note && new.metadata.annotation(names::STORAGE).is_none()) {
+        let [note, new_note] = [old, new].map(|it| it?.metadata.annotation(names::STORAGE));
+        if new.is_none() || (note.is_some() && note != new_note) {
             // It may have been what they overlapped.
             self.wake_volumes(FAILED);
         }
