@@ -21,11 +21,11 @@ impl World {
             // A second swap gives way to the first.
             (None, Some(new)) if self.server.all().filter_map(note).count() == 1 => {
                 let pairs = new["pairs"].as_array().into_iter().flatten();
-                // A PV that was made again under its name since the swap's list is another volume.
+                // Since the swap's list, a volume can have been erased or restored. Then the swap does not begin.
                 let noted = pairs.map(|pair| {
                     let volume: &Volume = self.server.get(pair["volume"].as_str()?)?;
-                    (pair["volumeUID"] == *volume.metadata.uid)
-                        .then(|| volume.metadata.name.clone())
+                    let is_left = pair["leftBy"]["uid"] == *volume.claim()?.uid;
+                    is_left.then(|| volume.metadata.name.clone())
                 });
                 self.oracle.swapped_in = noted.collect::<Option<_>>().unwrap_or_default();
             }
