@@ -266,7 +266,8 @@ fn a_rescues_endless_hold_is_not_promised() {
 
 #[test]
 fn an_opt_in_that_is_withdrawn_during_a_rescue_does_not_outlast_the_class() {
-    let mut scene = Scene::of_agent("Retain", json!({ ENROLLED: "true" }));
+    let mut scene = Scene::new("local", "Retain", json!({}));
+    scene.class.as_mut().unwrap().reclaim_policy = Reclaim::Retain;
     scene.annotate_class(RECLAIM, Some("Recycle"));
     scene.annotate_class(UNDO_PERIOD, Some("1h"));
     scene.note();
