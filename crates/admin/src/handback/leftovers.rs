@@ -18,6 +18,8 @@ use super::view::View;
 pub fn cleanup_jobs(view: &View, published: &[Published], plan: &mut Plan) {
     let adopted = published.iter().filter(|it| it.identity.is_some());
     let adopted: HashSet<_> = adopted.map(|it| it.volume.name()).collect();
+    let bound = published.iter().filter(|it| it.volume.status.phase == Phase::Bound);
+    let bound: HashSet<_> = bound.map(|it| it.volume.name()).collect();
     let node = view.only_node.as_deref().map(names::label_value);
     let jobs = view.cleanup_jobs.iter().map(Arc::as_ref).filter(|job| {
         let meta = &job.metadata;
@@ -26,24 +28,19 @@ pub fn cleanup_jobs(view: &View, published: &[Published], plan: &mut Plan) {
         is_own || meta.label("pv").is_some_and(|volume| adopted.contains(volume))
     });
     for job in jobs.filter(|job| !job.metadata.is_terminating()) {
-        let is_bound_again = |it: &&Published| {
-            job.metadata.label("pv") == Some(it.volume.name())
-                && it.volume.status.phase == Phase::Bound
-        };
-        if let Some(taken) = published.iter().find(is_bound_again).filter(|_| job.is_active()) {
+        if !job.is_active() {
+            let with_pods = Operation::Delete(json!({ "propagationPolicy": "Background" }));
+            plan.preparations.push(Step::new(Write::guarded(job, with_pods), "deleted"));
+        } else if let Some(volume) = job.metadata.label("pv").filter(|it| bound.contains(it)) {
             plan.blockers.push(format!(
-                "Job {} would erase {}, which a claim has again; delete the Job now",
-                job.key(),
-                taken.volume.name()
+                "Job {} would erase {volume}, which a claim has again; delete the Job now",
+                job.key()
             ));
-        } else if job.is_active() {
+        } else {
             plan.blockers.push(format!(
                 "Job {} is erasing; wait for it, or delete it and leave its disk partly erased",
                 job.key()
             ));
-        } else {
-            let with_pods = Operation::Delete(json!({ "propagationPolicy": "Background" }));
-            plan.preparations.push(Step::new(Write::guarded(job, with_pods), "deleted"));
         }
     }
 }
