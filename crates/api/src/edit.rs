@@ -115,6 +115,19 @@ impl<'a> VolumeEdit<'a> {
         self.annotate(names::UNDO_PERIOD, own).forget(&[names::RESCUE])
     }
 
+    /// The PV with the annotations that this edit gives it. `None` if it changes none.
+    #[doc(hidden)]
+    pub fn annotated(&self) -> Option<Volume> {
+        let mut volume = (!self.annotations.is_empty()).then(|| self.volume.clone())?;
+        for (name, value) in &self.annotations {
+            match value.as_str() {
+                Some(value) => volume.metadata.annotations.insert(name.clone(), value.to_owned()),
+                None => volume.metadata.annotations.remove(name),
+            };
+        }
+        Some(volume)
+    }
+
     pub fn write(self) -> Option<Write> {
         let mut metadata = self.metadata;
         if !self.annotations.is_empty() {

@@ -153,15 +153,23 @@ fn class_opt_in_applies(volume: &Volume, class: Option<&Class>) -> bool {
 /// Sets [`names::ENROLLED`] while the class's opt-in would cover the volume's next release, and removes it when that
 /// lapses: a later opt-in must not reach back to a release that took place without one.
 pub fn update_enrolment(volume: &Volume, class: Option<&Class>) -> Option<Write> {
+    with_enrolment(VolumeEdit::of(volume), volume, class).write()
+}
+
+pub(crate) fn with_enrolment<'a>(
+    edit: VolumeEdit<'a>,
+    volume: &Volume,
+    class: Option<&Class>,
+) -> VolumeEdit<'a> {
     // A class that is being made anew, or has a typo, has said nothing yet.
-    let (opt_in, class) = (read(class, &RECLAIM).ok()?, class?);
+    let (Ok(opt_in), Some(class)) = (read(class, &RECLAIM), class) else { return edit };
     let is_covered = matches!(opt_in, Some(Reclaim::Recycle | Reclaim::Delete))
         && class.reclaim_policy == volume.native_policy()
         && class.reclaim_policy != Reclaim::Delete;
     if is_covered && volume.release().is_some() {
-        return None;
+        return edit;
     }
-    VolumeEdit::of(volume).annotate(names::ENROLLED, is_covered.then_some("true")).write()
+    edit.annotate(names::ENROLLED, is_covered.then_some("true"))
 }
 
 struct Setting<T> {

@@ -52,7 +52,7 @@ impl<'a> Facts<'a> {
     }
 
     /// Whether Holystone has a part in the volume's release, be it only to keep others from destroying the data.
-    pub fn is_managed(&self) -> bool {
+    pub(crate) fn is_managed(&self) -> bool {
         if self.is_agents() || self.volume.is_out_of_reach() {
             return self.is_agents();
         }

@@ -4,8 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Facts;
 use crate::policy::{
-    DriveErase, EraseMethod, InvalidPolicy, Policy, Reclaim, Treatment, UndoPeriod,
-    update_enrolment,
+    DriveErase, EraseMethod, InvalidPolicy, Policy, Reclaim, Treatment, UndoPeriod, with_enrolment,
 };
 use crate::{Event, Object, Plan, VolumeEdit, names};
 
@@ -162,39 +161,50 @@ impl Promise {
     }
 }
 
-impl Facts<'_> {
+impl<'a> Facts<'a> {
     /// Brings up to date what the PV remembers of its annotations and its class's. `None` if nothing has changed.
     ///
     /// A note that is there already must be changed only on a live read of the class.
     pub fn update_notes(&self) -> Option<Plan> {
-        let volume = self.volume;
-        if volume.is_out_of_reach() {
-            return None;
+        let (edit, event) = self.notes();
+        Some(Plan { events: Vec::from_iter(event), ..Plan::write(edit.write()?) })
+    }
+
+    /// The same as an edit, which can take further changes.
+    #[doc(hidden)]
+    pub fn notes(&self) -> (VolumeEdit<'a>, Option<Event>) {
+        let edit = VolumeEdit::of(self.volume);
+        if self.volume.is_out_of_reach() {
+            return (edit, None);
         }
-        if let Some(write) = update_enrolment(volume, self.class) {
-            return Some(Plan::write(write));
-        }
-        let meta = &volume.metadata;
+        let edit = with_enrolment(edit, self.volume, self.class);
+        // What is promised depends on the enrolment.
+        let enrolled = edit.annotated();
+        let mut facts = *self;
+        facts.volume = enrolled.as_ref().unwrap_or(self.volume);
+        facts.with_promise(edit)
+    }
+
+    fn with_promise<'e>(&self, edit: VolumeEdit<'e>) -> (VolumeEdit<'e>, Option<Event>) {
+        let (Ok(due), Ok(earlier)) = (Promise::due(self), Promise::stored(self)) else {
+            return (edit, None);
+        };
+        let meta = &self.volume.metadata;
+        // The undo period that `restore` sets during a rescue is not an admin's. The class can still opt out meanwhile.
         let is_rescued = meta.annotation(names::RESCUE).is_some()
             && meta.annotation(names::UNDO_PERIOD) == Some("forever");
-        let edit = VolumeEdit::of(volume);
-        let Some(mut promise) = Promise::due(self).ok()? else {
-            return edit.forget(&[names::PROMISE]).write().filter(|_| !is_rescued).map(Plan::write);
+        let promise = match (due, &earlier) {
+            (Some(due), _) if !is_rescued => due,
+            (Some(due), Some(earlier)) => Promise { opt_in: due.opt_in, ..earlier.clone() },
+            _ if is_rescued => return (edit, None),
+            _ => return (edit.forget(&[names::PROMISE]), None),
         };
-        let earlier = Promise::stored(self).ok()?;
-        // The undo period that `restore` sets during a rescue is not an admin's. The class can still opt out meanwhile.
-        if is_rescued {
-            promise = Promise { opt_in: promise.opt_in, ..earlier.clone()? };
-        }
         if earlier.as_ref() == Some(&promise) {
-            return None;
+            return (edit, None);
         }
-        let plan = Plan::write(edit.store(names::PROMISE, &promise).write()?);
         let was_told = earlier.is_some_and(|earlier| earlier.outlasts_annotations);
-        if promise.outlasts_annotations && !was_told {
-            return Some(plan.with_event(promise.announcement(self)));
-        }
-        Some(plan)
+        let event = (promise.outlasts_annotations && !was_told).then(|| promise.announcement(self));
+        (edit.store(names::PROMISE, &promise), event)
     }
 }
 

@@ -65,13 +65,13 @@ pub(super) fn plan_among(view: &View, neighbours: &[Neighbour], now: Timestamp) 
     if let Some(plan) = provisioner::remove_outdated_copy(&case) {
         return plan;
     }
-    if let Some(plan) = case.facts.update_notes() {
+    if let Some(plan) = prepare::update_notes(&case) {
         return plan;
     }
     if case.facts.is_agents() {
         return apply(case.edit().finalizer(names::RECLAIM_FINALIZER, false));
     }
-    let plan = if volume.claim().is_none() || case.bound_claim().is_some() {
+    let plan = if case.is_free_or_bound() {
         prepare::plan(&case)
     } else if volume.release().is_some() {
         released::plan(&case, state)
@@ -123,6 +123,10 @@ impl<'a> Case<'a> {
     /// The claim that has the volume, whatever the phase says.
     fn bound_claim(&self) -> Option<&'a Claim> {
         self.view.claim.as_deref().filter(|claim| super::claims::has(claim, self.volume))
+    }
+
+    fn is_free_or_bound(&self) -> bool {
+        self.volume.claim().is_none() || self.bound_claim().is_some()
     }
 
     /// For where an unreadable note can count as none.

@@ -7,22 +7,23 @@ use holystone_api::{Plan, VolumeEdit, names};
 
 use super::{Case, apply, released};
 
+/// A finalizer that is due goes with the notes, so that one write enrols a volume.
+pub(super) fn update_notes(case: &Case) -> Option<Plan> {
+    let (mut edit, event) = case.facts.notes();
+    let noted = edit.annotated()?;
+    if !case.facts.is_agents()
+        && case.is_free_or_bound()
+        && needs_finalizer(&Case::new(case.view, &noted, case.now)) == Some(true)
+    {
+        edit = edit.finalizer(names::RECLAIM_FINALIZER, true);
+    }
+    Some(Plan { events: Vec::from_iter(event), ..apply(edit) })
+}
+
 pub(super) fn plan(case: &Case) -> Plan {
     let volume = case.volume;
     let mut edit = case.edit();
-    let needs_finalizer = match &case.fate {
-        _ if volume.claim().is_none() && volume.metadata.is_terminating() => Some(false),
-        // It was deleted while released, and then restored. It would now go from under its claim.
-        _ if volume.metadata.is_terminating()
-            && !volume.metadata.has_finalizer(names::PV_PROTECTION) =>
-        {
-            None
-        }
-        // The second is a restored volume whose phase still says Released.
-        Fate::Unclear(_) | Fate::LeftToOthers { opted_in: true, .. } => None,
-        fate => Some(fate.disposal().is_some()),
-    };
-    if let Some(needed) = needs_finalizer {
+    if let Some(needed) = needs_finalizer(case) {
         edit = edit.finalizer(names::RECLAIM_FINALIZER, needed);
     }
     if !volume.is_out_of_reach() {
@@ -33,6 +34,19 @@ pub(super) fn plan(case: &Case) -> Plan {
     match &case.fate {
         Fate::Unclear(wait) => Plan { writes: apply(edit).writes, ..released::unclear(case, wait) },
         _ => apply(edit),
+    }
+}
+
+/// `None` leaves it as it is.
+fn needs_finalizer(case: &Case) -> Option<bool> {
+    let meta = &case.volume.metadata;
+    match &case.fate {
+        _ if case.volume.claim().is_none() && meta.is_terminating() => Some(false),
+        // It was deleted while released, and then restored. It would now go from under its claim.
+        _ if meta.is_terminating() && !meta.has_finalizer(names::PV_PROTECTION) => None,
+        // The second is a restored volume whose phase still says Released.
+        Fate::Unclear(_) | Fate::LeftToOthers { opted_in: true, .. } => None,
+        fate => Some(fate.disposal().is_some()),
     }
 }
 

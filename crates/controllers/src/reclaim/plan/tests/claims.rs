@@ -112,3 +112,20 @@ fn a_pending_claim_is_told_of_the_first_hold_that_fits_and_what_ending_it_costs(
         assert!(message.ends_with(&advice), "{size}: {message}");
     }
 }
+
+#[test]
+fn one_write_enrols_a_bound_volume() {
+    let mut world = World::bound(json!({
+        "metadata": { "annotations": { RECLAIM: null } },
+        "spec": { "persistentVolumeReclaimPolicy": "Retain" },
+    }));
+    world.class = annotated(json!({ RECLAIM: "Recycle", UNDO_PERIOD: "1h" }));
+    world.class["reclaimPolicy"] = "Retain".into();
+    let next = |world: &World| crate::reclaim::plan(&world.view(), world.now).writes;
+    let [write] = &next(&world)[..] else { panic!("expected one write") };
+    for part in [names::ENROLLED, names::PROMISE, "Recycle", names::RECLAIM_FINALIZER] {
+        assert!(write.body().contains(part), "{} lacks {part}", write.body());
+    }
+    world.apply(write);
+    assert!(next(&world).is_empty());
+}
