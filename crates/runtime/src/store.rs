@@ -131,6 +131,11 @@ impl<T> Store<T> {
     }
 
     pub fn add_index(&mut self, keys_of: IndexKeys<T>) -> usize {
+        // Several controllers ask for the same one.
+        let is_same = |index: &Index<T>| std::ptr::fn_addr_eq(index.keys_of, keys_of);
+        if let Some(position) = self.indexes.iter().position(is_same) {
+            return position;
+        }
         let mut index = Index { keys_of, members: HashMap::new() };
         for (key, entry) in &self.entries {
             index.update(key, None, entry.object.as_deref().ok());

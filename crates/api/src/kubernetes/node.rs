@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Condition;
+use super::{Condition, true_condition};
 use crate::{Meta, object};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -12,6 +12,21 @@ pub struct Node {
     pub status: NodeStatus,
 }
 object!(Node, "v1", "Node", "nodes");
+
+#[doc(hidden)]
+impl Node {
+    pub fn is_ready(&self) -> bool {
+        true_condition(&self.status.conditions, "Ready").is_some()
+    }
+
+    /// After missed events, only the UID shows that a node was gone, as a live read may have seen it.
+    pub fn change_concerns_volumes(old: Option<&Self>, new: Option<&Self>) -> bool {
+        let [before, after] = [old, new].map(|node| {
+            node.map(|node| (&node.metadata.uid, &node.metadata.labels, node.is_ready()))
+        });
+        before != after
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -140,5 +155,14 @@ mod tests {
         assert_eq!(admits(json!([{ "matchExpressions": [rule("host", "Near", "n1")] }])), None);
         assert_eq!(admits(json!([{ "matchFields": [rule("spec.id", "In", "x")] }])), None);
         assert_eq!(admits(json!([{}])), None);
+    }
+
+    #[test]
+    fn a_node_that_was_made_again_concerns_its_volumes_and_a_heartbeat_does_not() {
+        let (old, mut new) = (Node::default(), Node::default());
+        new.metadata.resource_version = "2".into();
+        assert!(!Node::change_concerns_volumes(Some(&old), Some(&new)));
+        new.metadata.uid = "another".into();
+        assert!(Node::change_concerns_volumes(Some(&old), Some(&new)));
     }
 }

@@ -91,6 +91,12 @@ impl Pod {
         self.claim_names().map(String::from).chain(self.ephemeral_claim_names())
     }
 
+    /// The keys of all those claims.
+    #[doc(hidden)]
+    pub fn claim_keys(&self) -> Vec<String> {
+        self.all_claim_names().map(|name| crate::key(&self.metadata.namespace, &name)).collect()
+    }
+
     pub fn ephemeral_claim_names(&self) -> impl Iterator<Item = String> {
         let ephemeral = self.spec.volumes.iter().filter(|volume| volume.ephemeral.is_some());
         ephemeral.map(|volume| format!("{}-{}", self.metadata.name, volume.name))

@@ -10,7 +10,7 @@ use holystone_api::{Object, Wait, names};
 use holystone_runtime::{Client, Error, Query, Reader};
 use serde_json::Value;
 
-use crate::recovery::{self, read_disk};
+use crate::recovery::read_disk;
 use crate::restore::{must_go, read_claim};
 
 #[derive(Clone, Default)]
@@ -39,7 +39,7 @@ pub struct VolumeView {
     /// The one that has the name now.
     pub claim: Option<(Claim, WholeClaim)>,
     pub source: Option<Volume>,
-    /// The source's until the move is admitted, and the target's during the switch.
+    /// The source's until the move is admitted and when it is cancelled; the target's during the switch.
     pub disk: Option<Arc<LocalDisk>>,
     /// The new volume's, until the move is admitted.
     pub class: Option<Class>,
@@ -54,7 +54,7 @@ pub fn is_local(volume: &Volume) -> bool {
 }
 
 pub(super) fn is_ready(node: Option<&Node>) -> bool {
-    node.is_some_and(recovery::is_ready)
+    node.is_some_and(Node::is_ready)
 }
 
 impl View {
@@ -110,10 +110,13 @@ impl View {
             view.temporary_claim =
                 client.get(&self.own_namespace, &self.temporary_claim_name(position)).await?;
             view.target = named(client, "", &moved.target).await?;
-            if let Some(target) =
-                view.target.as_ref().filter(|_| self.current.status.stage == Stage::Switching)
-            {
-                view.disk = read_disk(Reader::live(client), target).await?;
+            let relied_on = match self.current.status.stage {
+                Stage::Switching => view.target.as_ref(),
+                Stage::Cancelling => view.source.as_ref(),
+                _ => None,
+            };
+            if let Some(volume) = relied_on {
+                view.disk = read_disk(Reader::live(client), volume).await?;
             }
         } else if let Some((claim, _)) = &view.claim
             && let Some(source) = named::<Volume>(client, "", &claim.spec.volume_name).await?

@@ -41,9 +41,7 @@ impl Caches {
         Self {
             sets_by_claim_stem: sets.index(claim_stems),
             claims_by_stem: claims.index(|claim| stem_of(&claim.key()).into_iter().collect()),
-            pods_by_claim: pods.index(|pod| {
-                pod.claim_names().map(|name| key(&pod.metadata.namespace, name)).collect()
-            }),
+            pods_by_claim: pods.index(Pod::claim_keys),
             volumes_by_pin: volumes
                 .index(|volume| Pin::of_volume(volume).iter().map(Pin::to_string).collect()),
             nodes_by_hostname: nodes.index(|node| {

@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use holystone_api::disk::{Identity, LocalDisk, State};
 use holystone_api::fate::Facts;
-use holystone_api::kubernetes::{
-    Class, Node, NodeSelectorTerm, Requirement, Volume, true_condition,
-};
+use holystone_api::kubernetes::{Class, Node, NodeSelectorTerm, Requirement, Volume};
 use holystone_api::names::LOST_SINCE;
 use holystone_api::{Meta, Object, names, time};
 use jiff::Timestamp;
@@ -170,7 +168,7 @@ impl Located {
 
     /// Its node is there but not Ready, so the state of its data is unknown.
     pub fn is_silent(&self) -> bool {
-        self.homes().next().is_some() && !self.homes().any(is_ready)
+        self.homes().next().is_some() && !self.homes().any(Node::is_ready)
     }
 
     /// From when the delay counts, once the loss has been noted on the PV.
@@ -190,7 +188,7 @@ pub(super) fn missing_disk<'a>(
     mut nodes: impl Iterator<Item = &'a Node>,
 ) -> Option<Loss> {
     let is_reported =
-        is_gone(disk) && nodes.any(|node| node.name() == disk.spec.node && is_ready(node));
+        is_gone(disk) && nodes.any(|node| node.name() == disk.spec.node && node.is_ready());
     is_reported.then(|| Loss::Disk { node: disk.spec.node.clone(), disk: disk.name().to_owned() })
 }
 
@@ -205,8 +203,4 @@ pub(super) fn lost_since(noted_on: &Meta, disk: Option<&LocalDisk>) -> Option<Ti
 pub(crate) fn backs(disk: &LocalDisk, volume: &Volume) -> bool {
     disk.status.persistent_volume.as_deref() == Some(volume.name())
         && Identity::of(volume).is_some_and(|identity| identity.id == disk.spec.identity.id)
-}
-
-pub fn is_ready(node: &Node) -> bool {
-    true_condition(&node.status.conditions, "Ready").is_some()
 }

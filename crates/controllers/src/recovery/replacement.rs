@@ -207,7 +207,7 @@ impl Replacement {
 
 fn waiting_for_claims(replica: &Replica, old: &[&ReplicaClaim]) -> Wait {
     if let Some(PlacedPod { pod, node: Some(node) }) = &replica.pod {
-        let advice = match super::presence::is_ready(node) {
+        let advice = match node.is_ready() {
             true => "",
             false => {
                 ", which is not Ready; if the machine is off for good, delete its Node, after which recovery may give up the data of all its volumes"

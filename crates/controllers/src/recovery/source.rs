@@ -121,7 +121,7 @@ impl<'a> Source<'a> {
         }
         let mut pods =
             self.reader.list::<Pod>(&Query::namespace(&claim.metadata.namespace)).await?;
-        pods.retain(|pod| pod.claim_names().any(|name| name == claim.name()));
+        pods.retain(|pod| pod.all_claim_names().any(|name| name == claim.name()));
         Ok(pods)
     }
 

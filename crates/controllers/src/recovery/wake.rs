@@ -5,11 +5,11 @@ use std::sync::Arc;
 use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{Node, Volume};
 use holystone_api::names::REPLACING;
-use holystone_api::{Object, key, names};
+use holystone_api::{Object, names};
 use holystone_runtime::{Context, Error, Queue};
 
 use super::caches::{Caches, claim_stems, stem_of};
-use super::presence::{Pin, is_gone, is_ready};
+use super::presence::{Pin, is_gone};
 
 /// An index fails only until its cache has synced, and then every object in it is announced.
 #[derive(Clone)]
@@ -43,7 +43,7 @@ impl Queues {
         let this = queues.clone();
         caches.pods.on_change(move |old, new| {
             let Some(pod) = new.or(old) else { return };
-            for claim in pod.claim_names().map(|name| key(&pod.metadata.namespace, name)) {
+            for claim in pod.claim_keys() {
                 this.add_set_of(&claim);
                 if let (None, Ok(Some(claim))) = (new, this.caches.claims.get(&claim)) {
                     this.add_volume_named(&claim.spec.volume_name);
@@ -113,7 +113,7 @@ impl Queues {
     }
 
     fn node_changed(&self, old: Option<&Node>, new: Option<&Node>) {
-        if concerns_its_volumes(old, new) {
+        if Node::change_concerns_volumes(old, new) {
             self.caches.forget_census();
             for pin in old.into_iter().chain(new).flat_map(Pin::all_of) {
                 let volumes = self.caches.volumes_by_pin.find(&pin.to_string()).unwrap_or_default();
@@ -153,26 +153,5 @@ impl Queues {
         let sets =
             stem_of(claim_key).and_then(|stem| self.caches.sets_by_claim_stem.find(&stem).ok());
         sets.into_iter().flatten().for_each(|set| self.sets.add(set.key()));
-    }
-}
-
-/// After missed events, only the UID shows that a node was gone, as a live read may have seen it.
-fn concerns_its_volumes(old: Option<&Node>, new: Option<&Node>) -> bool {
-    let [before, after] = [old, new]
-        .map(|node| node.map(|node| (&node.metadata.uid, &node.metadata.labels, is_ready(node))));
-    before != after
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_node_that_was_made_again_wakes_its_volumes_and_a_heartbeat_does_not() {
-        let (old, mut new) = (Node::default(), Node::default());
-        new.metadata.resource_version = "2".into();
-        assert!(!concerns_its_volumes(Some(&old), Some(&new)));
-        new.metadata.uid = "another".into();
-        assert!(concerns_its_volumes(Some(&old), Some(&new)));
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use holystone_api::kubernetes::{Node, Volume, true_condition};
+use holystone_api::kubernetes::{Node, Volume};
 use holystone_api::{Object, names};
 
 use crate::reclaim::note::Neighbour;
@@ -57,8 +57,8 @@ pub(in crate::reclaim) fn node_to_inspect_on(
 ) -> Option<String> {
     let site = Site { nodes: admitted(volume, nodes), ..Site::default() };
     let node = site.nodes.first().filter(|_| obstacle(volume, &site, settings).is_none())?;
-    let is_ready = true_condition(&node.status.conditions, "Ready").is_some();
-    (is_ready && !node.status.node_info.kubelet_version.is_empty()).then(|| node.name().to_owned())
+    (node.is_ready() && !node.status.node_info.kubelet_version.is_empty())
+        .then(|| node.name().to_owned())
 }
 
 fn admitted(volume: &Volume, nodes: &[Arc<Node>]) -> Vec<Arc<Node>> {

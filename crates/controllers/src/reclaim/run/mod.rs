@@ -97,7 +97,7 @@ impl Reclaimer {
         Self {
             volumes_by: volumes.index(wake::volume_keys),
             pending_claims_by_class: claims.index(wake::pending_class),
-            pods_by_claim: pods.index(wake::claim_keys),
+            pods_by_claim: pods.index(Pod::claim_keys),
             inspections_by_namespace: pods.index(wake::inspection_keys),
             events_by_pod: pod_events.index(|event| vec![event.involved_object.uid.clone()]),
             volume_queue: context.queue("reclaim"),

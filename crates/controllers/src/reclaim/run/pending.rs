@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use holystone_api::kubernetes::{Claim, Pod};
-use holystone_api::{Object, key};
+use holystone_api::Object;
+use holystone_api::kubernetes::Claim;
 use holystone_runtime::{Error, Next};
 
 use super::{Reclaimer, wake};
@@ -48,11 +48,7 @@ impl Reclaimer {
     }
 
     fn has_refused_pod(&self, claim: &Claim) -> bool {
-        // A pod does not name the claim of its ephemeral volume, but owns it.
-        let owner = claim.metadata.controller().filter(|owner| owner.kind == Pod::KIND.name);
-        let owner =
-            owner.and_then(|it| self.pods.get(&key(&claim.metadata.namespace, &it.name)).ok()?);
         let users = self.pods_by_claim.find(&claim.key()).unwrap_or_default();
-        users.iter().chain(&owner).any(|pod| is_refused(pod))
+        users.iter().any(|pod| is_refused(pod))
     }
 }

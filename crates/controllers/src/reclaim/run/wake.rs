@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holystone_api::kubernetes::{Claim, Class, Node, Phase, Pod, Volume, true_condition};
-use holystone_api::{Meta, Object, key, names};
+use holystone_api::kubernetes::{Claim, Class, Node, Phase, Pod, Volume};
+use holystone_api::{Meta, Object, names};
 
 use super::{Reclaimer, is_running};
 use crate::reclaim::claims::is_looking_for_volume;
@@ -59,10 +59,6 @@ pub(super) fn left_by(claim: &str) -> String {
 pub(super) fn pending_class(claim: &Claim) -> Vec<String> {
     let class = || claim.spec.storage_class_name.clone().unwrap_or_default();
     is_looking_for_volume(claim).then(class).into_iter().collect()
-}
-
-pub(super) fn claim_keys(pod: &Pod) -> Vec<String> {
-    pod.claim_names().map(|claim| key(&pod.metadata.namespace, claim)).collect()
 }
 
 pub(super) fn listen(reclaimer: &Arc<Reclaimer>) {
@@ -139,10 +135,7 @@ impl Reclaimer {
 
     fn pod_changed(&self, old: Option<&Pod>, new: Option<&Pod>) {
         if let Some(pod) = new.filter(|new| is_refused(new)) {
-            let ephemeral = pod.spec.volumes.iter().filter(|volume| volume.ephemeral.is_some());
-            let made = ephemeral.map(|volume| format!("{}-{}", pod.key(), volume.name));
-            let claims = claim_keys(pod).into_iter().chain(made);
-            for claim in claims.filter_map(|claim| self.claims.get(&claim).ok()?) {
+            for claim in pod.claim_keys().iter().filter_map(|claim| self.claims.get(claim).ok()?) {
                 pending_class(&claim).iter().for_each(|class| self.wake_pending(class));
             }
         }
@@ -151,7 +144,7 @@ impl Reclaimer {
             if inspection_keys(pod).contains(&self.settings.namespace) {
                 self.wake_inspections();
             }
-            for claim in claim_keys(pod) {
+            for claim in pod.claim_keys() {
                 self.wake_volumes(&left_by(&claim));
                 if let Ok(Some(claim)) = self.claims.get(&claim)
                     && let Ok(Some(volume)) = self.volumes.get(&claim.spec.volume_name)
@@ -174,13 +167,7 @@ impl Reclaimer {
     }
 
     fn node_changed(&self, old: Option<&Node>, new: Option<&Node>) {
-        let placement = |node: &Node| {
-            (
-                node.metadata.labels.clone(),
-                true_condition(&node.status.conditions, "Ready").is_some(),
-            )
-        };
-        if old.map(placement) != new.map(placement) {
+        if Node::change_concerns_volumes(old, new) {
             self.wake_volumes(RELEASED);
             self.uninspected.lock().values_mut().for_each(|tries| tries.node = None);
             self.wake_inspections();
