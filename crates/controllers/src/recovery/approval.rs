@@ -5,13 +5,13 @@
 
 use std::time::Duration;
 
-use holystone_api::kubernetes::Volume;
-use holystone_api::names::{ABANDONED, REPLACEMENT_APPROVED};
-use holystone_api::{Write, duration};
+use holystone_api::kubernetes::{Claim, Volume};
+use holystone_api::names::{ABANDONED, NUDGED, REPLACEMENT_APPROVED};
+use holystone_api::{Plan, Write, duration};
 use jiff::Timestamp;
 
 use super::replacement::Replacement;
-use super::view::{Replica, ReplicaClaim};
+use super::view::{Replica, ReplicaClaim, VolumeView};
 
 /// How long an admin's approval lets claims be deleted. One that was cancelled must not be of use to a tenant later.
 const APPROVAL_LIFETIME: Duration = Duration::from_secs(3600);
@@ -54,8 +54,35 @@ impl Replacement {
     }
 
     fn is_copied_to(&self, volume: &Volume) -> bool {
-        let copy = volume.metadata.annotation(REPLACEMENT_APPROVED);
-        let copy = copy.and_then(|text| serde_json::from_str::<Self>(text).ok());
-        copy.is_some_and(|copy| Self { released: self.released, ..copy } == *self)
+        copy_on(volume).is_some_and(|copy| Self { released: self.released, ..copy } == *self)
+    }
+}
+
+fn copy_on(volume: &Volume) -> Option<Replacement> {
+    serde_json::from_str(volume.metadata.annotation(REPLACEMENT_APPROVED)?).ok()
+}
+
+/// Removes the approval of a replacement that was cancelled, once it has run out. A later deletion of that claim
+/// would count as meant, and its data be left out of a rebind or swap.
+pub(super) fn withdraw_unused(view: &VolumeView, now: Timestamp) -> Option<Plan> {
+    let volume = &*view.located.volume;
+    let claim = view.claim.as_deref().filter(|claim| !claim.metadata.is_terminating())?;
+    let end = duration::after(copy_on(volume)?.started_at, APPROVAL_LIFETIME);
+    if is_being_replaced(view, claim) {
+        return None;
+    } else if now < end {
+        return Some(Plan::default().until(end));
+    }
+    // A deletion that is on its way fails on the claim's new version.
+    let nudge = Write::annotate(claim, NUDGED, Some(&now.to_string()));
+    let writes = vec![nudge, Write::annotate(volume, REPLACEMENT_APPROVED, None)];
+    Some(Plan { writes, ..Plan::default() })
+}
+
+fn is_being_replaced(view: &VolumeView, claim: &Claim) -> bool {
+    match view.set.as_deref().map(Replacement::stored) {
+        Some(Ok(under_way)) => under_way.is_some_and(|under_way| under_way.gives_up(claim)),
+        Some(Err(_)) => true,
+        None => false,
     }
 }

@@ -67,7 +67,8 @@ impl Source<'_> {
         let mut view =
             VolumeView { located: self.locate(volume.clone()).await?, ..VolumeView::default() };
         let lost = view.located.absence().is_some();
-        if !lost && volume.metadata.annotation(ABANDONED).is_none() {
+        let marks = [ABANDONED, holystone_api::names::REPLACEMENT_APPROVED];
+        if !lost && marks.iter().all(|mark| volume.metadata.annotation(mark).is_none()) {
             return Ok(Some(view));
         }
         if let Some(reference) = volume.claim() {

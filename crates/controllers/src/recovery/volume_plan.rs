@@ -11,8 +11,8 @@ use super::flags::Flags;
 use super::marks::{self, ask_for_admin, report};
 use super::presence::Loss;
 use super::replacement::Replacement;
-use super::retirement;
 use super::view::VolumeView;
+use super::{approval, retirement};
 use crate::statefulset::POD_NAME_LABEL;
 
 pub fn plan_volume(view: &VolumeView, flags: &Flags, now: Timestamp) -> Plan {
@@ -28,7 +28,10 @@ pub fn plan_volume(view: &VolumeView, flags: &Flags, now: Timestamp) -> Plan {
         return plan.with_event(event);
     }
     match (loss, view.claim.as_deref()) {
-        (None, _) => marks::forget_loss(located).map_or_else(|| explain_if_kept(view), Plan::write),
+        (None, _) => match marks::forget_loss(located) {
+            Some(write) => Plan::write(write),
+            None => approval::withdraw_unused(view, now).unwrap_or_else(|| explain_if_kept(view)),
+        },
         (Some(loss), Some(claim)) if loss.is_node() && view.set.is_none() => {
             plan_lone_claim(view, claim, &loss, flags, now)
         }

@@ -226,3 +226,28 @@ fn advice_to_delete_says_that_it_gives_data_up() {
         assert!(warning.contains("to give") && warning.contains("data"), "{message}");
     }
 }
+
+#[test]
+fn the_approval_of_a_cancelled_replacement_is_removed_after_an_hour() {
+    let claims = json!({ "data-db-0": "uid-data-db-0" });
+    let note = json!({ "setUID": "set", "ordinal": 0, "startedAt": minute(0), "claims": claims });
+    let view = VolumeView {
+        located: located("data-db-0", "n0"),
+        claim: Some(claim("data-db-0")),
+        set: Some(set(1, json!({}))),
+        ..VolumeView::default()
+    };
+    let cancelled = marked(view, names::REPLACEMENT_APPROVED, &note.to_string());
+    let early = decide(&cancelled, 59);
+    assert_eq!((early.writes.len(), early.wake_at), (0, Some(minute(60))));
+    assert_eq!(
+        writes(&decide(&cancelled, 60)),
+        ["patch PersistentVolumeClaim ns/data-db-0", "patch PersistentVolume pv-data-db-0"]
+    );
+
+    let noted = Some(set(1, json!({ names::REPLACING: note.to_string() })));
+    assert!(decide(&VolumeView { set: noted, ..cancelled.clone() }, 60).writes.is_empty());
+    let mut deleted = cancelled;
+    edit(deleted.claim.as_mut().unwrap()).metadata.deletion_timestamp = Some(minute(1));
+    assert!(decide(&deleted, 60).writes.is_empty());
+}
