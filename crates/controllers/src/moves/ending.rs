@@ -11,7 +11,7 @@ use holystone_api::{Object, Plan, VolumeEdit, Write, names, quantity};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::plan::{enter, hold, is_bound_to, note_targets, pairs};
+use super::plan::{MOST_FAILURES, enter, hold, is_bound_to, note_targets, pairs};
 use super::view::{View, VolumeView, is_ready};
 use crate::restore::rescue::{as_before, foreign_finalizer, unblock};
 use crate::restore::{Candidate, hand_over, lacks, stopping_step};
@@ -311,6 +311,16 @@ fn let_source_go(view: &View, moved: &MovedVolume, seen: &VolumeView) -> Option<
     edit.write()
 }
 
+/// Whether the old volume's data may be lost. A disk that cannot be read any more shows only in failed passes.
+fn is_source_in_doubt(view: &View, seen: &VolumeView) -> bool {
+    let status = &view.current.status;
+    let is_missing = seen.disk.as_ref().is_some_and(|disk| disk.status.state == State::Missing);
+    seen.source.is_none()
+        || !is_ready(view.source_node.as_ref())
+        || (status.stage == Stage::Cancelling && is_missing)
+        || status.target.failures >= MOST_FAILURES
+}
+
 /// A new volume that no tenant's claim has got is erased without its undo period.
 fn let_target_go(
     view: &View,
@@ -318,8 +328,7 @@ fn let_target_go(
     seen: &VolumeView,
     now: Timestamp,
 ) -> Option<Plan> {
-    let is_needed = view.current.status.target.copied.is_some()
-        && (seen.source.is_none() || !is_ready(view.source_node.as_ref()));
+    let is_needed = view.current.status.target.copied.is_some() && is_source_in_doubt(view, seen);
     let unused =
         seen.target.as_ref().filter(|it| is_bound_to(Some(it), &moved.temporary_claim_uid));
     // Without its source it is the best copy that is left.
@@ -338,7 +347,12 @@ fn let_target_go(
         }
         _ => {}
     }
-    let target = unused.filter(|_| !is_needed && view.current.status.stage == Stage::Cancelling)?;
+    let target = unused.filter(|_| view.current.status.stage == Stage::Cancelling)?;
+    let meta = &target.metadata;
+    // Nothing was copied to one that is no agent's, so what is on it is not the move's to destroy.
+    if meta.annotation(names::UNDO_PERIOD) == Some("forever") || meta.label(names::NODE).is_none() {
+        return None;
+    }
     match ReleaseState::of(target, now).ok()? {
         None => Some(Plan::wait(
             Reason::AwaitingClaimRemoval.wait(format!("{} has yet to be released", target.name())),
@@ -347,7 +361,8 @@ fn let_target_go(
         Some(mut state) => {
             state.reclaim_requests = 1;
             let mut edit = VolumeEdit::of(target).store(names::RELEASE, &state);
-            if target.native_policy() == Reclaim::Retain {
+            // Its class or its policy may say Retain.
+            if meta.annotation(names::RECLAIM).is_none() {
                 edit = edit.annotate(names::RECLAIM, Some("Delete"));
             }
             edit.write().map(Plan::write)

@@ -17,7 +17,7 @@ use crate::reclaim::Flags;
 use crate::recovery::{evict, try_eviction};
 use crate::restore::{lacks, rescue, stopping_step};
 
-const MOST_FAILURES: u32 = 8;
+pub(super) const MOST_FAILURES: u32 = 8;
 /// A budget that has closed since it was asked may stay closed for as long as an evicted pod cannot come back.
 const LONGEST_EVICTION: Duration = Duration::from_secs(120);
 /// Of the target's agent, whose clock may differ.

@@ -1,3 +1,5 @@
+use holystone_api::Meta;
+use holystone_api::disk::LocalDisk;
 use holystone_api::moves::{MovedVolume, Pass, Stage};
 use holystone_api::names::{self, MOVE_FINALIZER, MOVING};
 use holystone_api::reason::Reason;
@@ -204,18 +206,6 @@ fn the_old_volumes_own_protection_goes_with_the_data() {
 }
 
 #[test]
-fn a_cancelled_moves_copy_is_held_if_its_source_is_out_of_reach() {
-    let cancelled = next(Stage::Cancelling, |view| {
-        view.volumes[0].source.as_mut().unwrap().metadata.annotations.remove(MOVING);
-        view.source_node = None;
-    });
-    assert!(
-        cancelled.starts_with("patch PersistentVolume target") && cancelled.contains("forever"),
-        "{cancelled}"
-    );
-}
-
-#[test]
 fn a_deleted_claim_of_the_same_name_is_not_kept_by_the_stopped_pods() {
     let freed = next(Stage::Switching, |view| {
         let mut rival = claim("rival", "", true);
@@ -269,4 +259,56 @@ fn a_move_sets_its_marks_before_it_is_cancelled_unless_they_are_refused() {
         view.current.status.waiting = Some(Reason::Refused.wait("by a webhook"));
     });
     assert!(refused.starts_with("patch VolumeMove") && refused.contains("Cancelling"), "{refused}");
+}
+
+/// Cancelled, with nothing left but the released copy.
+fn with_released_copy(change: impl FnOnce(&mut View)) -> String {
+    next(Stage::Cancelling, |view| {
+        let seen = &mut view.volumes[0];
+        seen.source.as_mut().unwrap().metadata.annotations.remove(MOVING);
+        seen.target.as_mut().unwrap().status.phase = parse(json!("Released"));
+        seen.temporary_claim = None;
+        change(view);
+    })
+}
+
+#[test]
+fn a_cancelled_moves_copy_is_held_if_its_source_may_be_lost() {
+    let doubts: [fn(&mut View); 4] = [
+        |view| view.source_node = None,
+        |view| view.volumes[0].source = None,
+        |view| view.current.status.target.failures = 8,
+        |view| {
+            let identity = json!({ "kind": "Mount", "id": "fs:1", "weak": false });
+            let spec = json!({ "node": "a", "storageClass": "fast", "path": "/a", "agentPath": "/a", "identity": identity });
+            let disk = json!({ "metadata": {}, "spec": spec, "status": { "state": "Missing" } });
+            view.volumes[0].disk = Some(parse::<LocalDisk>(disk).into());
+        },
+    ];
+    for doubt in doubts {
+        let held = with_released_copy(|view| {
+            view.current.status.has_stopped_pods = false;
+            view.volumes[0].claim = None;
+            doubt(view);
+        });
+        assert!(held.starts_with("patch PersistentVolume target"), "{held}");
+        assert!(held.contains("forever") && !held.contains(names::RELEASE), "{held}");
+    }
+}
+
+#[test]
+fn a_cancelled_move_has_only_its_own_copy_erased() {
+    let erased = with_released_copy(|_| {});
+    assert!(erased.contains(names::RELEASE), "{erased}");
+    assert!(erased.contains(&format!(r#""{}":"Delete""#, names::RECLAIM)), "{erased}");
+    let spared: [fn(&mut Meta); 2] = [
+        |target| target.labels.clear(),
+        |target| _ = target.annotations.insert(names::UNDO_PERIOD.into(), "forever".into()),
+    ];
+    for change in spared {
+        let end = with_released_copy(|view| {
+            change(&mut view.volumes[0].target.as_mut().unwrap().metadata);
+        });
+        assert!(end.contains(r#""stage":"Cancelled""#), "{end}");
+    }
 }
