@@ -11,7 +11,7 @@ cluster:
     verbs: [get, create, patch, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, patch, delete]
+    verbs: [get, list, watch, patch, delete]
   - apiGroups: [""]
     resources: [pods/eviction, events]
     verbs: [create]

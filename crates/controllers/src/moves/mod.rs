@@ -13,6 +13,7 @@
 
 mod admission;
 mod ending;
+mod late_finalizers;
 mod placing;
 mod plan;
 mod run;

@@ -1,4 +1,4 @@
-//! Looks at each move until it has ended. Moves are few, so all is read live, and nothing else is watched.
+//! Looks at each move until it has ended. Moves are few, so all is read live.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use holystone_api::{Object, Plan};
 use holystone_runtime::{Context, Error, Next};
 use serde_json::json;
 
+use super::late_finalizers;
 use super::plan::plan;
 use super::view::View;
 use crate::reclaim::Flags;
@@ -24,7 +25,10 @@ pub async fn run(context: &Context, namespace: &str, flags: &Flags) -> anyhow::R
     let queue = context.queue("move");
     let wake = queue.clone();
     moves.on_change(move |_, new| new.into_iter().for_each(|it| wake.add(it.name())));
-    queue.run(WORKERS, |name| reconcile(context, namespace, flags, name)).await;
+    tokio::join!(
+        queue.run(WORKERS, |name| reconcile(context, namespace, flags, name)),
+        late_finalizers::run(context, &moves),
+    );
     Ok(())
 }
 
