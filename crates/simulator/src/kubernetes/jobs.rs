@@ -26,17 +26,21 @@ pub fn is_stranded(server: &ApiServer, eraser: &Eraser) -> bool {
     eraser.job_uid().is_some_and(|uid| server.all::<Job>().all(|job| job.metadata.uid != uid))
 }
 
+/// The node and the path that it erases.
+pub fn place_of_job(job: &Stored) -> Option<(&str, &str)> {
+    let pod = &job.json["spec"]["template"]["spec"];
+    pod["nodeName"].as_str().zip(pod["containers"][0]["env"][0]["value"].as_str())
+}
+
 /// `None` if the Job has one, or is to have none.
 fn new_eraser(machines: &Machines, stored: &Stored) -> Option<Eraser> {
     let (job, pod) = (stored.view::<Job>()?, &stored.json["spec"]["template"]["spec"]);
-    let (uid, node, container) =
-        (&job.metadata.uid, pod["nodeName"].as_str()?, &pod["containers"][0]);
+    let (uid, (node, path)) = (&job.metadata.uid, place_of_job(stored)?);
     let has_one = machines.erasers.iter().any(|eraser| eraser.job_uid() == Some(uid));
     if has_one || !job.is_active() || machines.switched_off.contains(node) {
         return None;
     }
-    let (path, orders) =
-        (container["env"][0]["value"].as_str()?, Orders::from_arguments(&container["command"]));
+    let orders = Orders::from_arguments(&pod["containers"][0]["command"]);
     Some(Eraser::new(Runner::Job { uid: uid.clone() }, node, path, orders))
 }
 

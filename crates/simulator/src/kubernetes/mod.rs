@@ -12,7 +12,7 @@ use holystone_api::kubernetes::{Claim, Pod, Volume};
 use holystone_api::{Write, key};
 
 pub use self::collector::remove_at_once;
-pub use self::jobs::{CLEANER, is_stranded};
+pub use self::jobs::{CLEANER, is_stranded, place_of_job};
 pub use self::kubelet::{RECYCLER, ended};
 pub use self::placement::{Capacity, Driver, extents_of};
 pub use self::provisioner::is_provisioned;

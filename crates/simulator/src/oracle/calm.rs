@@ -34,8 +34,11 @@ impl World {
         self.check_running_erasers()?;
         self.oracle.disks.values_mut().for_each(|disk| disk.is_newly_resized = false);
         let is_erasing = !self.machines.lock().erasers.is_empty()
-            || self.server.all::<Job>().next().is_some()
-            || self.server.all::<Pod>().any(|pod| pod.metadata.namespace == OWN_NAMESPACE);
+            || self.server.all::<Job>().any(Job::is_active)
+            || self.server.all::<Pod>().any(|pod| {
+                let owner = pod.metadata.controller();
+                pod.metadata.namespace == OWN_NAMESPACE && owner.is_none_or(|it| it.kind != "Job")
+            });
         if is_erasing {
             return Ok(());
         }

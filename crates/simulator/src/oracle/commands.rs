@@ -4,6 +4,7 @@ use holystone_api::crd::{Definition, LOCAL_DISKS};
 use holystone_api::disk::{DecidedAction, LocalDisk};
 use holystone_api::kubernetes::{Claim, Volume};
 use holystone_api::names;
+use holystone_api::record::{ErasureRecord, Outcome};
 use holystone_api::release::ReleaseState;
 use holystone_controllers::recovery::Replacement;
 
@@ -13,13 +14,10 @@ use crate::world::World;
 
 impl World {
     pub(super) fn command_wrote(&mut self, change: &Change) {
-        let requests = |volume: &Volume| {
-            ReleaseState::stored(volume).ok().flatten().map_or(0, |it| it.reclaim_requests)
-        };
         if let Some((old, new)) = change.old_view::<Volume>().zip(change.new.view()) {
             let disk = self.oracle.disk(&disk_of(new));
             disk.is_edited = true;
-            disk.is_reclaim_requested |= requests(new) > requests(old);
+            disk.is_reclaim_requested |= reclaim_requests(new) > reclaim_requests(old);
         } else if let Some(disk) = change.new.view() {
             self.disk_decided(change, disk);
         } else if let Some(Ok(Some(replacement))) = change.new.view().map(Replacement::stored) {
@@ -34,9 +32,13 @@ impl World {
         let Some(disk) = machines.disks.get_mut(id) else { return };
         let writers = disk.writers_within(disk.largest_size).chain([&disk.root]).cloned();
         if change.removed && !self.is_uninstalled {
-            // A forgotten disk comes back as a new one, whose root is taken as it is.
-            self.oracle.given_up.extend(writers.filter(|_| self.scenario.erases_new_disks));
-            self.oracle.disk(id).is_forgotten = true;
+            // A forgotten disk comes back as a new one, whose root is taken as it is. A record keeps its data.
+            let is_recorded = self.server.all().any(|ErasureRecord { spec, .. }| {
+                spec.outcome == Outcome::NotErased
+                    && spec.identity.as_ref() == Some(&known.spec.identity.id)
+            });
+            let is_erased = self.scenario.erases_new_disks && !is_recorded;
+            self.oracle.given_up.extend(writers.filter(|_| is_erased));
             return disk.root.clear();
         }
         let before = change.old_view::<LocalDisk>().and_then(|old| old.spec.decision.as_ref());
@@ -67,6 +69,10 @@ impl World {
         let last = self.oracle.last_pause_command;
         last.is_some_and(|(command, pauses)| pauses && self.oracle.succeeded.contains(&command))
     }
+}
+
+pub(super) fn reclaim_requests(volume: &Volume) -> u32 {
+    ReleaseState::stored(volume).ok().flatten().map_or(0, |it| it.reclaim_requests)
 }
 
 fn says_paused(definition: &Definition) -> bool {

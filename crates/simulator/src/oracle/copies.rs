@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use holystone_api::disk::{LocalDisk, State};
 use holystone_api::kubernetes::{Claim, ClaimRef, Volume};
 use holystone_api::moves::{MovedVolume, VolumeMove};
 use holystone_api::{Object, names};
 
+use super::commands::reclaim_requests;
 use super::{Checked, Invariant};
 use crate::machines::{Machines, disk_of};
 use crate::scenario::TENANT_NAMESPACE;
+use crate::server::Change;
 use crate::world::World;
 
 impl World {
@@ -58,6 +61,28 @@ impl World {
             if !machines.disks.values().any(|disk| disk.writes.is_superset(&writes)) {
                 return Invariant::NeverNoCopy.broken(format!("no disk has all that {line} wrote"));
             }
+        }
+        Ok(())
+    }
+
+    /// A cancelled move has its copy erased, but not one that is held, nor if its source was missing by then.
+    pub(super) fn check_copy_may_go(&self, change: &Change, copy: &Volume) -> Checked {
+        let is_ordered = change.by.is_controller()
+            && change.old_view().is_some_and(|old| reclaim_requests(copy) > reclaim_requests(old));
+        let mut moves = self.volumes_under_way();
+        let Some((current, moved)) = moves.find(|(_, it)| is_ordered && it.target == copy.name())
+        else {
+            return Ok(());
+        };
+        let is_missing = self.server.all().any(|LocalDisk { status, .. }| {
+            status.persistent_volume.as_ref() == Some(&moved.source)
+                && status.state == State::Missing
+                && status.since < current.status.since
+        });
+        if copy.metadata.annotation(names::UNDO_PERIOD) == Some("forever")
+            || (is_missing && current.status.target.copied.is_some())
+        {
+            return Invariant::NeverNoCopy.broken(format!("{} is to be erased", copy.name()));
         }
         Ok(())
     }

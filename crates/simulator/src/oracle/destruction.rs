@@ -102,7 +102,7 @@ impl World {
     }
 
     /// Whether a hold of this length would still run.
-    fn is_within(&self, period: Duration, history: &DiskHistory) -> bool {
+    pub(super) fn is_within(&self, period: Duration, history: &DiskHistory) -> bool {
         let gone_at = self.oracle.gone_at.get(&history.claim);
         let passed = gone_at.map_or(Duration::ZERO, |gone_at| self.clock.elapsed() - *gone_at);
         passed < period && !history.is_reclaim_requested

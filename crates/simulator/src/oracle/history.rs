@@ -38,6 +38,7 @@ impl World {
             }
             if let Some(volume) = change.new.view() {
                 concerns_volumes = true;
+                self.check_copy_may_go(&change, volume)?;
                 self.volume_changed(&change, volume)?;
                 let class = self.server.get(&volume.spec.storage_class_name);
                 self.oracle.disk(&disk_of(volume)).promise.note_edit(Terms { volume, class });
@@ -50,9 +51,15 @@ impl World {
             } else if let Some(definition) = change.new.view() {
                 self.definition_changed(&change, definition);
             } else if let Some(disk) = change.new.view::<LocalDisk>() {
-                let history = self.oracle.disk(&disk_on(&disk.spec.node, &disk.spec.identity.id));
-                history.is_retired = change.removed && change.by.is_controller();
-                history.was_ever_retired |= history.is_retired;
+                let id = disk_on(&disk.spec.node, &disk.spec.identity.id);
+                let is_forgotten = change.by.is_command() && !self.is_uninstalled;
+                let is_given_up = change.removed && (change.by.is_controller() || is_forgotten);
+                let history = self.oracle.disk(&id);
+                history.is_given_up = is_given_up || (history.is_given_up && change.removed);
+                if is_given_up {
+                    history.was_ever_given_up = true;
+                    self.oracle.excuse_missing_record(&id);
+                }
             } else if let Some(pod) =
                 change.new.view::<Pod>().filter(|_| change.by == Actor::User)
                 // A move's finalizer keeps the object for a while.
@@ -68,6 +75,13 @@ impl World {
         let (by, id, old) = (change.by, disk_of(new), change.old_view::<Volume>());
         let class_opts_in = self.server.get(&new.spec.storage_class_name).is_some_and(opts_in);
         let is_class_late = self.oracle.is_class_late;
+        // A recycler's state is on its PV alone.
+        if by == Actor::User
+            && new.metadata.label(names::NODE).is_none()
+            && old.is_some_and(|old| new.metadata.finalizers.len() < old.metadata.finalizers.len())
+        {
+            self.oracle.excuse_missing_record(&id);
+        }
         let disk = self.oracle.disk(&id);
         let Some(old) = old else {
             if is_class_late {
@@ -100,7 +114,6 @@ impl World {
             // Delete on a PV that still reads Released sets its provisioner off, whoever has it now.
             disk.late.binding |=
                 is_provisioned(new) && shows_intent(new) && self.server.claim_on(new).is_some();
-            disk.was_forced_out |= new.metadata.finalizers.len() < old.metadata.finalizers.len();
             // This hands it to its provisioner, as on any cluster.
             if is_provisioned(new) && old.spec.reclaim_policy != new.spec.reclaim_policy {
                 disk.promise.at_least = Duration::ZERO;
@@ -136,6 +149,10 @@ impl World {
         let moved = volume.claim().and_then(|claim| self.handed_over(volume, claim));
         let source = moved.as_ref().and_then(|it| self.server.get(&it.source)).map(disk_of);
         let promise = source.map(|source| self.oracle.disk(&source).promise);
+        let machines = self.machines.lock();
+        let is_there = (machines.disks.get(id))
+            .is_some_and(|it| it.attached && !machines.switched_off.contains(&it.node));
+        drop(machines);
         let disk = self.oracle.disk(id);
         // A move's copy is not held. `copies` says whether it may go.
         disk.is_reclaim_requested |= volume.claim().is_some_and(|it| it.name.starts_with("move-"));
@@ -150,6 +167,7 @@ impl World {
             disk.promise = promise.unwrap_or(disk.promise.for_next_claim());
         }
         (disk.is_reclaim_requested, disk.is_swapped_out) = (false, false);
+        (disk.may_lack_record, disk.was_lost_since_binding) = (false, !is_there);
         // Its claim has no finalizer yet, unless restore made it.
         disk.late.policy |= is_provisioned(volume) && !by.restores();
         let inherited =
@@ -174,11 +192,11 @@ impl World {
         }
         let is_replaced = self.is_replaced_by_a_move(uid);
         // A cancelled move takes its finalizer off a claim that it will not make again.
-        let is_left_to_user = by == Actor::User
-            && change.old_view::<Claim>().is_some_and(|old| {
-                !old.metadata.is_terminating() && !old.metadata.has_finalizer(names::MOVE_FINALIZER)
-            });
-        if claim.metadata.is_terminating() && (is_left_to_user || !is_replaced) {
+        let is_left_to_user =
+            by == Actor::User && !claim.metadata.has_finalizer(names::MOVE_FINALIZER);
+        let is_deleted = claim.metadata.is_terminating()
+            && change.old_view::<Claim>().is_some_and(|old| !old.metadata.is_terminating());
+        if is_deleted && (is_left_to_user || !is_replaced) {
             let line = self.oracle.ancestor(uid).to_owned();
             self.oracle.deleted_lines.insert(line);
         }

@@ -147,20 +147,20 @@ pub struct Oracle {
 
 #[derive(Default)]
 pub struct DiskHistory {
-    pub was_lost: bool,
+    was_lost: bool,
     /// A pod has had it.
     pub was_used: bool,
     /// When its pool made it.
     made_at: Timestamp,
     /// Since its agent last caught up.
     pub is_newly_resized: bool,
-    /// An admin removed its PV's finalizers.
-    was_forced_out: bool,
-    /// By `holystone disk forget`.
-    is_forgotten: bool,
-    /// Recovery removed its `LocalDisk`, as its class allows.
-    is_retired: bool,
-    was_ever_retired: bool,
+    /// The same since its last claim took it.
+    was_lost_since_binding: bool,
+    /// Its `LocalDisk` is gone: an admin forgot it, or recovery removed it as its class allows.
+    is_given_up: bool,
+    was_ever_given_up: bool,
+    /// Since its last claim took it, the object that an erasure's state is kept on was removed.
+    may_lack_record: bool,
     /// An admin has changed its PV, claim or class, other than by deleting what Holystone guards.
     pub is_edited: bool,
     /// The reclaim policy that its PV was made with, or that an admin gave it.
@@ -181,6 +181,8 @@ pub struct DiskHistory {
     is_abandoned: bool,
     /// A swap has deleted the last tenant's claim.
     is_swapped_out: bool,
+    /// An admin has edited its PV or class since a swap held it.
+    is_edited_since_hold: bool,
     late: Late,
 }
 
@@ -189,6 +191,12 @@ pub struct DiskHistory {
 struct Late {
     policy: bool,
     binding: bool,
+}
+
+impl DiskHistory {
+    pub fn note_loss(&mut self) {
+        (self.was_lost, self.was_lost_since_binding) = (true, true);
+    }
 }
 
 impl Oracle {

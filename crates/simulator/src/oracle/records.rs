@@ -11,7 +11,7 @@ use holystone_ledger::{Audit, Trouble};
 use holystone_runtime::Clock;
 use jiff::Timestamp;
 
-use super::{Checked, Invariant};
+use super::{Checked, Invariant, Oracle};
 use crate::machines::{disk_with, known_as};
 use crate::world::World;
 
@@ -20,12 +20,24 @@ pub struct Erasure {
     report: Report,
     claim: String,
     at: Timestamp,
+    may_lack_record: bool,
+}
+
+impl Oracle {
+    /// For the disk's erasures up to its next claim.
+    pub(super) fn excuse_missing_record(&mut self, id: &str) {
+        self.disk(id).may_lack_record = true;
+        for erasure in &mut self.erasures {
+            erasure.may_lack_record |= disk_with(&erasure.report.identity.id) == id;
+        }
+    }
 }
 
 impl World {
     pub fn note_erasure(&mut self, report: Report) {
-        let claim = self.oracle.disk(disk_with(&report.identity.id)).claim.clone();
-        self.oracle.erasures.push(Erasure { report, claim, at: self.clock.now() });
+        let disk = self.oracle.disk(disk_with(&report.identity.id));
+        let (claim, may_lack_record) = (disk.claim.clone(), disk.may_lack_record);
+        self.oracle.erasures.push(Erasure { report, claim, at: self.clock.now(), may_lack_record });
     }
 
     pub(super) fn check_record(&self, record: &ErasureRecord) -> Checked {
@@ -79,7 +91,7 @@ impl World {
             .erasures
             .iter()
             .filter(|it| seen.insert((&it.report.identity.id, &it.claim)));
-        for Erasure { report, claim, at } in first {
+        for Erasure { report, claim, at, may_lack_record } in first {
             let id = disk_with(&report.identity.id);
             let has_record = self.server.all().any(|ErasureRecord { spec, .. }| {
                 let subject = subject_of(spec).or(spec.persistent_volume.clone());
@@ -91,13 +103,7 @@ impl World {
                 known_as(&disk.spec.node, &disk.spec.identity.id) == report.identity.id
                     && disk.status.erasure.is_some()
             });
-            // A recycler's state is on its PV alone, and an agent's on its `LocalDisk`.
-            let is_lost = self
-                .oracle
-                .disks
-                .get(id)
-                .is_some_and(|it| it.was_forced_out || it.is_forgotten || it.was_ever_retired);
-            if !has_record && !is_pending && !is_lost {
+            if !has_record && !is_pending && !may_lack_record {
                 return Invariant::TrueRecords.broken(format!("the erasure of {id} has no record"));
             }
         }

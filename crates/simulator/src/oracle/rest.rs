@@ -9,7 +9,7 @@ use holystone_controllers::statefulset::{StatefulSet, WAITING};
 
 use super::terms::{FOREVER, period};
 use super::{Checked, Invariant};
-use crate::kubernetes::is_provisioned;
+use crate::kubernetes::{is_provisioned, place_of_job};
 use crate::machines::{Disk, Source, disk_of, is_noted};
 use crate::scenario::{AGENT_CLASS, OWN_NAMESPACE, POOL_CLASS};
 use crate::world::World;
@@ -41,17 +41,28 @@ impl World {
             .filter(|pod| {
                 pod.metadata.controller().is_none_or(|owner| owner.kind != Job::KIND.name)
             })
-            .filter(|pod| pod.metadata.namespace == OWN_NAMESPACE || pod.metadata.is_terminating());
+            .filter(|pod| {
+                let meta = &pod.metadata;
+                meta.namespace == OWN_NAMESPACE
+                    || meta.is_terminating()
+                    || meta.has_finalizer(names::MOVE_FINALIZER)
+            });
         let claims = server.all::<Claim>().filter(|claim| {
             claim.metadata.namespace == OWN_NAMESPACE
                 || (claim.metadata.is_terminating() && !self.is_named_by_a_pod(claim.name()))
         });
         // No agent removes the finished Job of a disk that recovery has retired, or an admin has forgotten.
-        let any_is_given_up =
-            self.oracle.disks.values().any(|it| it.was_ever_retired || it.is_forgotten);
+        let is_orphaned = |job: &Job| {
+            let place = server.stored(Job::KIND, &job.key()).and_then(|it| place_of_job(it));
+            let mut disks = machines.disks.iter();
+            disks.any(|(id, disk)| {
+                place == Some((&disk.node, &disk.path))
+                    && self.oracle.disks.get(id).is_some_and(|it| it.was_ever_given_up)
+            })
+        };
         let jobs = server
             .all::<Job>()
-            .filter(|job| job.failure().is_none() && !(any_is_given_up && job.has_succeeded()));
+            .filter(|job| job.failure().is_none() && !(job.has_succeeded() && is_orphaned(job)));
         let sets = server.all::<StatefulSet>().filter(|set| {
             set.status.ready_replicas != set.replicas()
                 && true_condition(&set.status.conditions, WAITING).is_none()
@@ -120,7 +131,12 @@ impl World {
                     && terms.setting(names::UNDO_PERIOD).is_none_or(|it| period(it).is_some())
                     && terms.setting(names::RECLAIM) != Some("typo")
                     && volume.release().is_none()
-                    && self.oracle.disks.get(id).is_some_and(|history| !history.was_lost)
+                    && self.oracle.disks.get(id).is_some_and(|history| {
+                        // A deleted PV keeps the finalizer for its claim's sake, even with no opt-in.
+                        let is_only_kept = volume.metadata.is_terminating()
+                            && !terms.asks_for_destruction(history);
+                        !history.was_lost_since_binding && !is_only_kept
+                    })
                     && !is_noted(volume, disk)
             }),
             // The PV of another disk, or of its own earlier identity, has its path.

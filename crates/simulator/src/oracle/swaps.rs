@@ -1,6 +1,8 @@
 //! What must hold of data that a swap puts back, or puts aside.
 
-use holystone_api::kubernetes::{Claim, Volume};
+use std::time::Duration;
+
+use holystone_api::kubernetes::{Claim, Class, Volume};
 use holystone_api::{Object, names};
 use serde_json::Value;
 
@@ -11,12 +13,16 @@ use crate::server::Change;
 use crate::tally::Count;
 use crate::world::World;
 
+/// Of those that the user sets.
+const SHORTEST_PERIOD: Duration = Duration::from_secs(20);
+
 impl World {
     pub(super) fn follow_swaps(&mut self, change: &Change) {
         let edits_a_volume = change.by == Actor::User && change.new.is(Volume::KIND);
         if edits_a_volume || self.oracle.overrule_swaps.contains(&change.by) {
             self.oracle.forget_swap();
         }
+        self.follow_edits_since_hold(change);
         match (change.old_view().and_then(note), change.new.view().and_then(note)) {
             // A second swap gives way to the first.
             (None, Some(new)) if self.server.all().filter_map(note).count() == 1 => {
@@ -55,13 +61,29 @@ impl World {
         }
     }
 
+    fn follow_edits_since_hold(&mut self, change: &Change) {
+        let is_held = |it: &Volume| it.metadata.annotation(names::RESCUE).is_some();
+        if change.new.is(Class::KIND) {
+            self.oracle.disks.values_mut().for_each(|disk| disk.is_edited_since_hold = true);
+        } else if let Some((old, new)) = change.old_view::<Volume>().zip(change.new.view()) {
+            let disk = self.oracle.disk(&disk_of(new));
+            if change.by == Actor::User {
+                disk.is_edited_since_hold = true;
+            } else if is_held(new) && !is_held(old) {
+                disk.is_edited_since_hold = false;
+            }
+        }
+    }
+
     /// With an undo period, the other invariants say when.
     pub(super) fn check_swapped_out_data_may_go(&self, id: &str, history: &DiskHistory) -> Checked {
+        // One that an admin has removed can have been promised all the same.
         let has_period =
-            self.volume_of(id).is_some_and(|it| !self.terms(it).undo_period().is_zero());
+            self.volume_of(id).is_some_and(|it| !self.terms(it).undo_period().is_zero())
+                || (history.is_edited && !self.is_within(SHORTEST_PERIOD, history));
         if !history.is_swapped_out
             || history.is_reclaim_requested
-            || history.is_edited
+            || history.is_edited_since_hold
             || has_period
         {
             return Ok(());

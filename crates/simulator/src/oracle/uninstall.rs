@@ -67,8 +67,7 @@ impl World {
             volume.metadata.label(names::HOSTNAME) == Some(&disk.node)
                 || disk_of(volume).starts_with(id)
         };
-        let is_given_up =
-            self.oracle.disks.get(id).is_some_and(|it| it.is_forgotten || it.is_retired);
+        let is_given_up = self.oracle.disks.get(id).is_some_and(|it| it.is_given_up);
         disk.source == Source::Agent
             && disk.attached
             && !is_given_up

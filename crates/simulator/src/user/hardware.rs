@@ -87,7 +87,7 @@ impl World {
         for (id, disk) in &mut machines.disks {
             if disk.node == node && disk.identity.weak {
                 disk.identity.id.push('+');
-                self.oracle.disk(id).was_lost = true;
+                self.oracle.disk(id).note_loss();
                 self.tally.count(Count::ChangedIdentities);
             }
         }
@@ -105,7 +105,7 @@ impl World {
         let mut machines = self.machines.lock();
         machines.switch_off(name);
         for (id, _) in machines.disks.iter().filter(|(_, disk)| disk.node == *name) {
-            self.oracle.disk(id).was_lost = true;
+            self.oracle.disk(id).note_loss();
         }
         drop(machines);
         self.stall(Actor::Collector);
@@ -132,7 +132,7 @@ impl World {
     }
 
     fn unplug(&mut self, id: &str) {
-        self.oracle.disk(id).was_lost = true;
+        self.oracle.disk(id).note_loss();
         self.machines.lock().attach(id, false);
     }
 

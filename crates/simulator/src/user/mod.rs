@@ -72,7 +72,7 @@ impl Habits {
         ];
         let moves = actions![
             cancel_move: 3, force_out_pod: 4, delete_claim: 1, delete_volume: 1, reclaim: 2,
-            pause_or_resume: 1, reboot: 2, lose_or_return_node: 2,
+            pause_or_resume: 1, reboot: 2, lose_or_return_node: 2, unplug_or_return_disk: 2,
         ];
         let more = match scenario.theme {
             Theme::AgentRaces | Theme::RecyclerRaces => &races[..],

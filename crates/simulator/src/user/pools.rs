@@ -85,7 +85,7 @@ impl World {
             return None;
         }
         machines.remove_from_store(&node, &name)?;
-        self.oracle.disk(&id).was_lost = true;
+        self.oracle.disk(&id).note_loss();
         self.trace.note(Actor::User, || format!("removes {id}"));
         self.tally.count(Count::VolumesLost);
         Some(())
