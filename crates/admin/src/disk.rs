@@ -11,15 +11,14 @@ use holystone_api::record::{ErasureRecord, Outcome, request_note};
 use holystone_api::{Object, Write, names};
 use holystone_ledger::{COMMANDS, Ledger};
 use holystone_node::{Cause, Evidence, Subject, record};
-use holystone_runtime::{Client, Error, Query};
+use holystone_runtime::{Client, Query};
 use serde_json::{Value, json};
 
 use crate::choice::Targets;
 use crate::several::{Proposal, ask_once_and_run};
+use crate::stale::{ATTEMPTS, write_unless_stale};
 use crate::{Person, user};
 
-/// The agent and the stock controllers write to the same objects meanwhile.
-const ATTEMPTS: usize = 10;
 const WAIT_FOR_AGENT: Duration = Duration::from_secs(30);
 
 pub enum Action {
@@ -308,7 +307,7 @@ async fn remove_volume(client: &Client, disk: &LocalDisk) -> Result<()> {
             }
             _ => return Ok(()),
         };
-        or_done_already(client.write(&write).await)?;
+        write_unless_stale(client, &write).await?;
     }
     bail!("the disk's PV keeps changing; try again")
 }
@@ -321,9 +320,8 @@ async fn remove_disk(client: &Client, disk: &LocalDisk) -> Result<()> {
             return Ok(());
         };
         own_volume(client, &latest).await?;
-        match client.write(&Write::delete(&latest)).await {
-            Err(error) if error.is_stale() => {}
-            deleted => return Ok(deleted.map(drop)?),
+        if write_unless_stale(client, &Write::delete(&latest)).await? {
+            return Ok(());
         }
     }
     bail!("the disk keeps changing; try again")
@@ -347,8 +345,4 @@ async fn own_volume(client: &Client, disk: &LocalDisk) -> Result<Option<Volume>>
         );
     }
     Ok(volume)
-}
-
-fn or_done_already<T>(result: Result<T, Error>) -> Result<(), Error> {
-    result.map(drop).or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })
 }

@@ -15,6 +15,7 @@ pub mod reclaim;
 pub mod remaining;
 pub mod replace;
 mod several;
+mod stale;
 pub mod status;
 pub mod text;
 mod user;

@@ -8,9 +8,7 @@ use holystone_runtime::{Client, Error, Reader};
 
 use crate::Person;
 use crate::errors::{NoCrds, is_forbidden};
-
-/// A pause takes three more writes, and the controller may be making the same ones.
-const ATTEMPTS: usize = 20;
+use crate::stale::{ATTEMPTS, write_unless_stale};
 
 pub async fn pause(client: &Client, reason: &str, person: &dyn Person) -> Result<()> {
     annotate(client, Some(reason)).await?;
@@ -48,10 +46,7 @@ async fn settle(client: &Client, reason: Option<&str>) -> Result<()> {
         let switch = Switch::read(Reader::live(client)).await?;
         ensure!(switch.has_crds(), NoCrds);
         let Some(write) = switch.step_to(reason) else { return Ok(()) };
-        match client.write(&write).await {
-            Err(error) if !error.is_stale() => return Err(error.into()),
-            _ => {}
-        }
+        write_unless_stale(client, &write).await?;
     }
     bail!("the pause keeps changing; run this again")
 }

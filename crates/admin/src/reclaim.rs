@@ -16,10 +16,9 @@ use serde_json::json;
 use crate::choice::Targets;
 use crate::errors::{is_forbidden, lacks_crds};
 use crate::several::{Proposal, ask_once_and_run};
+use crate::stale::{ATTEMPTS, write_unless_stale};
 use crate::text::describe_fate;
 use crate::{Person, user};
-
-const CONFLICT_RETRIES: usize = 10;
 
 /// A released volume, as it was read.
 #[derive(Clone)]
@@ -52,8 +51,13 @@ pub async fn run(client: &Client, targets: &Targets, person: &dyn Person) -> Res
         }));
     }
     let carry_out = async |(name, request): &(String, Option<Request>)| {
-        let news = send(client, request.clone(), user.as_deref()).await?;
-        person.tell(&format!("{name} {}", news.as_deref().unwrap_or("is being erased already.")))
+        let news = match send(client, request.clone(), user.as_deref()).await? {
+            Some(claim) => {
+                format!("is no longer held; the data of claim {} will be destroyed", claim.key())
+            }
+            None => "is being erased already".to_owned(),
+        };
+        person.tell(&format!("{name} {news}."))
     };
     ask_once_and_run(targets, checked, person, carry_out).await
 }
@@ -81,30 +85,21 @@ async fn read(client: &Client, name: &str) -> Result<Option<Request>> {
     Ok(Some(Request { volume, state, left_by, fate }))
 }
 
-/// Returns what to tell, unless it is being erased already.
+/// Returns the claim whose data will be destroyed, or `None` if it is being erased already.
 async fn send(
     client: &Client,
     mut request: Option<Request>,
     user: Option<&str>,
-) -> Result<Option<String>> {
-    for _ in 0..CONFLICT_RETRIES {
+) -> Result<Option<ClaimRef>> {
+    for _ in 0..ATTEMPTS {
         let Some(Request { volume, mut state, left_by, .. }) = request else { return Ok(None) };
         state.reclaim_requests = state.reclaim_requests.saturating_add(1);
         let requester = user.map(|user| request_note(&left_by.uid, user));
         let notes =
             json!({ names::RELEASE: state.to_annotation(), names::REQUESTED_BY: requester });
-        match client
-            .write(&Write::patch(&volume, json!({ "metadata": { "annotations": notes } })))
-            .await
-        {
-            Err(error) if error.is_stale() => {}
-            result => {
-                result?;
-                return Ok(Some(format!(
-                    "is no longer held; the data of claim {} will be destroyed.",
-                    left_by.key()
-                )));
-            }
+        let write = Write::patch(&volume, json!({ "metadata": { "annotations": notes } }));
+        if write_unless_stale(client, &write).await? {
+            return Ok(Some(left_by));
         }
         request = read(client, volume.name()).await?;
         ensure!(
