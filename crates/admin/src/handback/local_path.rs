@@ -9,9 +9,10 @@ use holystone_api::policy::Reclaim;
 use holystone_api::{Object, Write, names};
 use jiff::Timestamp;
 
-use super::disks::{Case, keep, mark_dirty};
+use super::disks::mark_dirty;
 use super::other_volumes::unmarked;
 use super::plan::{Plan, Step};
+use super::protection::{Case, keep};
 use super::view::View;
 
 /// That provisioner serves all nodes or none, so the folders stay when one node is handed back.

@@ -10,6 +10,7 @@ mod other_volumes;
 mod placeholder;
 mod plan;
 mod pools;
+mod protection;
 #[cfg(test)]
 mod tests;
 mod view;

@@ -10,8 +10,9 @@ use holystone_api::pool::DRIVER;
 use holystone_runtime::pause::Switch;
 use holystone_runtime::{Client, Error, Query, Reader};
 
+use super::objects::Objects;
 use super::services::Services;
-use super::world::{Objects, World};
+use super::world::World;
 use crate::errors::{is_forbidden, lacks_crds};
 
 /// With more namespaces than this, one list of them all is cheaper.

@@ -11,6 +11,7 @@ mod gather;
 mod local_path;
 pub(crate) mod moves;
 mod node;
+mod objects;
 pub(crate) mod pending;
 pub(crate) mod pod;
 pub(crate) mod pool;
@@ -40,8 +41,8 @@ pub use self::code::Code;
 pub(crate) use self::finding::kubectl;
 pub use self::finding::{Finding, Named, Verdict};
 pub(crate) use self::gather::Gatherer;
+use self::objects::Objects;
 pub use self::target::{Sort, Target, parse};
-use self::world::Objects;
 pub(crate) use self::world::{PATIENCE, World};
 use crate::text::some_of;
 

@@ -8,7 +8,7 @@ use holystone_api::disk::{Identity, LocalDisk};
 use holystone_api::{Object, names};
 use serde_json::{Value, json};
 
-use super::world::Objects;
+use super::objects::Objects;
 use super::{Finding, World};
 
 pub const NOW: &str = "2026-01-01T12:00:00Z";
