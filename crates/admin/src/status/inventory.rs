@@ -71,8 +71,7 @@ fn of_volume(world: &World, volume: &Volume) -> Entry {
         started_at: Some(attempt.started_at),
         ..Erasure::default()
     });
-    let is_bound = volume.claim().is_some() && volume.release().is_none() && recycling.is_none();
-    let r#use = if is_bound { Use::Bound } else { use_of(&finding, disk) };
+    let r#use = if volume::is_taken(volume) { Use::Bound } else { use_of(&finding, disk) };
     Entry {
         class: volume.spec.storage_class_name.clone(),
         node: world.node_name(volume),

@@ -89,9 +89,7 @@ fn growing(world: &World, claim: &Claim) -> Option<Finding> {
             format!("{sizes}, and cannot grow: {cause}"),
         );
         return Some(
-            finding
-                .since(failed.and_then(|it| it.last_transition_time))
-                .remedy("To see its events", kubectl("describe", claim)),
+            finding.since(failed.and_then(|it| it.last_transition_time)).see_events(claim),
         );
     }
     let awaited = if awaits_kubelet {

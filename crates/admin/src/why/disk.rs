@@ -8,8 +8,7 @@ use holystone_api::{Object, Wait, names};
 use jiff::Timestamp;
 
 use super::code::Code;
-use super::finalizers::FIND_HOLYSTONE;
-use super::finding::{Finding, Verdict};
+use super::finding::{FIND_HOLYSTONE, Finding, Verdict};
 use super::released::restore_command;
 use super::world::{PATIENCE, World};
 

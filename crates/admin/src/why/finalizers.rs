@@ -9,8 +9,6 @@ use super::finding::{Finding, Verdict, kubectl};
 use super::world::World;
 use crate::text::quoted;
 
-pub const FIND_HOLYSTONE: &str = "kubectl get pods -A -o wide -l app.kubernetes.io/name=holystone";
-
 pub fn explain(world: &World, object: &impl Object) -> Finding {
     let meta = object.meta();
     let verdict = world.patience(meta.deletion_timestamp);
@@ -28,7 +26,7 @@ pub fn explain(world: &World, object: &impl Object) -> Finding {
         } else if name == MOVE_FINALIZER {
             finding = finding.remedy("To see the move of its claims", "holystone why move".into());
         } else if name.starts_with("holystone.dev/") {
-            finding = finding.remedy("To see whether Holystone runs", FIND_HOLYSTONE.into());
+            finding = finding.see_whether_holystone_runs();
         } else if remover(name).is_none() {
             // The test makes the patch fail, rather than remove another, if the list has changed.
             let path = format!("/metadata/finalizers/{position}");

@@ -8,6 +8,8 @@ use serde::Serialize;
 use super::code::Code;
 use crate::text::{addressed, quoted};
 
+pub const FIND_HOLYSTONE: &str = "kubectl get pods -A -o wide -l app.kubernetes.io/name=holystone";
+
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Verdict {
@@ -111,6 +113,14 @@ impl Finding {
     pub fn risky_remedy(mut self, purpose: &str, command: String) -> Self {
         self.remedies.push(Remedy { purpose: purpose.to_owned(), command, risks_data: true });
         self
+    }
+
+    pub fn see_events(self, of: &impl Subject) -> Self {
+        self.remedy("To see its events", kubectl("describe", of))
+    }
+
+    pub fn see_whether_holystone_runs(self) -> Self {
+        self.remedy("To see whether Holystone runs", FIND_HOLYSTONE.into())
     }
 
     /// Adds what it waits for, and takes the worst verdict.

@@ -6,7 +6,6 @@ use holystone_api::reason::Reason;
 use holystone_api::{Object, names};
 
 use super::code::Code;
-use super::finalizers::FIND_HOLYSTONE;
 use super::finding::{Finding, Verdict, kubectl};
 use super::world::World;
 use crate::moves::describe;
@@ -32,7 +31,7 @@ pub fn explain(world: &World, current: &VolumeMove) -> Finding {
     };
     let mut finding = Finding::new(current, verdict, reason, describe(current)).since(since);
     if verdict == Verdict::NeedsPerson {
-        finding = finding.remedy("To see whether Holystone runs", FIND_HOLYSTONE.into());
+        finding = finding.see_whether_holystone_runs();
     }
     match status.stage {
         Stage::Switching | Stage::Done | Stage::Cancelling | Stage::Cancelled => finding,

@@ -64,8 +64,7 @@ pub fn explain(world: &World, claim: &Claim) -> Finding {
         (None, Some(provisioner), _) => {
             let message = format!("it waits for {provisioner} to make a volume{warning}");
             let verdict = if warning.is_empty() { verdict } else { Verdict::NeedsPerson };
-            Finding::new(claim, verdict, Reason::Provisioning, message)
-                .remedy("To see its events", kubectl("describe", claim))
+            Finding::new(claim, verdict, Reason::Provisioning, message).see_events(claim)
         }
         (Some(_), _, Some(pod)) => {
             let message = format!(

@@ -50,7 +50,6 @@ fn unmet<'a>(pod: &'a Pod, condition: &str) -> Option<&'a Condition> {
 /// Leaves its claims out, as a claim's explanation calls this.
 pub fn on_its_own(world: &World, pod: &Pod) -> Finding {
     let (meta, node) = (&pod.metadata, &pod.spec.node_name);
-    let describe = |finding: Finding| finding.remedy("To see its events", kubectl("describe", pod));
     if meta.is_terminating() {
         return terminating(world, pod);
     }
@@ -60,7 +59,7 @@ pub fn on_its_own(world: &World, pod: &Pod) -> Finding {
         let message = format!("it has ended. {} {}", pod.status.reason, pod.status.message);
         let finding =
             Finding::new(pod, verdict, &*pod.status.phase, message.trim_end_matches([' ', '.']));
-        return if failed { describe(finding) } else { finding };
+        return if failed { finding.see_events(pod) } else { finding };
     }
     if node.is_empty() {
         let finding = match refusal(pod) {
@@ -71,7 +70,7 @@ pub fn on_its_own(world: &World, pod: &Pod) -> Finding {
                     .iter()
                     .fold(&*refusal.message, |why, more| why.split(more).next().unwrap_or(why));
                 let message = format!("it has no node: {}", why.trim_end_matches('.'));
-                describe(Finding::new(pod, Verdict::NeedsPerson, &*refusal.reason, message))
+                Finding::new(pod, Verdict::NeedsPerson, &*refusal.reason, message).see_events(pod)
             }
             None => {
                 let verdict = world.patience(meta.creation_timestamp);
@@ -100,7 +99,7 @@ pub fn on_its_own(world: &World, pod: &Pod) -> Finding {
             _ => (Code::Starting, "has not started"),
         };
         let warning = world.last_warning(pod).unwrap_or_default();
-        describe(Finding::new(pod, verdict, reason, format!("it {state} on {node}{warning}")))
+        Finding::new(pod, verdict, reason, format!("it {state} on {node}{warning}")).see_events(pod)
     });
     finding.since(since)
 }
@@ -121,7 +120,7 @@ fn failing(pod: &Pod, container: &ContainerStatus) -> Option<Finding> {
     Some(match state.reason.as_str() {
         _ if crashed.is_some() => finding.remedy("To see its log", logs),
         "CrashLoopBackOff" => finding.remedy("To see its log", logs + " --previous"),
-        _ => finding.remedy("To see its events", kubectl("describe", pod)),
+        _ => finding.see_events(pod),
     })
 }
 
@@ -138,7 +137,7 @@ fn terminating(world: &World, pod: &Pod) -> Finding {
             "the kubelet on {node} is stopping it, with a grace period until {end:.0}{warning}"
         );
         return Finding::new(pod, world.patience(Some(end)), Code::Terminating, message)
-            .remedy("To see its events", kubectl("describe", pod));
+            .see_events(pod);
     };
     let message = format!("it is deleted, but {node} cannot confirm that it has stopped writing");
     Finding::new(pod, Verdict::NeedsPerson, Code::Terminating, message)

@@ -8,7 +8,7 @@ use holystone_api::reason::Reason;
 use holystone_controllers::provision::{Hold, Supply};
 
 use super::disk;
-use super::finding::{Finding, Verdict, kubectl};
+use super::finding::{Finding, Verdict};
 use super::pending::class_name;
 use super::world::World;
 
@@ -74,9 +74,7 @@ pub fn explain_pending(world: &World, claim: &Claim, warning: &str) -> Option<Fi
             format!("it waits for {awaited}{warning}"),
         );
         return Some(
-            finding
-                .remedy("To see its events", kubectl("describe", claim))
-                .remedy("To see the pools", "kubectl get localpools".into()),
+            finding.see_events(claim).remedy("To see the pools", "kubectl get localpools".into()),
         );
     };
     let verdict = if shortage.wait.kind() == Reason::Erasing {

@@ -13,10 +13,9 @@ use holystone_controllers::reclaim::{self, Settings, Site, View, recycler_name};
 use jiff::Timestamp;
 
 use super::code::Code;
-use super::finalizers::{self, FIND_HOLYSTONE};
 use super::finding::{Finding, Verdict, kubectl};
 use super::world::World;
-use super::{disk, pod};
+use super::{disk, finalizers, pod};
 use crate::text::{describe_fate, name_other, quoted};
 
 pub fn restore_command(claim: &ClaimRef) -> String {
@@ -84,7 +83,7 @@ impl Case<'_> {
 
     fn awaiting(&self, whom: &str, since: Option<Timestamp>) -> Finding {
         self.finding(self.world.patience(since), Code::Released, &format!("it waits for {whom}"))
-            .remedy("To see whether Holystone runs", FIND_HOLYSTONE.into())
+            .see_whether_holystone_runs()
             .because(self.world.node_trouble(self.volume))
     }
 
@@ -238,8 +237,7 @@ impl Case<'_> {
                 };
                 let (whom, warning) = (name_other(*to, volume), warning.unwrap_or_default());
                 let what = format!("it waits for {whom} to destroy its data{warning}");
-                self.finding(verdict, Code::Deleting, &what)
-                    .remedy("To see its events", kubectl("describe", volume))
+                self.finding(verdict, Code::Deleting, &what).see_events(volume)
             }
             _ => self.offer_recycling(self.restorable(
                 Verdict::NeedsPerson,

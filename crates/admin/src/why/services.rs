@@ -11,8 +11,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::code::Code;
-use super::finalizers::FIND_HOLYSTONE;
-use super::finding::{Finding, Named, Verdict, kubectl};
+use super::finding::{FIND_HOLYSTONE, Finding, Named, Verdict, kubectl};
 use super::world::{PATIENCE, World};
 use crate::workload::Workload;
 

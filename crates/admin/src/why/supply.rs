@@ -9,7 +9,6 @@ use holystone_api::Object;
 use holystone_api::disk::State;
 use holystone_api::kubernetes::{Claim, ClaimRef, Volume};
 use holystone_api::reason::Reason;
-use holystone_api::recycling::Recycling;
 use holystone_controllers::statefulset::Selector;
 
 use super::code::Code;
@@ -131,7 +130,7 @@ impl<'a> Need<'a> {
             if misfit == Some(OTHER_CLASS) {
                 continue;
             }
-            let why_not = if is_taken(volume) { Some("bound") } else { misfit };
+            let why_not = if volume::is_taken(volume) { Some("bound") } else { misfit };
             if let Some(why_not) = why_not {
                 *survey.tally.entry(why_not).or_default() += 1;
             }
@@ -172,12 +171,6 @@ impl<'a> Need<'a> {
         unavailable.shrink_to_fit();
         Survey { free_nodes: some_of(nodes), ..survey }
     }
-}
-
-fn is_taken(volume: &Volume) -> bool {
-    volume.claim().is_some()
-        && volume.release().is_none()
-        && !matches!(Recycling::stored(volume), Ok(Some(_)))
 }
 
 /// A hold ends by itself too, but a claim that waits a day for it needs an admin.

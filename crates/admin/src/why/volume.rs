@@ -13,9 +13,18 @@ use super::world::World;
 use super::{claim, disk, finalizers, released};
 use crate::text::describe_fate;
 
+/// Also while it is being recycled, when a temporary claim may have it.
+pub fn is_released(volume: &Volume) -> bool {
+    volume.release().is_some() || matches!(Recycling::stored(volume), Ok(Some(_)))
+}
+
+/// Whether a tenant's claim has it.
+pub fn is_taken(volume: &Volume) -> bool {
+    volume.claim().is_some() && !is_released(volume)
+}
+
 pub fn explain(world: &World, volume: &Volume) -> Finding {
-    let recycling = matches!(Recycling::stored(volume), Ok(Some(_)));
-    if volume.release().is_some() || recycling {
+    if is_released(volume) {
         return released::explain(world, volume);
     }
     match (volume.claim(), world.claim_of(volume)) {

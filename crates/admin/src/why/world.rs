@@ -10,7 +10,6 @@ use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
 use holystone_api::moves::VolumeMove;
 use holystone_api::pool::{LocalPool, PoolClass};
 use holystone_api::reason::Reason;
-use holystone_api::recycling::Recycling;
 use holystone_api::release::ReleaseState;
 use holystone_api::{Meta, Object, Wait, duration, key, object};
 use holystone_controllers::provision::Hold;
@@ -22,6 +21,7 @@ use super::finding::Verdict;
 use super::objects::{Objects, Refers};
 use super::services::Services;
 use super::supply::Surveys;
+use super::volume::is_released;
 
 /// How long a controller may take to react before it is thought not to run.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -80,9 +80,7 @@ impl World {
     /// What becomes of the volume's data. `None` if that depends on something that could not be read.
     pub fn fate(&self, volume: &Volume) -> Option<Fate> {
         let facts = self.facts(volume);
-        let is_released =
-            volume.release().is_some() || matches!(Recycling::stored(volume), Ok(Some(_)));
-        let claim = if is_released { None } else { Some(self.claim_of(volume)?) };
+        let claim = if is_released(volume) { None } else { Some(self.claim_of(volume)?) };
         let is_known = (self.class_of(volume).is_some() || self.classes.is_complete(""))
             && (!facts.is_agents() || self.disk_of(volume).is_some() || self.disks.is_complete(""));
         is_known.then(|| forecast(&facts, claim, self.now))
