@@ -1,10 +1,11 @@
 //! Reads a cluster's records and heads so that they fit together, while agents go on writing and pruning.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use holystone_api::record::RecordChain;
 use holystone_api::{Object, names};
-use holystone_runtime::{Client, Error, Query};
+use holystone_runtime::{Client, Error, Query, Reader};
 
 use crate::audit::Audit;
 use crate::bundle::Entry;
@@ -55,12 +56,12 @@ pub async fn gather(
 }
 
 async fn chains(client: &Client) -> Result<BTreeMap<String, RecordChain>, Error> {
-    let chains = match client.list::<RecordChain>(&Query::default()).await {
-        // With no CRD, nothing has been signed.
-        Err(error) if error.is_not_found() => Vec::new(),
-        result => result?,
-    };
-    Ok(chains.into_iter().map(|chain| (chain.metadata.name.clone(), chain)).collect())
+    // With no CRD, nothing has been signed.
+    let chains = Reader::live(client).list_if_installed::<RecordChain>(&Query::default()).await?;
+    Ok(chains
+        .into_iter()
+        .map(|chain| (chain.metadata.name.clone(), Arc::unwrap_or_clone(chain)))
+        .collect())
 }
 
 async fn read_records(

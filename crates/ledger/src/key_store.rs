@@ -25,9 +25,7 @@ impl KeyFile {
     /// The old key stays until the head has the new one, so a crash at any point can still hand over.
     /// With no `now`, it starts no rotation.
     pub fn signer(&self, head: Option<&Head>, now: Option<Timestamp>) -> io::Result<Signer> {
-        let mut next_path = self.path.clone().into_os_string();
-        next_path.push(".next");
-        let next_path = PathBuf::from(next_path);
+        let next_path = self.path.with_added_extension("next");
         let is_in_force = |key: &Key| head.is_some_and(|head| head.public_key == key.public);
         if let Some(next) = read(&next_path)?.filter(is_in_force) {
             fs::rename(&next_path, &self.path)?;
@@ -69,8 +67,7 @@ fn read_or_make(path: &Path) -> io::Result<Key> {
     }
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let (document, mut unfinished) = (Key::generate_pkcs8()?, path.to_owned().into_os_string());
-    unfinished.push(".new");
+    let (document, unfinished) = (Key::generate_pkcs8()?, path.with_added_extension("new"));
     let mut file =
         File::options().write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;
     file.write_all(&document)?;

@@ -8,7 +8,7 @@ use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
 use holystone_api::{Meta, Object, names, object};
 use holystone_controllers::reclaim::claims;
-use holystone_node::job::Job;
+use holystone_node::job::{self, Job};
 use holystone_runtime::pause::Switch;
 use holystone_runtime::{Client, Query, Reader};
 use serde::Deserialize;
@@ -69,7 +69,7 @@ impl View {
             classes: by_key(reader.list(&all).await?),
             nodes: by_key(reader.list(&all).await?),
             recyclers: reader.list(&labelled(names::ATTEMPT)).await?,
-            cleanup_jobs: reader.list(&labelled("pvuuid")).await?,
+            cleanup_jobs: reader.list(&labelled(job::VOLUME_UID)).await?,
             sets: reader.list(&all).await?,
             claim_size_policy: reader.get("", CLAIM_SIZE_POLICY).await?,
             paused: Switch::read(reader).await?.reason().is_some(),

@@ -9,7 +9,7 @@ use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{ClaimRef, Class, Node, Volume};
 use holystone_api::record::{FullRecord, FullSpec, Level, RecordChain};
 use holystone_ledger::Head;
-use holystone_runtime::{Client, Query};
+use holystone_runtime::{Client, Query, Reader};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -55,10 +55,7 @@ pub async fn read(client: &Client, question: &Question<'_>) -> Result<Answer> {
         false
     };
     client.list_matching(all, keep_spec).await?;
-    let chains = match client.list::<RecordChain>(all).await {
-        Err(error) if error.is_not_found() => Vec::new(),
-        result => result?,
-    };
+    let chains = Reader::live(client).list_if_installed::<RecordChain>(all).await?;
     let head = |chain: &RecordChain| {
         Head::of(chain).with_context(|| {
             format!(
@@ -67,7 +64,7 @@ pub async fn read(client: &Client, question: &Question<'_>) -> Result<Answer> {
             )
         })
     };
-    let heads = chains.iter().map(head).collect::<Result<_>>()?;
+    let heads = chains.iter().map(|chain| head(chain)).collect::<Result<_>>()?;
     Ok(answer(
         &View { volumes, disks, classes, nodes, records, heads },
         question,
