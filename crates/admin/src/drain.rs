@@ -147,67 +147,41 @@ impl Drain {
         Ok(client.list_matching(&own, |disk: &LocalDisk| disk.spec.node == self.node).await?)
     }
 
-    /// Waits for the erasures that are under way, and tells what is left. `Fine` means that no data is.
-    pub async fn conclude(&self, client: &Client, person: &dyn Person) -> Result<Verdict> {
+    /// Returns the world once no erasure on the node goes on by itself any more.
+    async fn await_erasures(&self, client: &Client, person: &dyn Person) -> Result<World> {
         let mut has_told = false;
-        let world = loop {
+        loop {
             let world = read_world(client).await?;
             let is_busy = |it: &LocalDisk| {
                 it.spec.node == self.node
                     && disk::explain(&world, it).verdict == Verdict::Waiting
-                    && !matches!(it.status.state, State::Held | State::Retained)
+                    && !is_kept(it)
             };
             if !world.disks.all().any(is_busy) {
-                break world;
-            } else if !std::mem::replace(&mut has_told, true) {
+                return Ok(world);
+            }
+            if !has_told {
                 person.warn("Waiting for the old volumes to be erased.");
+                has_told = true;
             }
             client.clock.sleep(POLL).await;
-        };
-        let (mut verdict, mut erased) = (Verdict::Fine, 0);
+        }
+    }
+
+    /// Waits for the erasures that are under way, and tells what is left. `Fine` means that no data is.
+    pub async fn conclude(&self, client: &Client, person: &dyn Person) -> Result<Verdict> {
+        let world = self.await_erasures(client, person).await?;
+        let (mut verdict, mut clean) = (Verdict::Fine, 0);
         for disk in world.disks.all().filter(|it| it.spec.node == self.node) {
-            let volume = world.volume_of(disk);
-            let is_claimed = volume.is_some_and(|it| it.claim().is_some());
-            let is_clean = match disk.status.contents {
-                // Its PV can still be on its way out.
-                Contents::Clean => true,
-                Contents::Offered => !is_claimed,
-                // A cordon makes a clean disk doubted, only so that it is checked before its next offer.
-                Contents::Doubted => disk.status.state == State::Cordoned && !is_claimed,
-                _ => false,
-            };
-            if is_clean {
-                erased += 1;
+            if is_clean(&world, disk) {
+                clean += 1;
                 continue;
             }
-            let claim = disk
-                .status
-                .claim
-                .as_ref()
-                .map(|claim| format!(" of claim {}", claim.key()))
-                .unwrap_or_default();
-            let kept =
-                volume.filter(|_| matches!(disk.status.state, State::Held | State::Retained));
-            let what = match kept.and_then(|volume| Some((volume, world.fate(volume)?))) {
-                Some((volume, fate)) => (
-                    Verdict::Kept,
-                    format!(
-                        "{}; see: holystone why pv/{}",
-                        describe_fate(&fate, volume, world.now),
-                        volume.name()
-                    ),
-                ),
-                None => (
-                    Verdict::NeedsPerson,
-                    format!(
-                        "it is {:?}; see: holystone why disk/{}",
-                        disk.status.state,
-                        disk.name()
-                    ),
-                ),
-            };
-            verdict = verdict.max(what.0);
-            person.tell(&format!("{}{claim}: {}", disk.spec.path, what.1))?;
+            let (disks_verdict, why) = why_data_is_left(&world, disk);
+            verdict = verdict.max(disks_verdict);
+            let claim =
+                disk.status.claim.as_ref().map(|claim| format!(" of claim {}", claim.key()));
+            person.tell(&format!("{}{}: {why}", disk.spec.path, claim.unwrap_or_default()))?;
         }
         for volume in volumes_on(&world, &self.node)
             .filter(|it| world.disk_of(it).is_none() && it.claim().is_some())
@@ -218,12 +192,44 @@ impl Drain {
                 volume.name()
             ))?;
         }
+        let (node, clean) = (&self.node, count(clean, "clean disk"));
         person.tell(&match verdict {
-            Verdict::Fine => format!("{} can leave: no claim's data is on it, and it has {}. `holystone records --node {0}` shows what was erased.", self.node, count(erased, "clean disk")),
-            _ => format!("{} cannot leave yet: the data above is still on it. It has {}.", self.node, count(erased, "clean disk")),
+            Verdict::Fine => format!(
+                "{node} can leave: no claim's data is on it, and it has {clean}. \
+                 `holystone records --node {node}` shows what was erased."
+            ),
+            _ => format!("{node} cannot leave yet: the data above is still on it. It has {clean}."),
         })?;
         Ok(verdict)
     }
+}
+
+fn is_kept(disk: &LocalDisk) -> bool {
+    matches!(disk.status.state, State::Held | State::Retained)
+}
+
+fn is_clean(world: &World, disk: &LocalDisk) -> bool {
+    let is_claimed = world.volume_of(disk).is_some_and(|it| it.claim().is_some());
+    match disk.status.contents {
+        // Its PV can still be on its way out.
+        Contents::Clean => true,
+        Contents::Offered => !is_claimed,
+        // A cordon makes a clean disk doubted, only so that it is checked before its next offer.
+        Contents::Doubted => disk.status.state == State::Cordoned && !is_claimed,
+        _ => false,
+    }
+}
+
+fn why_data_is_left(world: &World, disk: &LocalDisk) -> (Verdict, String) {
+    if is_kept(disk)
+        && let Some(volume) = world.volume_of(disk)
+        && let Some(fate) = world.fate(volume)
+    {
+        let fate = describe_fate(&fate, volume, world.now);
+        return (Verdict::Kept, format!("{fate}; see: holystone why pv/{}", volume.name()));
+    }
+    let why = format!("it is {:?}; see: holystone why disk/{}", disk.status.state, disk.name());
+    (Verdict::NeedsPerson, why)
 }
 
 async fn ready_users(client: &Client, spec: &MoveSpec) -> Result<usize> {

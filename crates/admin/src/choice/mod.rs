@@ -106,9 +106,8 @@ async fn read(client: &Client, kind: &str, person: &dyn Person) -> Result<World>
     // A selector such as `!keep` must not match because the labels could not be read.
     let required = [kind, Volume::KIND.name];
     let world = Gatherer::start(client, &required).await?.world;
-    world
-        .gaps
-        .iter()
-        .for_each(|gap| person.warn(&format!("warning: not everything was seen: {gap}")));
+    for gap in &world.gaps {
+        person.warn(&format!("warning: not everything was seen: {gap}"));
+    }
     Ok(world)
 }

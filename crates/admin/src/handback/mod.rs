@@ -80,11 +80,11 @@ async fn carry_out(client: &Client, plan: &Plan) -> Result<(), Error> {
             Ok(())
         });
         let results: Vec<Result<(), Error>> = steps.buffer_unordered(STEPS_AT_ONCE).collect().await;
-        results
-            .into_iter()
-            .filter_map(Result::err)
-            .min_by_key(Error::is_stale)
-            .map_or(Ok(()), Err)?;
+        // A stale write only starts another round, so any other error goes before it.
+        if let Some(error) = results.into_iter().filter_map(Result::err).min_by_key(Error::is_stale)
+        {
+            return Err(error);
+        }
     }
     Ok(())
 }

@@ -227,62 +227,74 @@ impl Filter {
 pub fn compile(world: &World, filter: &Filter) -> Report {
     let mut volumes = inventory::take(world);
     volumes.retain(|entry| filter.admits_entry(entry));
-    let mut places = BTreeMap::<_, Vec<_>>::new();
-    for entry in &volumes {
-        places.entry((&entry.class, &entry.node)).or_default().push(entry);
-    }
-    let sum = |((class, node), entries): ((&String, &Option<String>), Vec<_>)| {
-        Capacity::of(class, node.clone(), entries)
-    };
-    let capacity = places.into_iter().map(sum).collect();
-
-    // Workloads first. A claim or volume is listed only if no earlier finding has it as a cause.
-    let sets = filter.unsettled_sets(world).map(|set| set::explain(world, set));
-    let pods = claimless_pods(world, &filter.namespace).filter(|_| filter.admits_any_place());
-    let claims = filter.unsettled_claims(world).map(|claim| claim::explain(world, claim));
-    let (bound, idle): (Vec<_>, Vec<_>) =
-        volumes.iter().partition(|entry| entry.r#use == Use::Bound);
-    // The idle disks of a dead node are one problem, so only the first is listed.
-    let mut dead_nodes = HashSet::new();
-    let idle = idle.into_iter().filter(|entry| {
-        let node = entry.finding.chain().into_iter().find(|link| link.kind == "Node");
-        node.is_none_or(|node| dead_nodes.insert(&node.name))
-    });
-    let storage = bound.into_iter().chain(idle).map(|entry| entry.finding.clone());
     let pools: Vec<_> = world.pools.all().filter(|pool| filter.admits_pool(world, pool)).collect();
-    let storage = pools.iter().filter_map(|it| pool::trouble(it)).chain(storage);
-    let identify = |link: &Finding| (link.kind, link.namespace.clone(), link.name.clone());
-    let (mut needs_person, mut shown) = (stopped_services(world, filter), HashSet::new());
     let is_shown = |it: &&VolumeMove| !it.status.stage.has_ended() && filter.admits_move(it);
     let moves: Vec<_> =
         world.moves.all().filter(is_shown).map(|it| moves::explain(world, it)).collect();
-    for finding in moves.clone().into_iter().chain(sets).chain(pods).chain(claims).chain(storage) {
-        if finding.verdict == Verdict::NeedsPerson && !shown.contains(&identify(&finding)) {
-            shown.extend(finding.chain().into_iter().map(identify));
-            needs_person.push(finding);
-        }
+
+    // Workloads come before storage, which is then left out where it is their cause.
+    let mut findings = moves.clone();
+    findings.extend(filter.unsettled_sets(world).map(|set| set::explain(world, set)));
+    if filter.admits_any_place() {
+        findings.extend(claimless_pods(world, &filter.namespace));
     }
+    findings.extend(filter.unsettled_claims(world).map(|claim| claim::explain(world, claim)));
+    findings.extend(pools.iter().filter_map(|it| pool::trouble(it)));
+    let mut needs_person = stopped_services(world, filter);
+    needs_person.extend(distinct_problems(findings.iter().chain(storage_findings(&volumes))));
     needs_person.extend(ignored_settings(world, filter, &volumes));
-    let classes = filter.classes(world).map(ClassSummary::of).collect();
-    let (paused, warnings) = (world.paused.clone(), world.gaps.clone());
-    let pools = pools.into_iter().map(Pool::of).collect();
+
     let earlier_data = (world.claims.within(&filter.namespace))
         .filter_map(|claim| {
             earlier_data(world, claim).filter(|_| filter.admits_claim(world, claim))
         })
         .collect();
     Report {
-        paused,
+        paused: world.paused.clone(),
         needs_person,
         earlier_data,
         moves,
-        classes,
-        capacity,
-        pools,
+        classes: filter.classes(world).map(ClassSummary::of).collect(),
+        capacity: capacity(&volumes),
+        pools: pools.into_iter().map(Pool::of).collect(),
         volumes,
-        warnings,
+        warnings: world.gaps.clone(),
         unattended: Unattended::of(world),
     }
+}
+
+/// By class and node.
+fn capacity(volumes: &[Entry]) -> Vec<Capacity> {
+    let mut places = BTreeMap::<_, Vec<_>>::new();
+    for entry in volumes {
+        places.entry((&entry.class, &entry.node)).or_default().push(entry);
+    }
+    places.into_iter().map(|((class, node), own)| Capacity::of(class, node.clone(), own)).collect()
+}
+
+/// Bound volumes first. The idle disks of a dead node are one problem, so only the first is listed.
+fn storage_findings(volumes: &[Entry]) -> impl Iterator<Item = &Finding> {
+    let (bound, mut idle): (Vec<_>, Vec<_>) =
+        volumes.iter().partition(|entry| entry.r#use == Use::Bound);
+    let mut dead_nodes = HashSet::new();
+    idle.retain(|entry| {
+        let node = entry.finding.chain().into_iter().find(|link| link.kind == "Node");
+        node.is_none_or(|node| dead_nodes.insert(&node.name))
+    });
+    bound.into_iter().chain(idle).map(|entry| &entry.finding)
+}
+
+/// Those that need a person, and that no earlier one has as a cause.
+fn distinct_problems<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<Finding> {
+    let identify = |link: &'a Finding| (link.kind, &link.namespace, &link.name);
+    let (mut problems, mut shown) = (Vec::new(), HashSet::new());
+    for finding in findings {
+        if finding.verdict == Verdict::NeedsPerson && !shown.contains(&identify(finding)) {
+            shown.extend(finding.chain().into_iter().map(identify));
+            problems.push(finding.clone());
+        }
+    }
+    problems
 }
 
 fn stopped_services(world: &World, filter: &Filter) -> Vec<Finding> {
