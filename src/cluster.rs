@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use holystone_admin::text::quoted;
-use holystone_api::duration;
 use holystone_runtime::{Client, ClientOptions, Impersonation};
 
 #[derive(clap::Args)]
@@ -23,14 +22,8 @@ pub struct ClusterArgs {
     #[arg(long, value_name = "GROUP", global = true, requires = "as_user")]
     as_group: Vec<String>,
     /// How long to wait for each answer of the API server [default: 30s]
-    #[arg(long, value_name = "DURATION", global = true, value_parser = timeout)]
+    #[arg(long, value_name = "DURATION", global = true, value_parser = crate::moment::period)]
     request_timeout: Option<Duration>,
-}
-
-fn timeout(text: &str) -> Result<Duration> {
-    let timeout = duration::parse(text)?;
-    anyhow::ensure!(!timeout.is_zero(), "it must be longer than zero");
-    Ok(timeout)
 }
 
 impl ClusterArgs {

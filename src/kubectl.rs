@@ -1,7 +1,9 @@
-//! Being a kubectl plugin, and taking flags where kubectl's users put them.
+//! Being a kubectl plugin, and taking flags and names as kubectl's users write them.
 
 use std::ffi::OsString;
 use std::path::Path;
+
+use anyhow::{Result, ensure};
 
 /// kubectl finds a plugin, and the program that completes its arguments, by these file names.
 const PLUGIN: &str = "kubectl-holystone";
@@ -30,6 +32,16 @@ pub fn is_completer() -> bool {
 /// What was typed to run this program.
 pub fn own_name() -> &'static str {
     if is_called(PLUGIN) { "kubectl holystone" } else { "holystone" }
+}
+
+/// A name without the `kind/` that kubectl prints before it.
+pub fn bare_name<'a>(text: &'a str, kinds: &[&str]) -> Result<&'a str> {
+    let name = match text.split_once('/') {
+        Some((kind, name)) if kinds.contains(&kind) => name,
+        _ => text,
+    };
+    ensure!(!name.is_empty() && !name.contains('/'), "{text:?} is not a name");
+    Ok(name)
 }
 
 /// Turns `holystone -n db why …` into `holystone why -n db …`.

@@ -1,4 +1,4 @@
-//! Times on the command line: a while ago, a UTC date, or an RFC 3339 time.
+//! Times on the command line: a while ago, a UTC date, or an RFC 3339 time; and periods.
 
 use std::time::Duration;
 
@@ -13,6 +13,13 @@ pub fn since(text: &str) -> Result<Timestamp> {
 /// A date includes its whole day.
 pub fn until(text: &str) -> Result<Timestamp> {
     moment(text, "23:59:59.999999999", Timestamp::now())
+}
+
+/// A duration that is not zero.
+pub fn period(text: &str) -> Result<Duration> {
+    let period = duration::parse(text)?;
+    anyhow::ensure!(!period.is_zero(), "it must be longer than zero");
+    Ok(period)
 }
 
 fn moment(text: &str, time_of_day: &str, now: Timestamp) -> Result<Timestamp> {

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use holystone_admin::Person;
 use indicatif::{ProgressBar, ProgressDrawTarget};
 
@@ -12,7 +12,9 @@ pub fn confirm(question: &str) -> Result<bool> {
     if !io::stdin().is_terminal() {
         bail!("{question} There is no terminal to ask on; pass --yes to go ahead");
     }
-    eprint!("{} [y/N] ", printable(question));
+    // Not as an I/O error: a closed pipe would count as success.
+    write!(io::stderr(), "{} [y/N] ", printable(question))
+        .map_err(|cause| anyhow!("cannot ask: {cause}"))?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     Ok(matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes"))

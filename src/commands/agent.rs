@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
 use holystone_agent::{Options, Settings};
-use holystone_api::duration;
 use holystone_runtime::{ClientOptions, Health, server, shutdown};
 
 use crate::cluster::ClusterArgs;
 use crate::logging::LogArgs;
+use crate::moment::period;
 
 #[derive(clap::Args)]
 #[command(
@@ -75,12 +75,6 @@ pub struct Args {
     cluster: ClusterArgs,
     #[command(flatten)]
     log: LogArgs,
-}
-
-fn period(text: &str) -> Result<Duration> {
-    let period = duration::parse(text)?;
-    anyhow::ensure!(!period.is_zero(), "it must be longer than zero");
-    Ok(period)
 }
 
 fn base_folder(text: &str) -> Result<PathBuf> {

@@ -11,9 +11,9 @@ use holystone_api::moves::{MoveSpec, VolumeMove};
 use holystone_api::quantity;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::restore::bare_name;
 use crate::cluster::ClusterArgs;
 use crate::exit::Exit;
+use crate::kubectl::bare_name;
 use crate::terminal::{Terminal, note, printable, say};
 
 #[derive(clap::Args)]

@@ -7,6 +7,7 @@ use holystone_admin::reclaim;
 
 use crate::choice::{self, ChoiceArgs};
 use crate::cluster::ClusterArgs;
+use crate::kubectl::bare_name;
 use crate::terminal::Terminal;
 
 #[derive(clap::Args)]
@@ -25,8 +26,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let client = args.cluster.connect().await?;
-    let bare =
-        |name| super::restore::bare_name(name, &["pv", "persistentvolume"]).map(String::from);
+    let bare = |name| bare_name(name, &["pv", "persistentvolume"]).map(String::from);
     let names = args.volumes.iter().map(|name| bare(name)).collect::<Result<Vec<_>>>()?;
     // Unlike the other commands it goes ahead with no terminal, as scripts rely on that.
     let yes = args.yes || (!names.is_empty() && !stdin().is_terminal());

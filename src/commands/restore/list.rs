@@ -1,12 +1,11 @@
 //! `holystone restore --list`
 
-use std::io::Write;
-
 use anyhow::Result;
 use holystone_api::release::Hold;
 use holystone_controllers::restore::{Catalogue, Keep};
 
-use crate::terminal::printable;
+use crate::output::{self, Style};
+use crate::terminal::note;
 
 pub fn print(catalogue: &Catalogue, namespace: Option<&str>) -> Result<()> {
     let mut rows = Vec::new();
@@ -25,14 +24,11 @@ pub fn print(catalogue: &Catalogue, namespace: Option<&str>) -> Result<()> {
         rows.push([claim.namespace, claim.name, released, volume.metadata.name, size, until]);
     }
     if rows.is_empty() {
-        eprintln!("Nothing can be restored.");
+        note("Nothing can be restored.");
         return Ok(());
     }
     rows.sort();
-    let mut table = tabwriter::TabWriter::new(std::io::stdout()).padding(3);
-    writeln!(table, "NAMESPACE\tCLAIM\tRELEASED\tVOLUME\tSIZE\tUNTIL")?;
-    for row in rows {
-        writeln!(table, "{}", row.map(|cell| printable(&cell)).join("\t"))?;
-    }
-    Ok(table.flush()?)
+    let header = ["NAMESPACE", "CLAIM", "RELEASED", "VOLUME", "SIZE", "UNTIL"];
+    output::print(&output::table(header, header.len(), rows, Style::default())?)?;
+    Ok(())
 }

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use crate::choice::{self, ChoiceArgs};
 use crate::cluster::ClusterArgs;
+use crate::kubectl::bare_name;
 use crate::moment;
 use crate::terminal::Terminal;
 
@@ -93,14 +94,4 @@ pub async fn run(args: Args) -> Result<()> {
         }
         (false, _) => restorer.each(&names).await,
     }
-}
-
-/// A name without the `kind/` that kubectl prints before it.
-pub(super) fn bare_name<'a>(text: &'a str, kinds: &[&str]) -> Result<&'a str> {
-    let name = match text.split_once('/') {
-        Some((kind, name)) if kinds.contains(&kind) => name,
-        _ => text,
-    };
-    ensure!(!name.is_empty() && !name.contains('/'), "{text:?} is not a name");
-    Ok(name)
 }
