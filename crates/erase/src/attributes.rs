@@ -97,9 +97,7 @@ pub enum Scope {
 fn open_folder(path: &Path) -> Result<OwnedFd> {
     match Target::open(path)? {
         Target::Folder(folder) => Ok(folder.fd),
-        Target::Device(_) => {
-            Err(Error::Unsuitable { path: path.to_owned(), reason: "is not a folder" })
-        }
+        Target::Device(_) => Err(Error::unsuitable(path, "is not a folder")),
     }
 }
 

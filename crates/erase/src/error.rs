@@ -1,7 +1,7 @@
 //! Why an inspection or an erasure stopped.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
@@ -85,6 +85,10 @@ impl Error {
 
     pub(crate) fn is_lack_of_descriptors(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if is_lack_of_descriptors(cause))
+    }
+
+    pub(crate) fn unsuitable(path: &Path, reason: &'static str) -> Self {
+        Self::Unsuitable { path: path.to_owned(), reason }
     }
 
     pub(crate) fn io(action: impl ToString, cause: impl Into<io::Error>) -> Self {

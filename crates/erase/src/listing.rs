@@ -90,10 +90,8 @@ impl ListedDevice {
     pub fn state(&self) -> Result<DeviceState> {
         let path = Path::new(&self.path);
         let examined = crate::examine(path)?.ok().filter(|it| it.kind == Kind::Device);
-        let examined = examined.ok_or_else(|| crate::Error::Unsuitable {
-            path: path.to_owned(),
-            reason: "is not a block device",
-        })?;
+        let examined =
+            examined.ok_or_else(|| crate::Error::unsuitable(path, "is not a block device"))?;
         let mounts = mountinfo::read().trying_to("read the mount table")?;
         let footprint = examined.footprint(&mounts)?;
         let read = || -> io::Result<_> {

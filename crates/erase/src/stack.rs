@@ -10,9 +10,9 @@ use rustix::io::Errno;
 use crate::error::Context;
 use crate::sysfs::BlockDevice;
 use crate::target::{Device, Target, lock_device, patiently};
-use crate::{Control, Error, Identity, Result, Use, sys};
+use crate::{Control, Error, Result, Use, sys};
 
-/// A device whose data is due to be erased, and its [`Identity::id`].
+/// A device whose data is due to be erased, and its [`Identity::id`](crate::Identity::id).
 pub type Released<'a> = (&'a Path, &'a str);
 
 /// Stops the md arrays and LVM volumes that are built on `disk`, so that it can be erased. No data
@@ -21,6 +21,7 @@ pub type Released<'a> = (&'a Path, &'a str);
 /// It is [`Use::Held`] if one of them is open, or reaches a device that is neither `disk` nor one
 /// of `others`; or if something else is built on the disk.
 pub fn deactivate(disk: Released, others: &[Released], control: &Control) -> Result<()> {
+    let open = |(path, identity): Released| Device::open_confirmed(path, identity);
     let device = open(disk)?;
     // udev would otherwise assemble them again, if it is still handling the disk's last change.
     let _lock = lock_device(&device, control)?;
@@ -119,17 +120,6 @@ impl Layer {
             Self::Volume { uuid, .. } => {
                 sys::remove_mapping(File::open("/dev/mapper/control").map_err(errno)?, uuid)
             }
-        }
-    }
-}
-
-fn open((path, identity): Released) -> Result<Device> {
-    let target = Target::open(path)?;
-    Identity::confirmed(&target, Some(identity))?;
-    match target {
-        Target::Device(device) => Ok(device),
-        Target::Folder(_) => {
-            Err(Error::Unsuitable { path: path.to_owned(), reason: "is not a block device" })
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::error::Context;
 use crate::identity::filesystem_uuid;
 use crate::place::Location;
 use crate::sysfs::BlockDevice;
-use crate::{Control, Error, Result, Use};
+use crate::{Control, Error, Identity, Result, Use};
 
 /// How long to wait for something that is busy, as a device is while another program looks at it.
 const BRIEF_WAIT: Duration = Duration::from_secs(1);
@@ -56,6 +56,18 @@ pub enum Filesystem {
     Other,
 }
 
+impl Device {
+    /// Fails for a folder, and for a disk whose identity is not `identity`.
+    pub fn open_confirmed(path: &Path, identity: &str) -> Result<Self> {
+        let target = Target::open(path)?;
+        Identity::confirmed(&target, Some(identity))?;
+        match target {
+            Target::Device(device) => Ok(device),
+            Target::Folder(_) => Err(Error::unsuitable(path, "is not a block device")),
+        }
+    }
+}
+
 impl Folder {
     fn new(fd: OwnedFd) -> io::Result<Self> {
         let magic = rustix::fs::fstatfs(&fd)?.f_type as u32;
@@ -86,10 +98,8 @@ impl Folder {
 
 impl Target {
     pub fn open(path: &Path) -> Result<Self> {
-        Self::try_open(path)?.ok_or_else(|| Error::Unsuitable {
-            path: path.to_owned(),
-            reason: "is neither a folder nor a block device",
-        })
+        Self::try_open(path)?
+            .ok_or_else(|| Error::unsuitable(path, "is neither a folder nor a block device"))
     }
 
     /// Follows links. Gives `None` for any other type of file, without really opening it: that

@@ -18,13 +18,7 @@ use crate::{Footprint, Result, Use, mountinfo};
 /// This claims the device for an instant, in which a `mount` or `mkfs` would fail. Do not call it
 /// on a disk that is being handed to a pod.
 pub fn in_use(path: &Path) -> Result<Option<Use>> {
-    match Target::open(path)? {
-        Target::Device(device) => any_use(&device),
-        Target::Folder(_) => Ok(None),
-    }
-}
-
-pub fn any_use(device: &Device) -> Result<Option<Use>> {
+    let Target::Device(device) = &Target::open(path)? else { return Ok(None) };
     if let Some(found) = visible_use(device)? {
         return Ok(Some(found));
     }

@@ -7,18 +7,14 @@ use rustix::fs::OFlags;
 
 use super::medium::{Direct, Medium};
 use super::readback::{find_data, samples};
-use crate::target::Target;
-use crate::{Control, Error, Identity, Result};
+use crate::target::Device;
+use crate::{Control, Result};
 
 /// Whether both ends of the device at `path` read as zeros. Partition tables and signatures lie there.
 ///
 /// A disk whose identity is not `identity` gives an error.
 pub fn has_clean_ends(path: &Path, identity: &str) -> Result<bool> {
-    let target = Target::open(path)?;
-    Identity::confirmed(&target, Some(identity))?;
-    let Target::Device(device) = &target else {
-        return Err(Error::Unsuitable { path: path.to_owned(), reason: "is not a block device" });
-    };
+    let device = &Device::open_confirmed(path, identity)?;
     super::refuse_if_absent(device)?;
     let medium = Direct::open(device, device.file.as_fd(), OFlags::RDONLY)?;
     // The samples start with the ends.

@@ -40,6 +40,21 @@ pub trait Medium: Sync {
     }
 }
 
+/// The same calls, with errors that say what failed and where.
+impl dyn Medium + '_ {
+    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        self.read(buffer, offset).trying_to(format_args!("read at byte {offset}"))
+    }
+
+    pub fn write_at(&self, buffer: &[u8], offset: u64) -> Result<()> {
+        self.write(buffer, offset).trying_to(format_args!("write at byte {offset}"))
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.flush().trying_to("flush the device")
+    }
+}
+
 pub struct Direct<'a> {
     device: &'a Device,
     file: File,

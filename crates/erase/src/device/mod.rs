@@ -39,7 +39,7 @@ pub fn claim(device: &Device, identity: &Identity, control: &Control) -> Result<
     let refuse_if_used = || visible_use(device)?.map_or(Ok(()), |found| Err(Error::InUse(found)));
     refuse_if_used()?;
     if device.sysfs.number_in("ro").trying_to("tell whether the device is read-only")? == Some(1) {
-        return Err(Error::Unsuitable { path: device.path.clone(), reason: "is read-only" });
+        return Err(Error::unsuitable(&device.path, "is read-only"));
     }
     refuse_if_absent(device)?;
     let lock = lock_device(device, control)?;
@@ -112,9 +112,7 @@ pub fn is_clean(device: &Device, control: &Control) -> Result<bool> {
 /// A detached loop device or an empty drive would pass every check.
 fn refuse_if_absent(device: &Device) -> Result<()> {
     match sys::device_size(&device.file).trying_to("measure the device")? {
-        0 => {
-            Err(Error::Unsuitable { path: device.path.clone(), reason: "has no storage attached" })
-        }
+        0 => Err(Error::unsuitable(&device.path, "has no storage attached")),
         _ => Ok(()),
     }
 }

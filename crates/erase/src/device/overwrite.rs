@@ -74,7 +74,7 @@ impl Stretch<'_> {
         if let Some(marker) = &marker {
             self.plant(marker)?;
         }
-        self.medium.write(bytes, start).trying_to(format_args!("write at byte {start}"))?;
+        self.medium.write_at(bytes, start)?;
         if let Some(marker) = &marker {
             let within = (marker.start - start) as usize..(marker.end - start) as usize;
             self.expect(&bytes[within], marker.start)?;
@@ -92,7 +92,7 @@ impl Stretch<'_> {
             self.control.throttle(range.end - range.start)?;
             let found = old.sized_for(&range);
             let start = range.start;
-            self.medium.read(found, start).trying_to(format_args!("read at byte {start}"))?;
+            self.medium.read_at(found, start)?;
             for data in blocks_with_data(found, start) {
                 let bytes = new.sized_for(&data);
                 if random {
@@ -151,7 +151,7 @@ impl Stretch<'_> {
 
     /// Writes, and reads back.
     fn store(&self, bytes: &[u8], start: u64) -> Result<()> {
-        self.medium.write(bytes, start).trying_to(format_args!("write at byte {start}"))?;
+        self.medium.write_at(bytes, start)?;
         self.expect(bytes, start)
     }
 
@@ -159,7 +159,7 @@ impl Stretch<'_> {
         let length = written.len() as u64;
         let mut buffer = Buffer::new(length);
         let found = buffer.sized_for(&(0..length));
-        self.medium.read(found, start).trying_to(format_args!("read at byte {start}"))?;
+        self.medium.read_at(found, start)?;
         if found == written {
             return Ok(());
         }

@@ -142,7 +142,7 @@ impl Erasure<'_> {
                 Pass::WriteZeroes => stretch.offload(&mut offset, Offload::WriteZeroes),
             };
             if matches!(result, Ok(()) | Err(Error::Cancelled)) {
-                medium.flush().trying_to("flush the device")?;
+                medium.sync()?;
                 if pass == Pass::Zeros {
                     self.give_back(offset)?;
                 }

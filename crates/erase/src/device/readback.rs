@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use super::medium::{BLOCK, Buffer, Medium, REQUEST, pieces, random_block};
-use crate::error::Context;
 use crate::{Control, Error, Result, Verification};
 
 /// Partition tables, superblocks and RAID labels lie within this distance of an end.
@@ -50,7 +49,7 @@ pub fn find_data(
     for range in ranges.into_iter().flat_map(|range| pieces(range, REQUEST)) {
         control.throttle(range.end - range.start)?;
         let bytes = buffer.sized_for(&range);
-        medium.read(bytes, range.start).trying_to(format_args!("read at byte {}", range.start))?;
+        medium.read_at(bytes, range.start)?;
         if !is_zero(bytes) {
             return Ok(bytes.iter().position(|&byte| byte != 0).map(|at| range.start + at as u64));
         }

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use super::medium::{BLOCK, Buffer, Medium, REQUEST, pieces};
 use super::readback::{find_data, not_zero};
-use crate::error::Context;
 use crate::{Action, Check, Control, Identity, Report, Result};
 
 /// Covers partition tables, superblocks, LVM and ZFS labels, and LUKS headers with their keys.
@@ -22,12 +21,10 @@ pub fn erase(medium: &dyn Medium, identity: Identity, control: &Control) -> Resu
     let mut zeros = Buffer::new(REQUEST);
     for range in ranges.iter().flat_map(|it| pieces(it.clone(), control.request_size(REQUEST))) {
         control.throttle(range.end - range.start)?;
-        medium
-            .write(zeros.sized_for(&range), range.start)
-            .trying_to(format_args!("write at byte {}", range.start))?;
+        medium.write_at(zeros.sized_for(&range), range.start)?;
         control.update().done += range.end - range.start;
     }
-    medium.flush().trying_to("flush the device")?;
+    medium.sync()?;
     match find_data(medium, ranges, control)? {
         Some(offset) => Err(not_zero(offset)),
         None => {

@@ -69,7 +69,7 @@ pub fn check(folder: &Folder, location: &Location, how: FreeSpace) -> Result<()>
     } else {
         return Ok(());
     };
-    Err(Error::Unsuitable { path: folder.path.clone(), reason })
+    Err(Error::unsuitable(&folder.path, reason))
 }
 
 pub fn caution(folder: &Folder, how: FreeSpace) -> Option<String> {

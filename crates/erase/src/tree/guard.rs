@@ -103,8 +103,7 @@ pub fn refuse_nested_mount(folder: &Location, mounts: &[Mount]) -> Result<()> {
 
 pub fn refuse_read_only(folder: &Location) -> Result<()> {
     if folder.mount.as_ref().is_some_and(|mount| mount.read_only) {
-        let path = folder.path.clone();
-        return Err(Error::Unsuitable { path, reason: "is mounted read-only" });
+        return Err(Error::unsuitable(&folder.path, "is mounted read-only"));
     }
     Ok(())
 }

@@ -36,7 +36,7 @@ pub fn claim(folder: &Folder, options: Options) -> Result<(OwnedFd, Location)> {
     if options.drive_erase.is_some() {
         let reason =
             "is a folder, and a drive's own erase needs the whole device; choose another method";
-        return Err(Error::Unsuitable { path: folder.path.clone(), reason });
+        return Err(Error::unsuitable(&folder.path, reason));
     }
     options.free_space.map(|how| free_space::check(folder, &location, how)).transpose()?;
     Ok((lock(&folder.fd)?, location))

@@ -27,7 +27,7 @@ const MARKERS: u64 = 32;
 
 /// Refuses a device on which the command does not exist, or could reach more than that device.
 pub fn prepare(device: &Device, how: DriveErase) -> Result<(&File, Order)> {
-    let refuse = |reason| Error::Unsuitable { path: device.path.clone(), reason };
+    let refuse = |reason| Error::unsuitable(&device.path, reason);
     let asking = "tell whether the drive can erase itself";
     if device.sysfs.as_partition().trying_to(asking)?.is_some() {
         return Err(refuse("is a partition, and a drive's own erase reaches the whole drive"));
@@ -153,14 +153,14 @@ impl Erasure<'_> {
         let stretch =
             Stretch { medium: self.medium, control: self.control, deadline: Instant::now() };
         self.markers().try_for_each(|marker| stretch.plant(&marker))?;
-        self.medium.flush().trying_to("flush the device")
+        self.medium.sync()
     }
 
     fn expect_no_marker(&self) -> Result<()> {
         let mut buffer = Buffer::new(BLOCK);
         for marker in self.markers() {
             let (found, start) = (buffer.sized_for(&marker), marker.start);
-            self.medium.read(found, start).trying_to(format_args!("read at byte {start}"))?;
+            self.medium.read_at(found, start)?;
             if found.chunks(512).any(|sector| sector.iter().all(|&byte| byte == MARKER_BYTE)) {
                 return Err(Error::VerificationFailed(format!(
                     "the drive said that it had erased itself, but left byte {start} as it was"
