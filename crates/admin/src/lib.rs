@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod choice;
+mod consent;
 pub mod disk;
 pub mod drain;
 pub mod errors;
@@ -14,7 +15,6 @@ pub mod pause;
 pub mod reclaim;
 pub mod remaining;
 pub mod replace;
-mod several;
 mod stale;
 pub mod status;
 pub mod text;

@@ -14,8 +14,8 @@ use holystone_runtime::{Client, Reader};
 use serde_json::json;
 
 use crate::choice::Targets;
+use crate::consent::{Proposal, ask_once_and_run};
 use crate::errors::{is_forbidden, lacks_crds};
-use crate::several::{Proposal, ask_once_and_run};
 use crate::stale::{ATTEMPTS, write_unless_stale};
 use crate::text::describe_fate;
 use crate::{Person, user};

@@ -30,7 +30,7 @@ impl RootAttributes {
     /// however many there are.
     pub fn capture_plain(path: &Path) -> Result<Self> {
         let folder = open_folder(path)?;
-        let xattrs = xattrs::read_systems(folder.as_fd())
+        let xattrs = xattrs::read_kept_by_system(folder.as_fd())
             .trying_to("read the folder's extended attributes")?;
         Ok(Self { xattrs, ..Self::without_xattrs(folder.as_fd())? }.into_plain())
     }
@@ -38,7 +38,7 @@ impl RootAttributes {
     /// Without what [`Self::capture_plain`] leaves out.
     #[must_use]
     pub fn into_plain(mut self) -> Self {
-        self.xattrs.retain(|name, _| xattrs::is_systems(name.as_bytes()));
+        self.xattrs.retain(|name, _| xattrs::is_kept_by_system(name.as_bytes()));
         Self { flags: self.flags & !LOCKING_FLAGS.bits(), ..self }
     }
 

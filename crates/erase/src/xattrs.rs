@@ -24,16 +24,16 @@ pub fn read(folder: BorrowedFd) -> rustix::io::Result<Xattrs> {
 }
 
 /// Only those that the system keeps on every file, and refuses to remove.
-pub fn read_systems(folder: BorrowedFd) -> rustix::io::Result<Xattrs> {
+pub fn read_kept_by_system(folder: BorrowedFd) -> rustix::io::Result<Xattrs> {
     let mut names = match names(folder) {
         Err(Errno::TOOBIG) => Vec::new(),
         result => result?,
     };
-    names.retain(|name| is_systems(name));
+    names.retain(|name| is_kept_by_system(name));
     read_named(folder, names)
 }
 
-pub fn is_systems(name: &[u8]) -> bool {
+pub fn is_kept_by_system(name: &[u8]) -> bool {
     let prefixes = [SELINUX_LABEL, b"security.SMACK", b"system."];
     prefixes.iter().any(|prefix| name.starts_with(prefix))
         && !name.starts_with(b"system.posix_acl_")

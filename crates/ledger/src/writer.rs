@@ -27,9 +27,9 @@ pub const RECLAIM: &str = "reclaim";
 pub const RECOVERY: &str = "recovery";
 pub const COMMANDS: &str = "commands";
 
-/// Another writer has got a record in each time that one of these is used up.
+/// How often a record is tried while other writers get theirs into the chain first.
 const ATTEMPTS: usize = 10;
-/// After that, the next record or the hourly pruning finishes it.
+/// How often it is sent again when no answer comes. After that, the next record or the hourly pruning finishes it.
 const RESENDS: usize = 3;
 
 pub struct Ledger {

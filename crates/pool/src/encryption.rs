@@ -9,7 +9,8 @@ use std::process::Command;
 use holystone_api::pool::VolumeName;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::tool::{Context, if_there, run};
+use crate::errors::{Context, if_there};
+use crate::tool::run;
 
 const KEY_BYTES: usize = 64;
 /// The key file is random, so a slow derivation would add nothing. Larger sectors could tear at a power cut.

@@ -9,8 +9,8 @@ use holystone_api::pool::VolumeName;
 use holystone_erase::{Condition, Examined, Kind, LoopDevice, examine, mountinfo};
 use rustix::fs::{CWD, FallocateFlags, IFlags, RenameFlags};
 
+use crate::errors::{Context, if_there};
 use crate::store::{Inventory, Store, spare_name};
-use crate::tool::{Context, if_there};
 use crate::{Absence, Place};
 
 const UNIT: u64 = 1 << 20;
@@ -99,7 +99,7 @@ impl Store for Files {
             }
         }
         inventory.place = self.place(&folder, known).map_err(Absence::unreadable)?;
-        inventory.place.must_succeed(known)?;
+        inventory.place.may_replace(known)?;
         self.count(&mut inventory).map_err(Absence::unreadable)?;
         Ok(inventory)
     }

@@ -9,6 +9,7 @@
 
 pub mod csi;
 mod encryption;
+mod errors;
 mod files;
 mod filesystem;
 mod lvm;

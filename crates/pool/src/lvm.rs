@@ -146,7 +146,7 @@ impl Store for Lvm {
             inventory.faults.extend(faults.into_iter().map(|fault| fault.description));
             inventory.place.devices.push(device.identifiers);
         }
-        inventory.place.must_succeed(known)?;
+        inventory.place.may_replace(known)?;
         Ok(inventory)
     }
 

@@ -55,7 +55,7 @@ impl Place {
     }
 
     /// A store that was made anew is the pool from now on, unless a disk with the old one may still be there.
-    pub(crate) fn must_succeed(&self, known: Option<&Self>) -> Result<(), Absence> {
+    pub(crate) fn may_replace(&self, known: Option<&Self>) -> Result<(), Absence> {
         let Some(known) = known.filter(|known| known.id != self.id) else { return Ok(()) };
         let attached_as = known.attached_besides(&self.devices)?;
         let cause = match &attached_as {
@@ -92,9 +92,9 @@ mod tests {
             devices: Vec::new(),
         };
         let known = place("fs:1", "/mnt/pool");
-        let bare = place("fs:2", "/").must_succeed(Some(&known)).unwrap_err();
+        let bare = place("fs:2", "/").may_replace(Some(&known)).unwrap_err();
         assert_eq!(bare.cause(), r#"nothing is mounted at "/mnt/pool""#);
-        assert_eq!(place("fs:2", "/mnt/pool").must_succeed(Some(&known)), Ok(()));
-        assert_eq!(place("fs:2", "/").must_succeed(None), Ok(()));
+        assert_eq!(place("fs:2", "/mnt/pool").may_replace(Some(&known)), Ok(()));
+        assert_eq!(place("fs:2", "/").may_replace(None), Ok(()));
     }
 }

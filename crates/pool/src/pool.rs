@@ -10,10 +10,10 @@ use holystone_erase::{Control, LoopDevice, Request};
 use parking_lot::{Condvar, Mutex};
 
 use crate::encryption::{self, Keys};
+use crate::errors::Context;
 use crate::files::Files;
 use crate::lvm::Lvm;
 use crate::store::Store;
-use crate::tool::Context;
 use crate::{Absence, Inventory, Location, Place, filesystem};
 
 /// What all pools of a node share.

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use self::forget::{check_out_of_use, forget};
 use crate::choice::Targets;
-use crate::several::{Proposal, ask_once_and_run};
+use crate::consent::{Proposal, ask_once_and_run};
 use crate::{Person, user};
 
 const WAIT_FOR_AGENT: Duration = Duration::from_secs(30);

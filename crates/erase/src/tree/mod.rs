@@ -13,13 +13,13 @@ use rustix::io::Errno;
 
 use self::entries::{first_names, open_below};
 use self::remover::Remover;
-use self::sweep::Reach;
+use self::sweep::Limits;
 use crate::attributes::Scope;
 use crate::error::Context;
 use crate::place::Location;
 use crate::target::{Filesystem, Folder, lock};
 use crate::{
-    Action, Check, Control, Error, Finished, Identity, Options, Report, Request, Result,
+    Action, Check, Control, Error, Finished, Identity, Options, Reach, Report, Request, Result,
     RootAttributes, mountinfo,
 };
 
@@ -64,17 +64,17 @@ pub fn erase(
     }
 
     let leftover = || Ok(first_names(root, 1).trying_to("list the folder")?.pop());
-    let mut reach = Reach::within_descriptor_limit();
+    let mut limits = Limits::within_descriptor_limit();
     for _ in 0..MAX_SWEEPS {
         if leftover()?.is_none() {
             break;
         }
         control.begin_destruction()?;
         let remover = Remover::new(control, folder.filesystem == Filesystem::Btrfs);
-        match sweep::run(root, reach, &remover) {
+        match sweep::run(root, limits, &remover) {
             // The rest of the process has taken more than was left for it.
-            Err(error) if error.is_lack_of_descriptors() && reach != Reach::SMALLEST => {
-                reach = Reach::SMALLEST;
+            Err(error) if error.is_lack_of_descriptors() && limits != Limits::SMALLEST => {
+                limits = Limits::SMALLEST;
             }
             result => result?,
         }
@@ -98,7 +98,7 @@ pub fn erase(
     let report = Report { files: control.progress().files, ..report };
     Ok(match treated {
         Some(treated) => treated.after(report),
-        None => Finished::new(report, crate::Reach::Unlinked),
+        None => Finished::new(report, Reach::Unlinked),
     })
 }
 

@@ -32,13 +32,13 @@ const FILES_PER_TASK: usize = 1024;
 
 /// How much of a tree is open at once.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Reach {
+pub struct Limits {
     threads: usize,
     /// Every level down to here keeps a descriptor open. Deeper ones are left to [`deep`].
     depth: usize,
 }
 
-impl Reach {
+impl Limits {
     pub const SMALLEST: Self = Self { threads: 1, depth: 0 };
 
     pub fn within_descriptor_limit() -> Self {
@@ -64,16 +64,16 @@ enum Task {
     Remove(Arc<Folder>, Vec<Entry>),
 }
 
-pub fn run(root: BorrowedFd, reach: Reach, remover: &Remover) -> Result<()> {
+pub fn run(root: BorrowedFd, limits: Limits, remover: &Remover) -> Result<()> {
     let fd = reopen(root, OFlags::RDONLY).trying_to("list the folder")?;
-    let (queue, tasks) = sync_channel(reach.threads);
+    let (queue, tasks) = sync_channel(limits.threads);
     let tasks = Mutex::new(tasks);
     std::thread::scope(|scope| {
-        for _ in 1..reach.threads {
+        for _ in 1..limits.threads {
             // Without the thread it only takes longer.
             let _ = std::thread::Builder::new().spawn_scoped(scope, || serve(&tasks, remover));
         }
-        let top = Folder { fd, levels_left: reach.depth, parent: None, queue };
+        let top = Folder { fd, levels_left: limits.depth, parent: None, queue };
         perform(Task::Empty(Arc::new(top)), remover);
         serve(&tasks, remover);
     });

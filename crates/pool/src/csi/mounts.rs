@@ -11,7 +11,7 @@ use rustix::fs::{
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags};
 
-use crate::tool::{Context, if_there};
+use crate::errors::{Context, if_there};
 
 /// The device whose filesystem or node is mounted there, if anything is.
 pub fn device_at(path: &Path) -> io::Result<Option<Dev>> {

@@ -20,7 +20,7 @@ use tonic_prost::ProstCodec;
 
 use super::Service;
 use super::wire::*;
-use crate::tool::{Context, if_there};
+use crate::errors::{Context, if_there};
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
