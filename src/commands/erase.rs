@@ -46,7 +46,9 @@ pub fn run(args: Args) -> Result<()> {
 
     let planned =
         args.invocation.approve(&note).and_then(|mut approved| Ok((approved.plan()?, approved)));
-    if let Some(caution) = planned.as_ref().ok().and_then(|(_, approved)| approved.caution()) {
+    if let Ok((_, approved)) = &planned
+        && let Some(caution) = approved.caution()
+    {
         note(&format!("Warning: {caution}."));
     }
     let account = match planned {

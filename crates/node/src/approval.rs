@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use holystone_erase::{
-    Cleaner, Control, Disk, Drive, Error, ErrorKind, Kind, Options, Request, RootAttributes,
+    Cleaner, Control, Disk, Drive, ErrorKind, Kind, Options, Request, RootAttributes,
 };
 
 use crate::permit::Held;
@@ -20,10 +20,14 @@ pub struct Approved {
 impl Invocation {
     /// Passes the guards and erases. `control` brings its own bandwidth limit.
     pub fn run(&self, control: &Control) -> Account {
-        self.approve(&|_| ()).map_or_else(Account::from, |approved| {
-            approved.caution().inspect(|caution| tracing::warn!("{:?}: {caution}", approved.path));
-            approved.erase(control)
-        })
+        let approved = match self.approve(&|_| ()) {
+            Ok(approved) => approved,
+            Err(refusal) => return refusal.into(),
+        };
+        if let Some(caution) = approved.caution() {
+            tracing::warn!("{:?}: {caution}", approved.path);
+        }
+        approved.erase(control)
     }
 
     /// Passes the guards, waiting where they say so, and erases nothing.
@@ -90,7 +94,7 @@ impl Invocation {
             (Some(FOLDER_VARIABLE), true) => "is not a folder",
             _ => return Ok(()),
         };
-        Err(Error::Unsuitable { path: disk.resolved_path.clone(), reason }.into())
+        Err(Refusal::unsuitable(&disk.resolved_path, reason))
     }
 }
 

@@ -23,9 +23,12 @@ impl FromStr for How {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let method =
-            || text.parse().map_err(|error| format!("{error}, nor nvme-format or nvme-sanitize"));
-        DriveErase::parse(text).map_or_else(|| method().map(Self::Method), |it| Ok(Self::Drive(it)))
+        if let Some(command) = DriveErase::parse(text) {
+            return Ok(Self::Drive(command));
+        }
+        text.parse()
+            .map(Self::Method)
+            .map_err(|error| format!("{error}, nor nvme-format or nvme-sanitize"))
     }
 }
 

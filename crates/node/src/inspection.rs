@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use holystone_erase::mountinfo;
-use holystone_erase::{Control, Entry, Error, Kind, RootAttributes};
+use holystone_erase::{Control, Entry, Kind, RootAttributes};
 use serde_json::json;
 
 use crate::node_folder::NodeFolder;
@@ -18,8 +18,7 @@ impl Storage {
     /// Changes and locks nothing. `path` is where the volume is mounted in this container.
     pub fn inspect(path: &Path, node_proc: &Path) -> Result<Self, Refusal> {
         let Entry::Disk(disk) = holystone_erase::inspect(path)? else {
-            let reason = "is neither a folder nor a block device";
-            return Err(Error::Unsuitable { path: path.to_owned(), reason }.into());
+            return Err(Refusal::unsuitable(path, "is neither a folder nor a block device"));
         };
         let identity = disk.identity;
         if disk.kind == Kind::Device {

@@ -40,6 +40,8 @@ pub use node_folder::is_in_a_container;
 pub use record::{Cause, Subject, record};
 pub use storage::Storage;
 
+use std::path::Path;
+
 use holystone_erase::{Error, ErrorKind, Failure, Outcome};
 
 /// Why nothing was erased.
@@ -52,6 +54,10 @@ pub struct Refusal {
 impl Refusal {
     fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
+    }
+
+    fn unsuitable(path: &Path, reason: &'static str) -> Self {
+        Error::Unsuitable { path: path.to_owned(), reason }.into()
     }
 
     fn cannot(action: &str, cause: std::io::Error) -> Self {

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use holystone_erase::mountinfo::{self, Mount};
-use holystone_erase::{Control, Entry, Error, ErrorKind};
+use holystone_erase::{Control, Entry, ErrorKind};
 
 use crate::Refusal;
 
@@ -19,7 +19,7 @@ impl NodeFolder {
     pub fn at(path: &Path, proc: &Path) -> Result<Self, Refusal> {
         let own = mountinfo::read().map_err(unreadable)?;
         let volume = own.into_iter().rfind(|mount| mount.mount_point == path);
-        let volume = volume.ok_or_else(|| unsuitable(path, "is not a mounted volume"))?;
+        let volume = volume.ok_or_else(|| Refusal::unsuitable(path, "is not a mounted volume"))?;
         Ok(Self { volume, node: node_mounts(proc)? })
     }
 
@@ -44,7 +44,7 @@ pub fn is_in_a_container(folder: &Path, proc: &Path) -> Result<bool, Refusal> {
         Some(Mount { root: mount.root.join(rest), ..mount })
     });
     let volume = around.max_by_key(|mount| mount.mount_point.components().count());
-    let volume = volume.ok_or_else(|| unsuitable(&folder, "is in no mount"))?;
+    let volume = volume.ok_or_else(|| Refusal::unsuitable(&folder, "is in no mount"))?;
     is_in_use(proc, &volume, &node_mounts(proc)?).map_err(unreadable)
 }
 
@@ -61,7 +61,7 @@ pub fn refuse_bare(
     known: Option<&str>,
 ) -> Result<(), Refusal> {
     let Entry::Disk(found) = holystone_erase::inspect(path)? else {
-        return Err(unsuitable(path, "is not a folder"));
+        return Err(Refusal::unsuitable(path, "is not a folder"));
     };
     let reason = match known {
         Some(known) if found.identity.id != known => {
@@ -74,7 +74,7 @@ pub fn refuse_bare(
         }
         _ => return Ok(()),
     };
-    let mut refusal = unsuitable(path, reason);
+    let mut refusal = Refusal::unsuitable(path, reason);
     if expected.is_some_and(|expected| expected != found.identity.id) {
         refusal.kind = ErrorKind::WrongIdentity;
     }
@@ -83,10 +83,6 @@ pub fn refuse_bare(
 
 fn unreadable(cause: io::Error) -> Refusal {
     Refusal::cannot("read the node's mounts", cause)
-}
-
-fn unsuitable(path: &Path, reason: &'static str) -> Refusal {
-    Error::Unsuitable { path: path.to_owned(), reason }.into()
 }
 
 fn is_same(one: &Mount, other: &Mount) -> bool {

@@ -36,13 +36,15 @@ impl Service {
                     Ok(())
                 }
                 Some(found) if found == mounts::number_of(&device)? => Ok(()),
-                Some(_) => {
-                    Err(Status::already_exists(format!("something else is mounted at {path:?}")))
-                }
+                Some(_) => Err(occupied(path)),
             }
         };
+        let staged = stage();
         // The kubelet does not unstage after a failure. A device that is in use stays open.
-        stage().inspect_err(|_| drop(is_unused(&pool, &name).then(|| pool.close(&turn))))
+        if staged.is_err() && is_unused(&pool, &name) {
+            let _ = pool.close(&turn);
+        }
+        staged
     }
 
     pub(super) fn unstage(&self, request: VolumeAt) -> Result<()> {
@@ -86,9 +88,7 @@ impl Service {
         let read_only = request.read_only || access == wire::READER;
         match mounts::device_at(target)? {
             Some(found) if found != device => {
-                return Err(Status::already_exists(format!(
-                    "something else is mounted at {target:?}"
-                )));
+                return Err(occupied(target));
             }
             Some(_)
                 if !read_only
@@ -195,6 +195,10 @@ fn failed(error: io::Error) -> Status {
         io::ErrorKind::NotFound => Status::not_found(error.to_string()),
         _ => Status::internal(error.to_string()),
     }
+}
+
+fn occupied(path: &Path) -> Status {
+    Status::already_exists(format!("something else is mounted at {path:?}"))
 }
 
 fn is_unused(pool: &Pool, name: &VolumeName) -> bool {

@@ -68,12 +68,11 @@ async fn route(
     let call = Call { service, request };
     Ok(match method.as_str() {
         "/pluginregistration.Registration/GetInfo" => {
-            let versions = || vec!["1.0.0".into()];
-            call.answer(move |_, ()| {
+            call.answer(|_, ()| {
                 Ok(Registration {
                     kind: "CSIPlugin".into(),
                     name: DRIVER.into(),
-                    versions: versions(),
+                    versions: vec!["1.0.0".into()],
                 })
             })
             .await
