@@ -1,6 +1,7 @@
 //! Whether a pod has the same storage through another PV, from the kubelet's mounts on the node.
 
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -18,7 +19,8 @@ pub fn refuse(path: &Path, proc: &Path, own: Option<&str>) -> Result<(), Refusal
     let is_device = metadata.file_type().is_block_device();
     let mounts = mountinfo::read().map_err(unknown)?;
     let folder = mounts.iter().rfind(|mount| !is_device && mount.mount_point == path);
-    let device = numbered(if is_device { metadata.rdev() } else { metadata.dev() });
+    let device =
+        numbered(if is_device { metadata.rdev() } else { metadata.dev() }).map_err(unknown)?;
     let is_on_device = |other: Option<PathBuf>| {
         device.as_ref().zip(other).is_some_and(|(ours, theirs)| are_nested(ours, &theirs))
     };
@@ -26,12 +28,14 @@ pub fn refuse(path: &Path, proc: &Path, own: Option<&str>) -> Result<(), Refusal
     for mount in node_mounts(proc)? {
         let (volume, is_shared) = match (kubelets_use(&mount), folder) {
             (None, _) => continue,
-            (Some(Use::Raw { volume, device }), _) => (volume, is_on_device(named(device))),
+            (Some(Use::Raw { volume, device }), _) => {
+                (volume, is_on_device(named(device).map_err(unknown)?))
+            }
             (Some(Use::Mounted { volume }), Some(folder)) => {
                 (volume, mount.device == folder.device && are_nested(&mount.root, &folder.root))
             }
             (Some(Use::Mounted { volume }), None) => {
-                (volume, is_device && is_on_device(numbered(mount.device)))
+                (volume, is_device && is_on_device(numbered(mount.device).map_err(unknown)?))
             }
         };
         if is_shared && Some(volume) != own {
@@ -67,12 +71,20 @@ fn kubelets_use(mount: &Mount) -> Option<Use<'_>> {
 }
 
 /// A device's folder in sysfs, which holds those of its partitions. Not every filesystem is on a device.
-fn numbered(number: u64) -> Option<PathBuf> {
-    std::fs::canonicalize(format!("/sys/dev/block/{}:{}", major(number), minor(number))).ok()
+fn numbered(number: u64) -> io::Result<Option<PathBuf>> {
+    follow(Path::new(&format!("/sys/dev/block/{}:{}", major(number), minor(number))))
 }
 
-fn named(name: &OsStr) -> Option<PathBuf> {
-    std::fs::canonicalize(Path::new("/sys/class/block").join(name)).ok()
+fn named(name: &OsStr) -> io::Result<Option<PathBuf>> {
+    follow(&Path::new("/sys/class/block").join(name))
+}
+
+/// A link that cannot be followed may still lead to the same device, so only a missing one is `None`.
+fn follow(link: &Path) -> io::Result<Option<PathBuf>> {
+    match link.canonicalize() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        found => found.map(Some),
+    }
 }
 
 fn are_nested(one: &Path, other: &Path) -> bool {
@@ -82,6 +94,15 @@ fn are_nested(one: &Path, other: &Path) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_link_that_cannot_be_followed_is_not_taken_for_no_device() {
+        let folder = tempfile::tempdir().unwrap();
+        let link = folder.path().join("sdb");
+        assert_eq!(follow(&link).unwrap(), None);
+        std::os::unix::fs::symlink(&link, &link).unwrap();
+        assert!(follow(&link).is_err());
+    }
 
     #[test]
     fn only_the_kubelets_mounts_of_persistent_volumes_count() {
