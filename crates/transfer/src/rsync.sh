@@ -18,6 +18,15 @@ digest() {
     } | sha256sum
 }
 
+# Talks to the sender through descriptor 3.
+pull() {
+    # The second --xattrs includes those that rsync's own --fake-super stores.
+    # shellcheck disable=SC2086 # The options are a list of words.
+    rsync --archive --hard-links --acls --xattrs --xattrs --sparse --numeric-ids --delete --modify-window=-1 $RSYNC_OPTIONS \
+        --blocking-io --rsh='sh -c "exec 4<&0; cat <&4 >&3 2>/dev/null & exec cat <&3" sh' source::volume/ /mnt/volume/ </dev/null 5>&- ||
+        [ $? = "$HARMLESS_EXIT_CODE" ]
+}
+
 if [ -z "${RSYNC_OPTIONS-}" ]; then
     # The tenant may be changing the tree. Neither a link nor a device node must lead rsync out of it.
     mount -n -o remount,bind,ro,nodev /mnt/volume
@@ -47,17 +56,15 @@ if [ -n "$COMPARE_CONTENT" ]; then
     own=$(digest target)
     read -r theirs
     [ "$own" = "$theirs" ] || echo "the content differs"
+    pull
+else
+    # Keeps the disk writing during the copy, until the pipe is closed.
+    mkfifo /mnt/copying
+    until timeout --foreground 1 cat; do sync --file-system /mnt/volume; done </mnt/copying 3<&- &
+    exec 5>/mnt/copying
+    pull
+    exec 5>&-
+    # The kernel reports a failed write to only one sync.
+    wait $!
 fi
-# Keeps the disk writing during the copy, until the pipe is closed.
-mkfifo /mnt/copying
-until timeout --foreground 1 cat; do sync --file-system /mnt/volume; done </mnt/copying 3<&- &
-exec 5>/mnt/copying
-# The second --xattrs includes those that rsync's own --fake-super stores.
-# shellcheck disable=SC2086 # The options are a list of words.
-rsync --archive --hard-links --acls --xattrs --xattrs --sparse --numeric-ids --delete --modify-window=-1 $RSYNC_OPTIONS \
-    --blocking-io --rsh='sh -c "exec 4<&0; cat <&4 >&3 2>/dev/null & exec cat <&3" sh' source::volume/ /mnt/volume/ </dev/null 5>&- ||
-    [ $? = "$HARMLESS_EXIT_CODE" ]
-exec 5>&-
-# The kernel reports a failed write to only one sync.
-wait $!
 sync --file-system /mnt/volume
