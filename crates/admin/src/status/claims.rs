@@ -6,8 +6,9 @@ use holystone_api::Object;
 use holystone_api::kubernetes::{Claim, Pod};
 use holystone_controllers::restore::{Candidate, EarlierData};
 use holystone_controllers::statefulset::POD_NAME_LABEL;
-use holystone_runtime::{Client, Query};
+use holystone_runtime::{Client, Error, Query};
 
+use crate::errors::is_forbidden;
 use crate::why::{Finding, World, pod};
 
 pub fn earlier_data(world: &World, claim: &Claim) -> Option<EarlierData> {
@@ -22,14 +23,14 @@ pub async fn with_claimless_pods(
     client: &Client,
     world: &World,
     namespace: &str,
-) -> BTreeSet<String> {
+) -> Result<BTreeSet<String>, Error> {
     let unscheduled = Query { fields: "spec.nodeName=".into(), ..Query::namespace(namespace) };
-    let pods =
-        client.list_known::<Pod>(&unscheduled).await.map(|it| it.objects).unwrap_or_default();
-    pods.into_iter()
-        .filter(|pod| lacks_claim(world, pod))
-        .map(|pod| pod.metadata.namespace)
-        .collect()
+    let pods = match client.list_known::<Pod>(&unscheduled).await {
+        Err(error) if is_forbidden(&error) => Vec::new(),
+        listing => listing?.objects,
+    };
+    let claimless = pods.into_iter().filter(|pod| lacks_claim(world, pod));
+    Ok(claimless.map(|pod| pod.metadata.namespace).collect())
 }
 
 /// Pods that have waited for some time for a claim that does not exist. A StatefulSet's show under their set.
@@ -49,4 +50,55 @@ fn lacks_claim(world: &World, pod: &Pod) -> bool {
         && world.has_lasted(meta.creation_timestamp, crate::why::PATIENCE)
         && world.claims.is_complete(&meta.namespace)
         && pod.claim_names().any(|name| world.claims.get(&meta.namespace, name).is_none())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+    use std::sync::Arc;
+    use std::time::{Duration, Instant};
+
+    use futures::future::BoxFuture;
+    use holystone_api::Kind;
+    use holystone_runtime::Clock;
+    use holystone_runtime::simulation::{Bytes, Feed, Request, Server};
+    use jiff::Timestamp;
+
+    use super::*;
+
+    /// Answers every request with this code, and no time passes.
+    struct Refusing(u16);
+
+    impl Server for Refusing {
+        fn call(&self, _: Request) -> BoxFuture<'static, Result<Bytes, Error>> {
+            let (action, reason) = Default::default();
+            let message = r#"User "ann" cannot list pods"#.into();
+            Box::pin(ready(Err(Error::Api { action, code: self.0, reason, message })))
+        }
+
+        fn watch(&self, _: &'static Kind, _: Query, _: Box<dyn Feed>) {}
+    }
+
+    impl Clock for Refusing {
+        fn now(&self) -> Timestamp {
+            Timestamp::UNIX_EPOCH
+        }
+
+        fn instant(&self) -> Instant {
+            Instant::now()
+        }
+
+        fn sleep(&self, _: Duration) -> BoxFuture<'static, ()> {
+            Box::pin(pending())
+        }
+    }
+
+    #[tokio::test]
+    async fn only_a_lack_of_permission_excuses_a_failed_list_of_pods() {
+        for (code, is_excused) in [(403, true), (500, false)] {
+            let client = Client::linked_to(Arc::new(Refusing(code)), Arc::new(Refusing(code)));
+            let found = with_claimless_pods(&client, &World::default(), "").await;
+            assert_eq!(found.is_ok(), is_excused, "{code}");
+        }
+    }
 }

@@ -42,7 +42,7 @@ pub async fn read(client: &Client, selection: &Selection) -> Result<Report> {
     gatherer.read_claims_and_sets(&BTreeSet::from([namespace.clone()])).await?;
     let filter = Filter { namespace, class: selection.class.clone(), nodes };
     let mut troubled = filter.troubled_namespaces(&gatherer.world);
-    troubled.extend(claims::with_claimless_pods(client, &gatherer.world, &filter.namespace).await);
+    troubled.extend(claims::with_claimless_pods(client, &gatherer.world, &filter.namespace).await?);
     gatherer.read_details(&troubled).await?;
     gatherer.read_services(client).await;
     let report = report::compile(&gatherer.world, &filter);
