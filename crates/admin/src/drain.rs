@@ -55,6 +55,10 @@ impl Drain {
         let world = read_world(client).await?;
         world.nodes.get("", node).with_context(|| format!("there is no node {node}"))?;
         // Or two replicas could be down at once.
+        anyhow::ensure!(
+            world.moves.is_complete(""),
+            "the VolumeMoves cannot all be read, so a move from {node} may be under way"
+        );
         if let Some(other) = world
             .moves
             .all()

@@ -94,6 +94,9 @@ impl Proposal {
             None if steps.has_begun() => bail!(
                 "{pod} is not Ready yet; the recovery controller goes on with it, and so does running this again"
             ),
+            None if steps.has_sent() => bail!(
+                "the time ran out as the replacement of {pod} began, so the recovery controller may go on with it; see: holystone why pod/{pod}"
+            ),
             None => bail!("the time ran out before {pod} could be replaced; nothing was changed"),
         }
         person.tell(&format!("Pod {pod} is Ready on fresh volumes."))

@@ -23,6 +23,8 @@ pub struct Steps<'a> {
     superseded: Option<Replacement>,
     replacement: Replacement,
     begun: bool,
+    /// A write was sent, which can land even if its answer never comes.
+    has_sent: bool,
     last_said: String,
 }
 
@@ -42,12 +44,17 @@ impl<'a> Steps<'a> {
             superseded,
             replacement,
             begun,
+            has_sent: false,
             last_said: String::new(),
         }
     }
 
     pub fn has_begun(&self) -> bool {
         self.begun
+    }
+
+    pub fn has_sent(&self) -> bool {
+        self.has_sent
     }
 
     /// Returns when the pod is Ready on fresh claims.
@@ -168,6 +175,7 @@ impl<'a> Steps<'a> {
 
     async fn carry_out(&mut self, plan: Plan) -> Result<()> {
         for write in &plan.writes {
+            self.has_sent = true;
             match self.context.client.write(write).await {
                 Err(Error::Api { code: 429, message, .. }) if is_eviction(write) => {
                     self.tell(&budget(&message).message);

@@ -72,7 +72,7 @@ mod tests {
     impl Server for Refusing {
         fn call(&self, _: Request) -> BoxFuture<'static, Result<Bytes, Error>> {
             let (action, reason) = Default::default();
-            let message = r#"User "ann" cannot list pods"#.into();
+            let message = r#"User "viewer" cannot list pods"#.into();
             Box::pin(ready(Err(Error::Api { action, code: self.0, reason, message })))
         }
 
