@@ -15,6 +15,9 @@ use serde::{Deserialize, Serialize};
 /// Stored as JSON, in a file named after the `LocalDisk`.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct LastSeen {
+    /// Of the `LocalDisk`. A file of an earlier release has none.
+    #[serde(default)]
+    pub uid: Option<String>,
     pub sequence: u64,
     pub state: State,
     pub contents: Contents,
@@ -27,6 +30,7 @@ impl LastSeen {
     pub fn of(disk: &LocalDisk) -> Self {
         let status = &disk.status;
         Self {
+            uid: Some(disk.metadata.uid.clone()),
             sequence: sequence(disk),
             state: status.state,
             contents: status.contents,
@@ -38,6 +42,22 @@ impl LastSeen {
     /// Doubted counts, as that is all that an earlier restore may have left of Used.
     pub fn may_have_data(&self) -> bool {
         !matches!(self.contents, Contents::Unknown | Contents::Clean | Contents::Offered)
+    }
+
+    /// Whether the object is older than this: from a lagging cache, or from a backup.
+    pub fn is_later_than(&self, disk: &LocalDisk) -> bool {
+        // A claim that is still Pending gets its volume's name again, with a new object whose count starts afresh.
+        let is_namesake =
+            disk.is_in_pool() && self.uid.as_ref().is_some_and(|uid| *uid != disk.metadata.uid);
+        // Every object is compared before its first status is written, so a successor is never taken for a forerunner.
+        let is_forerunner = is_namesake && disk.status.since.is_some() && self.may_have_data();
+        self.sequence > sequence(disk) || is_forerunner
+    }
+
+    /// The same, as a later state of an object from a backup. From then on the count alone tells which is later.
+    pub fn ahead_of(self, restored: &LocalDisk) -> Self {
+        let sequence = self.sequence.max(sequence(restored).saturating_add(1));
+        Self { uid: Some(restored.metadata.uid.clone()), sequence, ..self }
     }
 
     /// Whether the disk was seen with other data than that of the PV's claim.
@@ -99,7 +119,7 @@ impl Journal {
             .await
     }
 
-    async fn store(&self, disk: &LocalDisk, seen: LastSeen) -> io::Result<()> {
+    pub async fn store(&self, disk: &LocalDisk, seen: LastSeen) -> io::Result<()> {
         let json = serde_json::to_vec(&seen)?;
         self.known.lock().insert(disk.name().to_owned(), seen);
         let Some(folder) = self.folder.clone() else { return Ok(()) };
@@ -107,7 +127,7 @@ impl Journal {
         tokio::task::spawn_blocking(move || replace(&folder, &name, &json)).await?
     }
 
-    /// For a volume that has left its pool. No other gets its name.
+    /// For a volume that has left its pool, or a folder whose path no other claim gets.
     pub async fn forget(&self, disk: &str) {
         self.known.lock().remove(disk);
         if let Some(folder) = &self.folder {
@@ -160,5 +180,47 @@ mod tests {
     fn a_disk_that_one_restore_has_left_in_doubt_is_not_new_after_the_next() {
         let may_have_data = |contents| LastSeen::of(&folder("/a", contents)).may_have_data();
         assert!(may_have_data("Doubted") && may_have_data("Used") && !may_have_data("Offered"));
+    }
+
+    fn in_pool(uid: &str, sequence: u64, status: serde_json::Value) -> LocalDisk {
+        let spec = DiskSpec::in_pool("n1", "fast", "p", &"pvc-1.block".parse().unwrap());
+        let annotations = json!({ names::SEQUENCE: sequence.to_string() });
+        let metadata = json!({ "name": "disk", "uid": uid, "annotations": annotations });
+        serde_json::from_value(json!({ "metadata": metadata, "spec": spec, "status": status }))
+            .unwrap()
+    }
+
+    fn stepped(uid: &str, sequence: u64, contents: &str) -> LocalDisk {
+        in_pool(uid, sequence, json!({ "contents": contents, "since": "2026-01-01T00:00:00Z" }))
+    }
+
+    #[test]
+    fn an_earlier_volume_of_the_same_name_is_from_a_backup_whatever_its_count() {
+        let seen = LastSeen::of(&stepped("second", 2, "Used"));
+        for contents in ["Clean", "Unknown"] {
+            assert!(seen.is_later_than(&stepped("first", 5, contents)));
+        }
+        let restored = stepped("first", 5, "Clean");
+        let seen = seen.ahead_of(&restored);
+        assert!(seen.is_later_than(&restored) && seen.may_have_data());
+        assert!(!seen.is_later_than(&stepped("first", seen.sequence + 1, "Doubted")));
+    }
+
+    #[test]
+    fn neither_an_erasure_nor_an_object_that_was_made_again_is_taken_for_a_restore() {
+        let seen = LastSeen::of(&stepped("first", 4, "Used"));
+        assert!(!seen.is_later_than(&stepped("first", 5, "Clean")));
+        assert!(!seen.is_later_than(&in_pool("second", 4, json!({ "contents": "Used" }))));
+    }
+
+    #[test]
+    fn a_file_with_no_uid_goes_by_the_count() {
+        let old =
+            r#"{"sequence":4,"state":"Bound","contents":"Used","claim":null,"damaged":false}"#;
+        let seen: LastSeen = serde_json::from_str(old).unwrap();
+        assert_eq!(
+            [3, 5].map(|it| seen.is_later_than(&stepped("any", it, "Clean"))),
+            [true, false]
+        );
     }
 }

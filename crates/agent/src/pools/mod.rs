@@ -20,6 +20,7 @@ use serde_json::json;
 
 use crate::config::Pools;
 use crate::host::found::Unseen;
+use crate::host::last_seen::LastSeen;
 use crate::host::stores::Change;
 use crate::installation::Installation;
 use crate::step::InPool;
@@ -127,15 +128,17 @@ pub fn plan(view: &View) -> Outcome {
     outcome
 }
 
-/// Whether the volume's object, read live, bears out a change that was planned on a cache.
-pub fn is_still_wanted(change: Change, live: Option<&LocalDisk>) -> bool {
+/// Whether the volume's object, read live, and the node's journal bear out a change that was planned on a cache.
+pub fn is_still_wanted(change: Change, live: Option<&LocalDisk>, seen: Option<&LastSeen>) -> bool {
     let volume = live.and_then(PoolVolume::of);
     match change {
         Change::Make(bytes) => {
             volume.is_some_and(|it| it.request.is_some() && it.granted_bytes == bytes)
         }
         Change::Grow(bytes) => volume.is_some_and(|it| it.granted_bytes == bytes),
-        Change::Remove => live.is_some_and(is_erased),
+        // An object from a backup of etcd says nothing of what the volume holds now.
+        Change::Remove => live
+            .is_some_and(|disk| is_erased(disk) && !seen.is_some_and(|it| it.is_later_than(disk))),
         Change::RemoveSpare => true,
     }
 }

@@ -183,11 +183,24 @@ fn a_change_that_was_planned_on_an_outdated_object_is_not_made() {
     let allowed = |case: Case| {
         let live = case.disks.first().map(|disk| &**disk);
         [Change::Make(8), Change::Grow(12), Change::Remove]
-            .map(|change| is_still_wanted(change, live))
+            .map(|change| is_still_wanted(change, live, None))
     };
     assert_eq!(allowed(new), [true, false, false]);
     assert_eq!(allowed(with("Clean")), [false, false, true]);
     assert_eq!([allowed(with("Used")), allowed(pool(0))], [[false; 3]; 2]);
+}
+
+#[test]
+fn a_volume_that_was_erased_only_in_a_backup_is_not_removed() {
+    let erased = json!({ "contents": "Clean", "since": "2026-01-01T00:00:00Z" });
+    let disk = &pool(0).disk(1, 8, 8, None, erased).disks[0];
+    let may_go = |uid: &str, sequence| {
+        let (uid, contents) = (Some(uid.to_owned()), Contents::Used);
+        let seen = LastSeen { uid, sequence, contents, ..LastSeen::of(disk) };
+        is_still_wanted(Change::Remove, Some(disk), Some(&seen))
+    };
+    assert!(may_go(&disk.metadata.uid, 0));
+    assert!(!may_go(&disk.metadata.uid, 1) && !may_go("a later volume's", 0));
 }
 
 #[test]

@@ -28,11 +28,14 @@ pub(super) async fn compare(agent: &Agent, disk: &LocalDisk) -> Result<Age, Erro
     }
     match last_seen(agent, disk.name()).await? {
         Some(seen) if seen == LastSeen::of(disk) => Ok(Age::Current),
-        Some(seen) if seen.sequence > sequence(disk) => {
-            Ok(match agent.context.client.get::<LocalDisk>("", disk.name()).await? {
-                Some(live) if seen.sequence > sequence(&live) => Age::Restored(live.into(), seen),
-                _ => Age::Lagging,
-            })
+        Some(seen) if seen.is_later_than(disk) => {
+            let live = agent.context.client.get::<LocalDisk>("", disk.name()).await?;
+            let Some(live) = live.filter(|live| seen.is_later_than(live)) else {
+                return Ok(Age::Lagging);
+            };
+            let seen = seen.ahead_of(&live);
+            warn_unless_kept(agent, agent.journal.store(&live, seen.clone()).await);
+            Ok(Age::Restored(live.into(), seen))
         }
         // A request can be withdrawn and made again, and an erased volume is about to be forgotten.
         _ if (disk.is_in_pool() || disk.is_local_path())
@@ -41,10 +44,7 @@ pub(super) async fn compare(agent: &Agent, disk: &LocalDisk) -> Result<Age, Erro
             Ok(Age::Current)
         }
         _ => {
-            // A full system disk must not stop the agent.
-            if let Err(error) = agent.journal.note(disk).await {
-                agent.warn(NOT_KEPT, &not_kept(&error));
-            }
+            warn_unless_kept(agent, agent.journal.note(disk).await);
             Ok(Age::Current)
         }
     }
@@ -76,7 +76,12 @@ pub(super) async fn creation(
 }
 
 pub(super) async fn note_removal(agent: &Agent, disk: &LocalDisk) {
-    if let Err(error) = agent.journal.note_removal(disk).await {
+    warn_unless_kept(agent, agent.journal.note_removal(disk).await);
+}
+
+/// A full system disk must not stop the agent.
+fn warn_unless_kept(agent: &Agent, written: std::io::Result<()>) {
+    if let Err(error) = written {
         agent.warn(NOT_KEPT, &not_kept(&error));
     }
 }
@@ -87,7 +92,7 @@ pub fn not_kept(error: &std::io::Error) -> String {
     )
 }
 
-async fn last_seen(agent: &Agent, disk: &str) -> Result<Option<LastSeen>, Error> {
+pub(super) async fn last_seen(agent: &Agent, disk: &str) -> Result<Option<LastSeen>, Error> {
     agent.journal.get(disk).await.map_err(|error| Error::Unknown {
         what: format!("what the agent last saw of {disk}"),
         cause: format!(

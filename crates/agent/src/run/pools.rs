@@ -244,15 +244,15 @@ impl<'a> PoolKeeper<'a> {
 
     /// A cache can lag, and a change to a store names no version as a write does.
     async fn confirm(&self, name: &VolumeName, change: Change) -> Result<(), String> {
-        let disk = LocalDisk::name_for(&self.agent.settings.node_name, &name.identity());
-        let live = self
-            .agent
-            .context
-            .client
-            .get::<LocalDisk>("", &disk)
-            .await
-            .map_err(|error| error.to_string())?;
-        pools::is_still_wanted(change, live.as_ref())
+        let agent = self.agent;
+        let disk = LocalDisk::name_for(&agent.settings.node_name, &name.identity());
+        let text = |error: Error| error.to_string();
+        let live = agent.context.client.get::<LocalDisk>("", &disk).await.map_err(text)?;
+        let mut seen = None;
+        if change == Change::Remove {
+            seen = backups::last_seen(agent, &disk).await.map_err(text)?;
+        }
+        pools::is_still_wanted(change, live.as_ref(), seen.as_ref())
             .then_some(())
             .ok_or_else(|| format!("LocalDisk {disk} has changed"))
     }
@@ -260,11 +260,11 @@ impl<'a> PoolKeeper<'a> {
     /// Each is guarded, and none rests on another.
     async fn write(&self, writes: &[Write]) -> Result<(), Error> {
         let send = async |write: &Write| {
-            self.agent.context.write_all(std::slice::from_ref(write)).await?;
+            // First, or after a crash the next volume of this name would seem to be from a backup. This one is gone.
             if matches!(write.operation, Operation::Delete(_)) {
                 self.agent.journal.forget(&write.target.name).await;
             }
-            Ok(())
+            self.agent.context.write_all(std::slice::from_ref(write)).await
         };
         futures::future::join_all(writes.iter().map(send)).await.into_iter().collect()
     }

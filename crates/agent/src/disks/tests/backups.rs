@@ -5,7 +5,14 @@ use crate::host::last_seen::LastSeen;
 
 fn seen(claim_name: &str, claim_uid: &str) -> LastSeen {
     let claim = from(json!({ "namespace": "db", "name": claim_name, "uid": claim_uid }));
-    LastSeen { sequence: 7, state: State::Bound, contents: Contents::Used, claim, damaged: false }
+    LastSeen {
+        uid: None,
+        sequence: 7,
+        state: State::Bound,
+        contents: Contents::Used,
+        claim,
+        damaged: false,
+    }
 }
 
 /// The step that follows the one that notices a restore from a backup.
