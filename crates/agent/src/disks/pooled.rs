@@ -38,7 +38,10 @@ pub fn plan(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
         if let Some(volume) = view.volume() {
             withdraw::remove(next, volume);
         } else if let Some(wait) = pool.waiting.clone() {
-            next.stuck(State::Erasing, wait);
+            match wait.kind() {
+                Reason::Paused => next.wait(State::Erasing, wait),
+                _ => next.stuck(State::Erasing, wait),
+            }
         } else if let Err(cause) = &view.size
             && next.has_lasted(view.disk.status.since, PATIENCE)
         {

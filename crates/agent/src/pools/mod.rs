@@ -41,6 +41,7 @@ pub struct View<'a> {
     pub running: &'a HashSet<VolumeName>,
     /// Why the last change to a volume failed.
     pub failures: &'a BTreeMap<VolumeName, String>,
+    pub paused: Option<Wait>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -103,7 +104,7 @@ pub fn plan(view: &View) -> Outcome {
     let mut verdicts = admission::admit(view, &members);
     for member in &members {
         let Member { disk, volume, .. } = member;
-        let verdict = verdicts.by_disk.remove(disk.name()).unwrap_or_default();
+        let mut verdict = verdicts.by_disk.remove(disk.name()).unwrap_or_default();
         let may_go = is_erased(disk) && !published.contains_key(&volume.name);
         let mut change =
             |change| outcome.changes.push((volume.pool.clone(), volume.name.clone(), change));
@@ -115,6 +116,8 @@ pub fn plan(view: &View) -> Outcome {
             Some(bytes) if member.is_absent() => change(Change::Make(bytes)),
             Some(bytes) => change(Change::Grow(bytes)),
             None if may_go && member.is_absent() => outcome.writes.push(Write::delete(*disk)),
+            // After a restore of etcd, the pause is all that protects a volume which the journal has missed.
+            None if may_go && view.paused.is_some() => verdict.wait.clone_from(&view.paused),
             None if may_go => change(Change::Remove),
             None => {}
         }

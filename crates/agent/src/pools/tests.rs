@@ -25,6 +25,7 @@ struct Case {
     running: Vec<u32>,
     failed: Vec<u32>,
     is_unreadable: bool,
+    is_paused: bool,
     has_undecodable_disk: bool,
     objects: Vec<Arc<LocalPool>>,
     published: Vec<Arc<Volume>>,
@@ -70,6 +71,7 @@ impl Case {
             disks: &self.disks,
             disks_are_complete: !self.has_undecodable_disk,
             volumes: &self.published,
+            paused: self.is_paused.then(|| Reason::Paused.wait("for a restore")),
             running: &self.running.iter().copied().map(name).collect(),
             failures: &self
                 .failed
@@ -312,6 +314,7 @@ fn only_an_erased_volume_leaves_its_pool_and_then_its_object_goes() {
     let with =
         |case: Case, contents| case.disk(1, 8, 8, None, json!({ "contents": contents })).plan();
     assert_eq!(with(there(), "Clean"), ["1: Remove"]);
+    assert_eq!(with(Case { is_paused: true, ..there() }, "Clean"), ["1: Paused"]);
     assert_eq!(with(pool(8), "Clean"), ["1: delete"]);
     assert!(with(Case { is_unreadable: true, ..pool(8) }, "Clean").is_empty());
     for dirty in ["Unknown", "Doubted", "Used", "Adopted", "Unexplained"] {

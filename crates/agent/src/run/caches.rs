@@ -72,6 +72,8 @@ impl Caches {
 
     pub fn wake_pools(&self, pool_queue: &Queue) {
         let queue = pool_queue.clone();
+        self.pause.on_change(move || queue.add(POOLS));
+        let queue = pool_queue.clone();
         self.disks.on_change(move |old, new| {
             if old.or(new).is_some_and(LocalDisk::is_in_pool) {
                 queue.add(POOLS);

@@ -112,6 +112,7 @@ impl<'a> PoolKeeper<'a> {
             volumes: &agent.caches.volumes.all()?,
             running: &running,
             failures: &failures,
+            paused: agent.caches.pause.cached()?,
         });
         let retry = self.order(outcome.changes);
         let written = self.write(&outcome.writes).await;
@@ -250,6 +251,9 @@ impl<'a> PoolKeeper<'a> {
         let live = agent.context.client.get::<LocalDisk>("", &disk).await.map_err(text)?;
         let mut seen = None;
         if change == Change::Remove {
+            if let Some(paused) = agent.caches.pause.live().await.map_err(text)? {
+                return Err(paused.message);
+            }
             seen = backups::last_seen(agent, &disk).await.map_err(text)?;
         }
         pools::is_still_wanted(change, live.as_ref(), seen.as_ref())
