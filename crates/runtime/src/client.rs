@@ -154,7 +154,8 @@ impl Client {
         version.minor.trim_end_matches('+').parse().ok()
     }
 
-    /// A live read. The namespace of a cluster-scoped object is empty.
+    /// A live read. The namespace of a cluster-scoped object is empty. An empty name, as in a field that is not set,
+    /// finds nothing.
     pub async fn get<T: Object>(&self, namespace: &str, name: &str) -> Result<Option<T>, Error> {
         self.get_as(&Reference::named(T::KIND, namespace, name)).await
     }
@@ -164,6 +165,10 @@ impl Client {
         &self,
         target: &Reference,
     ) -> Result<Option<T>, Error> {
+        // Its path would be the collection's, and a list decodes as an object with nothing set.
+        if target.name.is_empty() {
+            return Ok(None);
+        }
         let call = Call::read(format!("read {target}"), "get", target.kind, object_path(target));
         match self.call(&call).await {
             Ok(body) => decode(target, &body).map(Some),

@@ -35,7 +35,6 @@ impl<'a> Reader<'a> {
         name: &str,
     ) -> Result<Option<Arc<T>>, Error> {
         match self.0 {
-            _ if name.is_empty() => Ok(None),
             Origin::Caches(context) => context.cache::<T>().get(&key(namespace, name)),
             Origin::Server(client) => Ok(client.get(namespace, name).await?.map(Arc::new)),
         }
@@ -112,7 +111,7 @@ mod tests {
 
     impl Server for Watched {
         fn call(&self, _: Request) -> BoxFuture<'static, Result<Bytes, Error>> {
-            panic!("a cached read sent a request")
+            panic!("a request was sent")
         }
 
         fn watch(&self, _: &'static Kind, _: Query, feed: Box<dyn Feed>) {
@@ -149,6 +148,13 @@ mod tests {
         assert!(reader.list::<Claim>(&Query::namespace("b")).await.is_err());
         let known = reader.list_known::<Claim>(&Query::default()).await.unwrap();
         assert_eq!((known.objects.len(), known.unknown.len()), (2, 1));
+    }
+
+    #[tokio::test]
+    async fn an_empty_name_finds_nothing_and_sends_no_request() {
+        let context = claims();
+        assert!(context.client.get::<Claim>("a", "").await.unwrap().is_none());
+        assert!(Reader::cached(&context).get::<Claim>("a", "").await.unwrap().is_none());
     }
 
     #[tokio::test]

@@ -89,10 +89,7 @@ async fn read_and_hold(restorer: &Restorer<'_>, known: &WholeClaim) -> Result<Op
     let (client, uid) = (&restorer.client, &known.metadata.uid);
     let claim = client.get::<WholeClaim>(&restorer.namespace, known.name()).await?;
     let Some(claim) = claim.filter(|claim| claim.metadata.uid == *uid) else { return Ok(None) };
-    let volume = match volume_name(&claim) {
-        "" => None,
-        name => client.get::<Volume>("", name).await?,
-    };
+    let volume = client.get::<Volume>("", volume_name(&claim)).await?;
     if let Some(volume) = volume.filter(|it| it.claim().is_some_and(|bound| bound.uid == *uid)) {
         refuse_unless_it_stays(restorer, &volume)?;
         let namespace: Namespace =
