@@ -57,6 +57,10 @@ async fn choose(
             let (claim, whole) = read_claim(client, namespace, name).await?.unzip();
             let left: Vec<_> =
                 catalogue.candidates(Some(namespace)).filter(|it| it.claim.name == name).collect();
+            let mut lost = BTreeSet::new();
+            for old in &left {
+                lost.extend(catalogue.is_lost(&old.volume, &nodes)?.then(|| old.volume.name()));
+            }
             let class = claim.as_ref().and_then(|it| it.spec.storage_class_name.as_deref());
             let view = View {
                 is_scratch: class
@@ -71,7 +75,7 @@ async fn choose(
                     .is_some(),
                 namespace: &home,
                 class_of: &|old| catalogue.class_of(&old.volume),
-                is_lost: &|old| catalogue.is_lost(&old.volume, &nodes),
+                is_lost: &|old| lost.contains(old.volume.name()),
             };
             match judge(&view, context.now()) {
                 Verdict::Swap(old) => swaps.push(old.clone()),

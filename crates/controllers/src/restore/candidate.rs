@@ -11,7 +11,7 @@ use holystone_api::recycling::Recycling;
 use holystone_api::release::{Hold, ReleaseState};
 use holystone_api::saved::SavedClaim;
 use holystone_api::{Object, names};
-use holystone_runtime::{Client, Query, Reader};
+use holystone_runtime::{Client, Error, Query, Reader};
 use jiff::Timestamp;
 
 use super::{Person, SwapNote};
@@ -21,8 +21,8 @@ use crate::recovery::backs;
 pub struct Catalogue {
     volumes: Vec<Volume>,
     classes: Vec<Class>,
-    /// By the name of their PV.
-    disks: HashMap<String, Vec<Arc<LocalDisk>>>,
+    /// By the name of their PV. A restore can do without them, but a swap cannot.
+    disks: Result<HashMap<String, Vec<Arc<LocalDisk>>>, Error>,
     read_at: Timestamp,
     since: Option<Timestamp>,
     only: Option<BTreeSet<String>>,
@@ -51,19 +51,11 @@ impl Catalogue {
         let (volumes, classes) =
             tokio::try_join!(client.list_known(&everything), client.list(&everything))?;
         volumes.unknown.iter().for_each(|error| person.warn(&format!("warning: {error}")));
-        let mut disks = HashMap::<_, Vec<_>>::new();
+        let mut disks = Ok(HashMap::new());
         if volumes.objects.iter().any(|volume| Facts::new(volume, None).is_agents()) {
-            // A restore itself does not need them.
-            let listed = Reader::live(client).list_if_installed::<LocalDisk>(&everything).await;
-            let warn = |error| {
+            disks = disks_by_volume(client).await.inspect_err(|error| {
                 person.warn(&format!("warning: a disk may be erased sooner than shown: {error}"))
-            };
-            for disk in listed.map_err(warn).unwrap_or_default() {
-                disks
-                    .entry(disk.status.persistent_volume.clone().unwrap_or_default())
-                    .or_default()
-                    .push(disk);
-            }
+            });
         }
         Ok(Self {
             volumes: volumes.objects,
@@ -98,9 +90,26 @@ impl Catalogue {
         self.classes.iter().find(|class| class.name() == name)
     }
 
+    /// Without its disk, if that is not known.
     pub(super) fn facts<'a>(&'a self, volume: &'a Volume) -> Facts<'a> {
-        let mut disks = self.disks.get(volume.name()).into_iter().flatten().map(Arc::as_ref);
-        Facts::new(volume, self.class_of(volume)).with_disk(disks.find(|disk| backs(disk, volume)))
+        Facts::new(volume, self.class_of(volume)).with_disk(self.disk_of(volume).ok().flatten())
+    }
+
+    /// Fails for an agent's volume if the `LocalDisk`s could not be listed.
+    pub(super) fn disk_of(&self, volume: &Volume) -> Result<Option<&LocalDisk>> {
+        match &self.disks {
+            Ok(disks) => {
+                let mut named = disks.get(volume.name()).into_iter().flatten().map(Arc::as_ref);
+                Ok(named.find(|disk| backs(disk, volume)))
+            }
+            Err(error) if Facts::new(volume, None).is_agents() => {
+                bail!(
+                    "the disk of {} may be missing, or about to be erased: {error}",
+                    volume.name()
+                )
+            }
+            Err(_) => Ok(None),
+        }
     }
 
     /// A volume of an earlier claim than `present`, which the binder has not marked Released yet.
@@ -120,11 +129,10 @@ impl Catalogue {
     }
 
     /// Whether its node is gone, or its disk missing.
-    pub(crate) fn is_lost(&self, volume: &Volume, nodes: &[Node]) -> bool {
+    pub(crate) fn is_lost(&self, volume: &Volume, nodes: &[Node]) -> Result<bool> {
         let has_no_node = (volume.required_nodes())
             .is_some_and(|selector| nodes.iter().all(|node| selector.admits(node) == Some(false)));
-        let mut disks = self.disks.get(volume.name()).into_iter().flatten();
-        has_no_node || disks.any(|disk| backs(disk, volume) && disk.status.state == State::Missing)
+        Ok(has_no_node || self.disk_of(volume)?.is_some_and(|it| it.status.state == State::Missing))
     }
 
     pub fn volume_of(&self, claim: &Claim) -> Option<&Volume> {
@@ -209,6 +217,17 @@ impl Candidate {
             self.released_at.map(|time| format!(" (released {time:.0})")).unwrap_or_default();
         format!("{}{released}", self.volume.name())
     }
+}
+
+async fn disks_by_volume(client: &Client) -> Result<HashMap<String, Vec<Arc<LocalDisk>>>, Error> {
+    let mut disks = HashMap::<_, Vec<_>>::new();
+    for disk in Reader::live(client).list_if_installed::<LocalDisk>(&Query::default()).await? {
+        disks
+            .entry(disk.status.persistent_volume.clone().unwrap_or_default())
+            .or_default()
+            .push(disk);
+    }
+    Ok(disks)
 }
 
 fn left_claim(volume: &Volume) -> Option<ClaimRef> {
@@ -301,5 +320,23 @@ mod tests {
         assert!(keep("Retain", json!({ names::RELEASE: "{" })).is_err());
         assert!(keep("Retain", json!({ names::HANDED_BACK: "c1" })).is_err());
         assert!(keep("Delete", json!({})).unwrap_err().contains("its provisioner"));
+    }
+
+    #[test]
+    fn a_disk_that_could_not_be_listed_is_not_taken_to_be_there() {
+        let catalogue = Catalogue {
+            volumes: Vec::new(),
+            classes: Vec::new(),
+            disks: Err(Error::Config("no answer".into())),
+            read_at: Timestamp::MIN,
+            since: None,
+            only: None,
+        };
+        let is_lost = |labels: Value| {
+            let volume = serde_json::from_value(json!({ "metadata": { "labels": labels } }));
+            catalogue.is_lost(&volume.unwrap(), &[]).ok()
+        };
+        assert_eq!(is_lost(json!({ names::NODE: "n1" })), None);
+        assert_eq!(is_lost(json!({})), Some(false));
     }
 }

@@ -56,6 +56,8 @@ impl Restorer<'_> {
     async fn pairs_for(&self, chosen: &[Candidate], automatic: bool) -> Result<Vec<Pair>> {
         let mut pairs = Vec::new();
         for candidate in chosen {
+            // Each later step needs it, so this fails before anything is held.
+            self.catalogue.disk_of(&candidate.volume)?;
             let name = &candidate.claim.name;
             let present = self.client.get(&self.namespace, name).await?;
             if let Some(newer) =

@@ -205,6 +205,8 @@ impl Pair {
         if volume.claim().is_some_and(|it| *it != self.left_by && restored_to == Some(&it.uid)) {
             return Ok(Old::Restored(Box::new(volume)));
         }
+        // An order to erase it is on its disk.
+        restorer.catalogue.disk_of(&volume)?;
         let (class, now) = (restorer.catalogue.class_of(&volume), restorer.client.clock.now());
         let mut held = volume.clone();
         held.metadata.annotations.insert(names::UNDO_PERIOD.into(), "forever".into());
