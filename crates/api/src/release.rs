@@ -8,6 +8,20 @@ use crate::kubernetes::{Phase, Volume};
 use crate::policy::UndoPeriod;
 use crate::{Write, names};
 
+/// The annotations that a PV loses before another claim can have it, whoever erased it.
+#[doc(hidden)]
+pub const OF_THE_LAST_CLAIM: &[&str] = &[
+    names::RELEASE,
+    names::RECYCLING,
+    names::SAVED_CLAIM,
+    names::PROMISE,
+    names::REQUESTED_BY,
+    names::RESTORED_TO,
+    names::SWAP,
+    names::LONGEST_GRACE,
+    names::BOUND_BY_CONTROLLER,
+];
+
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 pub struct Release {
     #[serde(rename = "volumeUID")]

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use holystone_api::disk::{DiskSpec, Identity};
 use holystone_api::kubernetes::{Node, Volume};
+use holystone_api::release::OF_THE_LAST_CLAIM;
 pub use holystone_api::static_provisioner::{candidate_names, fnv32a, without_node_uid};
 use holystone_api::{Object, Write, names, quantity};
 use serde_json::{Value, json};
@@ -78,7 +79,8 @@ pub fn take_over(
 
 /// Keeps a PV from every claim, and drops what its last release left on it.
 pub fn reserve(volume: &Volume) -> Write {
-    let mut annotations = json!({ names::RELEASE: null, names::PROMISE: null, names::REQUESTED_BY: null, names::BOUND_BY_CONTROLLER: null });
+    let mut annotations: Value =
+        OF_THE_LAST_CLAIM.iter().map(|name| (*name, Value::Null)).collect();
     if volume.metadata.annotation(names::RESCUE).is_some() {
         annotations[names::RESCUE] = Value::Null;
         annotations[names::UNDO_PERIOD] = volume.own_undo_period().into();
@@ -144,5 +146,13 @@ mod tests {
                 && !published("n10", "/d/a")
                 && !published(&format!("n1-b-{uid}"), "/d/a")
         );
+    }
+
+    #[test]
+    fn a_reserved_pv_forgets_its_last_claim() {
+        let volume = json!({ "metadata": { "annotations": { names::SAVED_CLAIM: "{}" } } });
+        let patch = reserve(&serde_json::from_value(volume).unwrap()).body();
+        let patch: Value = serde_json::from_str(&patch).unwrap();
+        assert_eq!(patch["metadata"]["annotations"].get(names::SAVED_CLAIM), Some(&Value::Null));
     }
 }

@@ -6,7 +6,7 @@ use holystone_api::fate::After;
 use holystone_api::kubernetes::true_condition;
 use holystone_api::reason::Reason;
 use holystone_api::recycling::{Attempt, Recycling, Setbacks};
-use holystone_api::release::ReleaseState;
+use holystone_api::release::{OF_THE_LAST_CLAIM, ReleaseState};
 use holystone_api::{Event, Object, Plan, Write, duration, names};
 
 use super::check::{self, Checked};
@@ -143,18 +143,7 @@ fn finish(case: &Case) -> Plan {
     if case.fate.disposal().is_some_and(|disposal| disposal.after == After::RemovePv) {
         return Plan::write(Write::delete(volume));
     }
-    let of_this_release = [
-        names::RELEASE,
-        names::RECYCLING,
-        names::SAVED_CLAIM,
-        names::PROMISE,
-        names::REQUESTED_BY,
-        names::RESTORED_TO,
-        names::SWAP,
-        names::LONGEST_GRACE,
-        names::BOUND_BY_CONTROLLER,
-    ];
-    apply(case.edit().claim(None).end_rescue().forget(&of_this_release)).with_event(Event::normal(
+    apply(case.edit().claim(None).end_rescue().forget(OF_THE_LAST_CLAIM)).with_event(Event::normal(
         volume,
         "VolumeRecycled",
         "it was erased, and is open to any claim",
