@@ -94,21 +94,37 @@ impl Note {
 #[derive(Clone, Debug)]
 pub(super) struct Neighbour {
     pub volume: String,
-    pub storage: Storage,
+    /// The error says why its note cannot be read.
+    storage: Result<Storage, String>,
 }
 
 impl Neighbour {
     /// A weak folder identity is left out: after a reboot it may be any other folder's.
     pub fn of(volume: &Volume) -> Option<Self> {
-        let found = Note::of(volume).unwrap_or_default().found;
         let storage = match Identity::of(volume) {
             Some(Identity { kind, weak: true, .. }) if kind != DiskKind::Device => return None,
             Some(Identity { kind, id, .. }) => {
-                Storage { identity: id, device: kind == DiskKind::Device, ..Storage::default() }
+                Ok(Storage { identity: id, device: kind == DiskKind::Device, ..Storage::default() })
             }
-            None => found.filter(|found| found.boot.is_none())?,
+            None => {
+                Note::of(volume).map(|it| it.found.filter(|it| it.boot.is_none())).transpose()?
+            }
         };
         Some(Self { volume: volume.name().to_owned(), storage })
+    }
+
+    pub fn storage(&self) -> Option<&Storage> {
+        self.storage.as_ref().ok()
+    }
+
+    pub fn identity(&self) -> Option<&str> {
+        self.storage().map(|storage| &*storage.identity)
+    }
+
+    /// Why it may have any disk of the node, so that none is erased.
+    pub fn doubt(&self) -> Option<String> {
+        let cause = self.storage.as_ref().err()?;
+        Some(format!("PersistentVolume {} may have the same disk, and its {cause}", self.volume))
     }
 }
 

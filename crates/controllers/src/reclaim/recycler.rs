@@ -126,7 +126,7 @@ impl NewRecycler<'_> {
     fn others(&self) -> impl Iterator<Item = &Storage> {
         let is_sure = self.own().is_some_and(|own| own.boot.is_none());
         let neighbours = if is_sure { &[] } else { self.neighbours };
-        neighbours.iter().map(|other| &other.storage).filter(|other| self.can_see(other))
+        neighbours.iter().filter_map(Neighbour::storage).filter(|other| self.can_see(other))
     }
 
     fn can_see(&self, storage: &Storage) -> bool {

@@ -10,7 +10,7 @@ use holystone_api::{Event, Object, Plan, VolumeEdit, Write, duration, names};
 use jiff::Timestamp;
 
 use super::{Case, apply, cleanup, pod_result};
-use crate::reclaim::note::Note;
+use crate::reclaim::note::{Neighbour, Note};
 use crate::reclaim::recycler::{self, NewRecycler};
 
 const NUDGE_INTERVAL: Duration = Duration::from_millis(200);
@@ -182,6 +182,9 @@ fn launch(case: &Case, state: &Recycling, attempt: &Attempt) -> Plan {
         Ok(note) => note.found,
         Err(message) => return conclude(case, state, attempt, Verdict::Stopped(message)),
     };
+    if let Some(message) = case.neighbours.iter().find_map(Neighbour::doubt) {
+        return conclude(case, state, attempt, Verdict::Stopped(message));
+    }
     let (noted, neighbours) = (noted.as_ref(), case.neighbours);
     Plan::write(
         NewRecycler { view, volume, attempt, method, treatment, noted, neighbours }.create(claim),

@@ -10,7 +10,7 @@ use holystone_api::{Event, Plan, duration};
 
 use super::fitness::node_to_inspect_on;
 use super::{Case, apply};
-use crate::reclaim::note::{Check, Note, remedy};
+use crate::reclaim::note::{Check, Neighbour, Note, remedy};
 use crate::reclaim::recycler::is_node_folder;
 
 const VALID_FOR: Duration = Duration::from_secs(60);
@@ -49,7 +49,7 @@ pub(super) fn check(case: &Case, note: &Note) -> Checked {
         // Mounting a folder does no harm, and the recycler pod checks the rest.
         return Checked::Passed;
     }
-    let owner = case.neighbours.iter().find(|other| other.storage.identity == *identity);
+    let owner = case.neighbours.iter().find(|other| other.identity() == Some(identity));
     let cause = match (&note.found, owner) {
         (Some(noted), _) if noted.identity != *identity => {
             format!("expected the disk {}, but found {identity}", noted.identity)
@@ -72,7 +72,7 @@ pub(super) fn drop_if_unused(case: &Case, plan: Plan) -> Plan {
 
 fn is_needed(case: &Case, note: &Note) -> bool {
     let may_be_a_known_device = note.found.as_ref().is_some_and(|noted| noted.device)
-        || case.neighbours.iter().any(|other| other.storage.device);
+        || case.neighbours.iter().filter_map(Neighbour::storage).any(|other| other.device);
     let nodes = case.view.site.iter().flat_map(|site| &site.nodes).cloned().collect::<Vec<_>>();
     let can_be_inspected = node_to_inspect_on(case.volume, &nodes, &case.view.settings).is_some();
     may_be_a_known_device

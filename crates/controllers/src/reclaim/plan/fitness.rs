@@ -30,10 +30,11 @@ impl Site {
     /// The site of a `hostPath` or `local` volume among all nodes and volumes.
     pub fn on_node(volume: &Volume, nodes: &[Arc<Node>], volumes: &[Arc<Volume>]) -> Self {
         let nodes = admitted(volume, nodes);
-        let own = Neighbour::of(volume).map(|own| own.storage.identity);
+        let identity = |volume: &Volume| Neighbour::of(volume)?.identity().map(str::to_owned);
+        let own = identity(volume);
         let overlaps = |other: &&Volume| {
             other.path().zip(volume.path()).is_some_and(|(theirs, ours)| are_nested(theirs, ours))
-                || (own.is_some() && Neighbour::of(other).map(|it| it.storage.identity) == own)
+                || (own.is_some() && identity(other) == own)
         };
         let overlapping = others_on(&nodes, volume, volumes).filter(overlaps);
         Self { overlapping: overlapping.map(|other| other.name().to_owned()).collect(), nodes }

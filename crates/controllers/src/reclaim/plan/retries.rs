@@ -11,7 +11,10 @@ use holystone_api::{Event, Object, Plan, Write, duration, names};
 
 use super::check::{self, Checked};
 use super::{Case, STARTING, apply, fitness};
-use crate::reclaim::note::Note;
+use crate::reclaim::note::{Neighbour, Note};
+
+/// A change to another PV wakes only Failed volumes.
+const NEIGHBOUR_RECHECK: Duration = Duration::from_secs(30);
 
 pub(super) fn plan(case: &Case, mut release: ReleaseState, state: Option<Recycling>) -> Plan {
     let mut state = state.unwrap_or_else(|| Recycling {
@@ -94,6 +97,13 @@ fn hindrance(case: &Case, release: &ReleaseState, retry: &Setbacks) -> Option<Pl
             format!("it is erased when node {} is Ready", node.name()),
         ));
     }
+    if let Some(message) = case.neighbours.iter().find_map(Neighbour::doubt) {
+        let again = duration::after(now, NEIGHBOUR_RECHECK);
+        return Some(case.warn(Reason::InvalidState, message).until(again));
+    }
+    if let (None, Err(message)) = (volume.path(), longest_grace(case)) {
+        return Some(case.warn(Reason::InvalidState, message));
+    }
     let quiet_at = duration::after(release.released_at, network_wait(case));
     if volume.path().is_none() && now < quiet_at {
         let message = format!(
@@ -127,10 +137,20 @@ pub(super) fn back_off(case: &Case, retry: &mut Setbacks, message: &str) {
     message.clone_into(&mut retry.last_error);
 }
 
+/// It has no end while the noted period cannot be read, so that no shorter one is written over that.
 pub(super) fn network_wait(case: &Case) -> Duration {
-    let noted =
-        case.volume.metadata.annotation(names::LONGEST_GRACE).and_then(|text| text.parse().ok());
-    Duration::from_secs(noted.unwrap_or(0)).max(case.view.settings.flags.recycler_network_wait)
+    let noted = longest_grace(case).unwrap_or(Duration::MAX);
+    noted.max(case.view.settings.flags.recycler_network_wait)
+}
+
+fn longest_grace(case: &Case) -> Result<Duration, String> {
+    let text = case.volume.metadata.annotation(names::LONGEST_GRACE).unwrap_or("0");
+    text.trim().parse().map(Duration::from_secs).map_err(|_| {
+        format!(
+            "{} is {text:?}; set it to a number of seconds, or remove it if no pod can still be writing",
+            names::LONGEST_GRACE
+        )
+    })
 }
 
 /// The native policy is not put back here: with the phase still Released, a provisioner would act on it.

@@ -77,6 +77,18 @@ fn a_disk_that_two_volumes_have_noted_or_an_unreadable_note_stops_the_erasure() 
 }
 
 #[test]
+fn an_unreadable_note_on_another_volume_of_the_node_stops_the_erasure_until_it_is_removed() {
+    let mut world = World::released(json!({}));
+    for (name, node) in [("elsewhere", "n2"), ("here", "n1")] {
+        add_neighbour(&mut world, name, node, json!("damaged"));
+    }
+    assert_waits(&mut world, "InvalidState: PersistentVolume here may have the same disk");
+    assert!(world.settle().wake_at.is_some());
+    merge(&mut world.neighbours[1], &annotated(json!({ names::STORAGE: null })));
+    assert_waits(&mut world, "Erasing");
+}
+
+#[test]
 fn root_attributes_are_noted_only_if_no_tenant_can_have_changed_them() {
     let found =
         json!({ "identity": "fs:1", "rootAttributes": { "uid": 1, "gid": 1, "mode": 448 } });

@@ -194,6 +194,22 @@ fn a_network_volume_waits_out_the_longest_grace_period_that_was_seen() {
 }
 
 #[test]
+fn a_grace_period_that_cannot_be_read_is_neither_replaced_nor_taken_for_none() {
+    let mut world =
+        World::bound(json!({ "spec": { "local": null, "nodeAffinity": null, "nfs": {} } }));
+    world.annotate(names::LONGEST_GRACE, Some("1h"));
+    world.users = vec![json!({ "spec": { "terminationGracePeriodSeconds": 600 } })];
+    world.settle();
+    (world.users, world.claim, world.volume["status"]["phase"]) =
+        (Vec::new(), Value::Null, "Released".into());
+    world.settle();
+    world.pass(7200);
+    assert_waits(&mut world, "InvalidState: holystone.dev/longest-grace");
+    world.annotate(names::LONGEST_GRACE, Some("3600"));
+    assert_waits(&mut world, "Erasing");
+}
+
+#[test]
 fn what_the_stock_recycler_would_take_is_converted_early_and_given_back_on_opting_out() {
     let host_path = json!({ "spec": { "local": null, "hostPath": { "path": "/mnt/a" }, "persistentVolumeReclaimPolicy": "Recycle" } });
     assert_waits(&mut World::released(host_path.clone()), "left to the stock recycler");
