@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 use super::folder_locks::FolderLocks;
 use super::link::Link;
-use super::look::{self, Look};
+use super::look::{Destination, Look};
 use super::probe::Prober;
 use super::scan::Scan;
 use super::tasks::{Reporter, Work};
@@ -90,12 +90,13 @@ impl Machine for Linux {
         };
         let (other, own) =
             (root.join(path.trim_start_matches('/')), PathBuf::from(&disk.agent_path));
-        let reaches = move || look::reaches(&other, &own);
-        let answer = self.prober.run(path, reaches);
-        // Nor is a path that hangs one to this disk.
-        answer
-            .map(move |answer| answer.unwrap_or(Ok(false)).map_err(|error| unknown(path, error)))
-            .boxed()
+        Box::pin(async move {
+            let theirs = self.prober.run(path, move || Destination::of(&other)).await;
+            // Another volume's dead mount must not hold up every disk of the node.
+            let is_on = move || theirs.unwrap_or_default().is_on(&own);
+            let answer = self.prober.run(&disk.agent_path, is_on).await?;
+            answer.map_err(|error| unknown(&disk.agent_path, error))
+        })
     }
 
     fn set_blocked<'a>(

@@ -1,6 +1,5 @@
 //! A look at one known disk's path, which each of its steps starts with.
 
-use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
@@ -77,17 +76,59 @@ fn root_attributes(path: &Path, found: &Found) -> Option<String> {
     serde_json::to_string(&attributes).ok().filter(|_| is_still_there)
 }
 
-/// Whether `other` is in the folder `disk`, or is a device that shares its storage.
-pub fn reaches(other: &Path, disk: &Path) -> io::Result<bool> {
-    // The disk itself has just answered, so a path that does not is not one to it.
-    let (Ok(theirs), Ok(ours)) = (other.metadata(), disk.metadata()) else { return Ok(false) };
-    if !theirs.file_type().is_block_device() {
-        let is_its_root = |it: Metadata| (it.dev(), it.ino()) == (ours.dev(), ours.ino());
-        return Ok(other.ancestors().any(|folder| folder.metadata().is_ok_and(is_its_root)));
+/// Where a path on the node leads. It is found apart from any look at a disk, so that a failure is laid to the right one.
+#[derive(Default)]
+pub enum Destination {
+    /// The path cannot be followed.
+    #[default]
+    Nowhere,
+    /// By its number.
+    Device(u64),
+    /// The device and inode of the folder, and of each one above it.
+    Folder(Vec<(u64, u64)>),
+}
+
+impl Destination {
+    pub fn of(path: &Path) -> Self {
+        match path.metadata() {
+            Err(_) => Self::Nowhere,
+            Ok(found) if found.file_type().is_block_device() => Self::Device(found.rdev()),
+            Ok(_) => {
+                let folders = path.ancestors().filter_map(|folder| folder.metadata().ok());
+                Self::Folder(folders.map(|it| (it.dev(), it.ino())).collect())
+            }
+        }
     }
-    let theirs = Footprint::of_device_numbered(theirs.rdev(), &mountinfo::read()?)?;
-    Ok(match holystone_erase::inspect(disk).map_err(io::Error::other)? {
-        Entry::Disk(ours) => theirs.is_some_and(|theirs| theirs.overlaps(&ours.footprint)),
-        Entry::Other(_) => false,
-    })
+
+    /// Whether it is in the folder `disk`, or is a device that shares its storage.
+    pub fn is_on(&self, disk: &Path) -> io::Result<bool> {
+        // A path that does not answer is not one to this disk, but only if the disk itself does.
+        let ours = disk.metadata()?;
+        let theirs = match self {
+            Self::Nowhere => return Ok(false),
+            Self::Folder(folders) => return Ok(folders.contains(&(ours.dev(), ours.ino()))),
+            Self::Device(number) => Footprint::of_device_numbered(*number, &mountinfo::read()?)?,
+        };
+        Ok(match holystone_erase::inspect(disk).map_err(io::Error::other)? {
+            Entry::Disk(ours) => theirs.is_some_and(|theirs| theirs.overlaps(&ours.footprint)),
+            Entry::Other(_) => false,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disk_that_does_not_answer_is_not_said_to_be_out_of_reach() {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(root.path().join("disk/inside")).unwrap();
+        let reaches = |other: &str, disk: &str| {
+            Destination::of(&root.path().join(other)).is_on(&root.path().join(disk)).ok()
+        };
+        assert_eq!(reaches("disk/inside", "disk"), Some(true));
+        assert_eq!([reaches("", "disk"), reaches("gone", "disk")], [Some(false); 2]);
+        assert_eq!([reaches("disk", "gone"), reaches("gone", "gone")], [None; 2]);
+    }
 }

@@ -50,7 +50,7 @@ pub trait Machine: Send + Sync {
         with_attributes: bool,
     ) -> BoxFuture<'a, Look>;
 
-    /// Whether a path on the node leads to the disk's storage.
+    /// Whether a path on the node leads to the disk's storage. It fails if the disk does not answer.
     fn reaches<'a>(
         &'a self,
         path: &'a str,

@@ -114,7 +114,8 @@ fn check(
     };
     for volume in view.volumes.iter().filter(is_here) {
         let Some(path) = volume.path() else { continue };
-        if look::reaches(Path::new(path), Path::new(&device.path))
+        if look::Destination::of(Path::new(path))
+            .is_on(Path::new(&device.path))
             .map_err(|error| NotBlank::Unknown(error.to_string()))?
         {
             return Err(NotBlank::InUse(format!("PV {} leads to it", volume.name())));

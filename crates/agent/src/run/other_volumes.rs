@@ -77,11 +77,16 @@ impl OtherVolumes {
 /// Names one that leads to this disk.
 pub(super) async fn find(agent: &Agent, view: &View<'_>) -> Result<Option<Wait>, Error> {
     let (client, disk, node) = (&agent.context.client, &view.disk.spec, view.node.as_deref());
+    let reaches = async |path: &str| match agent.host.reaches(path, disk).await {
+        // A folder that is not made yet, or whose step says already why it cannot be seen.
+        Err(_) if view.size.is_err() => Ok(false),
+        answer => answer,
+    };
     // Of two installations, the one that has published its disk was the first.
     if view.disk.status.persistent_volume.is_none() {
         for other in agent.caches.whole_disks()? {
             if !agent.installation.looks_after(&other, view.config)
-                && agent.host.reaches(&other.spec.path, disk).await?
+                && reaches(&other.spec.path).await?
             {
                 let message = format!(
                     "it shares storage with {:?} of another installation; take one of the two out of its folder",
@@ -94,7 +99,7 @@ pub(super) async fn find(agent: &Agent, view: &View<'_>) -> Result<Option<Wait>,
     let pools = agent.pools.lock().clone();
     for (name, pool) in pools.iter() {
         if let Some(folder) = pool.host_dir()
-            && agent.host.reaches(&folder.to_string_lossy(), disk).await?
+            && reaches(&folder.to_string_lossy()).await?
         {
             let message = format!(
                 "pool {name} is on it; take it out of its folder, or give the pool another"
@@ -106,7 +111,7 @@ pub(super) async fn find(agent: &Agent, view: &View<'_>) -> Result<Option<Wait>,
         let Some(path) = other.path_on(node) else { continue };
         let leads_here = Path::new(path).starts_with(&disk.path)
             || super::local_path::is_around(agent, view, path)
-            || (other.spec.node_affinity.is_some() && agent.host.reaches(path, disk).await?);
+            || (other.spec.node_affinity.is_some() && reaches(path).await?);
         if !leads_here {
             continue;
         }
