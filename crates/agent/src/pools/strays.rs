@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use holystone_api::Object;
 use holystone_api::disk::{Contents, DiskSpec, DiskStatus};
 use holystone_api::kubernetes::{Class, Volume};
-use holystone_api::policy::{Policy, Reclaim};
+use holystone_api::policy::{Policy, Reclaim, UndoPeriod};
 use holystone_api::pool::{PoolClass, VolumeName};
 
 use super::{Member, Outcome, View};
@@ -56,7 +57,11 @@ pub fn class_for(pool: &str, name: &VolumeName, classes: &[(PoolClass, Arc<Class
     for (class, terms) in classes {
         let Ok(parameters) = class.parameters() else { continue };
         if parameters.pool == pool && parameters.encrypted == name.encrypted {
-            let policy = Policy::of_class(Some(terms)).unwrap_or_default();
+            // A value that does not parse stops all erasure. Only `forever` is sure to outlast its correction.
+            let policy = Policy::of_class(Some(terms)).unwrap_or(Policy {
+                undo_period: Some(UndoPeriod::For(Duration::MAX)),
+                ..Policy::default()
+            });
             let retains = policy.opt_in.unwrap_or(terms.reclaim_policy) == Reclaim::Retain;
             let has_its_filesystem =
                 name.content.filesystem().is_none() || parameters.filesystem == name.content;

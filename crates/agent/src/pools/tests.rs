@@ -271,6 +271,12 @@ fn a_volume_with_no_pv_gets_the_fitting_class_that_keeps_data_longest() {
     let of = |name: &str, count| strays::class_for("p", &name.parse().unwrap(), &classes[..count]);
     assert_eq!([1, 2, 4].map(|count| of("pvc-1.ext4", count)), ["a", "held", "kept"]);
     assert_eq!([3, 4].map(|count| of("pvc-1.ext4.luks", count)), ["p-encrypted", "secret"]);
+    let beside_a_typo = |period| {
+        let classes =
+            [class("a", "Delete", period, "false"), class("typo", "Delete", "7dd", "false")];
+        strays::class_for("p", &"pvc-1.ext4".parse().unwrap(), &classes)
+    };
+    assert_eq!(["0s", "30d", "forever"].map(beside_a_typo), ["typo", "typo", "a"]);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use holystone_api::disk::{DiskSpec, DiskStatus, LocalDisk};
+use holystone_api::kubernetes::Class;
 use holystone_api::pool::{LocalPool, PoolClass, PoolVolume, VolumeName};
 use holystone_api::{Labels, Object, Operation, Write, names};
 use holystone_pool::csi::Refusal;
@@ -287,10 +288,12 @@ impl<'a> PoolKeeper<'a> {
         if let Some(name) = VolumeName::of(&spec.identity).filter(|_| spec.storage_class.is_empty())
         {
             let pool = spec.path.split('/').next().unwrap_or_default();
+            // Live and whole: a class that is passed over may be the one that keeps data longest.
             let (client, mut classes) = (&self.agent.context.client, Vec::new());
-            for class in client.list_known::<PoolClass>(&Query::default()).await?.objects {
-                let terms = self.agent.caches.classes.get(class.name())?.unwrap_or_default();
-                classes.push((class, terms));
+            let is_its = |class: &PoolClass| class.pool() == Some(pool);
+            for class in client.list_matching(&Query::default(), is_its).await? {
+                let terms = client.get::<Class>("", class.name()).await?;
+                classes.extend(terms.map(|terms| (class, Arc::new(terms))));
             }
             spec.storage_class = pools::strays::class_for(pool, &name, &classes);
         }
