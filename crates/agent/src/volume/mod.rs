@@ -10,7 +10,7 @@ use holystone_api::disk::{DiskSpec, Identity};
 use holystone_api::kubernetes::{Node, Volume};
 use holystone_api::release::OF_THE_LAST_CLAIM;
 pub use holystone_api::static_provisioner::{candidate_names, fnv32a, without_node_uid};
-use holystone_api::{Object, Write, names, quantity};
+use holystone_api::{Labels, Object, Write, names, quantity};
 use serde_json::{Value, json};
 
 pub use self::folder_pv::FolderPv;
@@ -91,6 +91,18 @@ pub fn reserve(volume: &Volume) -> Write {
     )
 }
 
+/// Those of `labelsForPV` win over those that are copied from the node.
+fn configured_labels(config: &Config, node: &Node) -> Labels {
+    let node_labels = node.metadata.labels.iter();
+    let copied = node_labels.filter(|(label, _)| config.node_labels_for_pv.contains(label));
+    let mut labels: Labels = copied
+        .chain(config.labels_for_pv.iter())
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect();
+    labels.remove(names::NODE);
+    labels
+}
+
 /// A PV's `nodeAffinity`.
 fn pinned_to(hostname: &str) -> Value {
     let on_node = json!({ "key": names::HOSTNAME, "operator": "In", "values": [hostname] });
@@ -154,5 +166,24 @@ mod tests {
         let patch = reserve(&serde_json::from_value(volume).unwrap()).body();
         let patch: Value = serde_json::from_str(&patch).unwrap();
         assert_eq!(patch["metadata"]["annotations"].get(names::SAVED_CLAIM), Some(&Value::Null));
+    }
+
+    #[test]
+    fn a_configured_label_wins_over_the_nodes_on_a_pools_pv_too() {
+        let texts = [("nodeLabelsForPV", "[zone, rack]"), ("labelsForPV", "{zone: configured}")];
+        let labels = json!({ names::HOSTNAME: "n1", "zone": "copied", "rack": "copied" });
+        let spec = DiskSpec::in_pool("n1", "fast", "p", &"pvc-1.block".parse().unwrap());
+        let disk = serde_json::from_value(json!({ "metadata": {}, "spec": spec })).unwrap();
+        let place = PoolPv {
+            volume: &holystone_api::pool::PoolVolume::of(&disk).unwrap(),
+            node: &serde_json::from_value(json!({ "metadata": { "labels": labels } })).unwrap(),
+            class: &Default::default(),
+            config: &Config::from_texts(&texts).unwrap().0,
+            installation: &Installation::default(),
+        };
+        let made: Volume =
+            serde_json::from_str(&place.create(1, Value::Null).unwrap().body()).unwrap();
+        let values = ["zone", "rack"].map(|label| made.metadata.label(label));
+        assert_eq!(values, [Some("configured"), Some("copied")]);
     }
 }

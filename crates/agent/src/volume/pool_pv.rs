@@ -21,12 +21,7 @@ impl PoolPv<'_> {
     pub fn create(&self, size: u64, claim_ref: Value) -> Option<Write> {
         let (name, request) = (&self.volume.name, self.volume.request.as_ref());
         let hostname = self.node.metadata.label(names::HOSTNAME)?;
-        let mut labels = json!(self.config.labels_for_pv);
-        for label in &self.config.node_labels_for_pv {
-            if let Some(value) = self.node.metadata.label(label) {
-                labels[label] = value.into();
-            }
-        }
+        let mut labels = json!(super::configured_labels(self.config, self.node));
         labels[names::HOSTNAME] = hostname.into();
         labels[names::NODE] = names::label_value(self.node.name()).into();
         let mut annotations = json!({

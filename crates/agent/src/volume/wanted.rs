@@ -7,7 +7,7 @@ use holystone_api::{Labels, Object, Write, names, quantity};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{capacity, provisioner_name};
+use super::{capacity, configured_labels, provisioner_name};
 use crate::config::{ClassConfig, Config};
 use crate::installation::Installation;
 
@@ -153,14 +153,6 @@ impl WantedVolume<'_> {
     }
 
     fn labels(&self) -> Labels {
-        let node_labels = self.node.metadata.labels.iter();
-        let copied =
-            node_labels.filter(|(label, _)| self.config.node_labels_for_pv.contains(label));
-        let mut labels: Labels = copied
-            .chain(self.config.labels_for_pv.iter())
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect();
-        labels.remove(names::NODE);
-        labels
+        configured_labels(self.config, self.node)
     }
 }
