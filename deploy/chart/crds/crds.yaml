@@ -586,7 +586,7 @@ spec:
               free:
                 type: string
               held:
-                description: By volumes in their undo period.
+                description: By volumes in their undo period, or kept by a pause.
                 type: string
               place:
                 description: The filesystem or devices that it was last seen on, as JSON.
@@ -599,7 +599,7 @@ spec:
                 description: Its folder or volume group.
                 type: string
               used:
-                description: By volumes that are bound, retained or quarantined, or being made.
+                description: By volumes that are bound, retained or quarantined, are being made, or wait for an admin.
                 type: string
               waiting:
                 description: Why it makes no volumes.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use holystone_api::disk::State;
 use holystone_api::pool::{LocalPool, PoolStatus};
 use holystone_api::reason::Reason;
-use holystone_api::{Write, names, quantity};
+use holystone_api::{Wait, Write, names, quantity};
 use serde_json::json;
 
 use super::{Member, View, unavailable};
@@ -72,18 +72,12 @@ fn status(
 
     let (mut held, mut erasing) = (0, 0);
     for member in members.iter().filter(|member| member.volume.pool == pool) {
-        let disk = &member.disk.status;
-        let is_kept = disk.waiting.as_ref().is_some_and(|wait| {
-            matches!(
-                wait.kind(),
-                Reason::InvalidPolicy
-                    | Reason::NoStorageClass
-                    | Reason::VolumeUnsupportedReclaimPolicy
-            )
-        });
-        match disk.state {
-            State::Held => held += member.size().unwrap_or(0),
-            State::Released | State::Erasing if !is_kept => erasing += member.size().unwrap_or(0),
+        let (disk, size) = (&member.disk.status, member.size().unwrap_or(0));
+        let is_due = matches!(disk.state, State::Released | State::Erasing);
+        match disk.waiting.as_ref().map(Wait::kind) {
+            _ if disk.state == State::Held => held += size,
+            Some(Reason::Paused) if is_due => held += size,
+            reason if is_due && reason.is_none_or(ends_by_itself) => erasing += size,
             _ => {}
         }
     }
@@ -98,4 +92,9 @@ fn status(
         [status.size, status.free] = [size, free].map(quantity::format);
     }
     status
+}
+
+/// As `holystone status` has it. Space that waits for an admin is not promised to claims as soon to be free.
+fn ends_by_itself(reason: Reason) -> bool {
+    matches!(reason, Reason::Queued | Reason::InUse | Reason::InUseByNode | Reason::ClaimExists)
 }

@@ -348,3 +348,19 @@ fn a_failing_drive_does_not_hide_a_missing_key() {
     let fault = |number| reports[&disk_name(number)].fault.as_ref().map(Wait::kind);
     assert_eq!((fault(1), fault(2)), (Some(Reason::KeyMissing), Some(Reason::DiskFailing)));
 }
+
+#[test]
+fn space_counts_as_erasing_only_if_it_needs_nobody_to_become_free() {
+    let counted_as = |reason: Option<Reason>| {
+        let status = json!({ "state": "Released", "contents": "Used", "waiting": reason.map(|it| it.wait("")) });
+        let inventory = Inventory { volumes: [(name(1), 8)].into(), ..Inventory::default() };
+        let listings = [("p".to_owned(), Ok(inventory))].into();
+        let writes = pool(0).disk(1, 8, 8, None, status).outcome(&listings).status_writes;
+        let pool: Value = serde_json::from_str(&writes[0].body()).unwrap();
+        ["used", "held", "erasing"].into_iter().find(|part| pool["status"][part] == "8").unwrap()
+    };
+    assert_eq!([None, Some(Reason::Queued)].map(counted_as), ["erasing"; 2]);
+    assert_eq!(counted_as(Some(Reason::Paused)), "held");
+    let stuck = [Reason::KeyMissing, Reason::InvalidPolicy, Reason::VolumeFailedDelete];
+    assert_eq!(stuck.map(Some).map(counted_as), ["used"; 3]);
+}

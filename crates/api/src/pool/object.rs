@@ -35,9 +35,9 @@ pub struct PoolStatus {
     pub store: String,
     /// The sum of the next four. What other programs use is left out.
     pub size: String,
-    /// By volumes that are bound, retained or quarantined, or being made.
+    /// By volumes that are bound, retained or quarantined, are being made, or wait for an admin.
     pub used: String,
-    /// By volumes in their undo period.
+    /// By volumes in their undo period, or kept by a pause.
     pub held: String,
     /// By volumes that are due to be erased.
     pub erasing: String,
