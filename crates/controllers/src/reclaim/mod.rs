@@ -25,4 +25,5 @@ pub use recycler::recycler_name;
 pub use run::run;
 pub use settings::{Flags, Settings};
 pub use template::Template;
+pub(crate) use template::parse_manifest;
 pub use view::{Site, View};

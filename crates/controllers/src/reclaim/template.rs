@@ -47,17 +47,7 @@ impl Template {
 
     /// Reads a Pod manifest in YAML or JSON.
     pub fn parse(text: &str) -> Result<Self> {
-        let options = serde_saphyr::options! {
-            with_snippet: false,
-            budget: serde_saphyr::budget! {
-                max_depth: yaml::DEEPEST_NESTING,
-                max_nodes: yaml::MOST_VALUES,
-                max_total_scalar_bytes: yaml::MOST_TEXT,
-            },
-        };
-        let pod: Value =
-            serde_saphyr::from_str_with_options(text.trim_start_matches('\u{feff}'), options)
-                .map_err(|error| anyhow!("{error}{}", yaml::unseen_cause(text)))?;
+        let pod = parse_manifest(text)?;
         [&pod["spec"], &pod["spec"]["containers"][0]].into_iter().try_for_each(check_ids)?;
         let mut pod = fields(Some(pod), "the template", &TOP_FIELDS)?;
         ensure!(!pod.is_empty(), "it is empty");
@@ -78,6 +68,20 @@ impl Template {
             container: fields(container, "spec.containers[0]", &CONTAINER_FIELDS)?,
         })
     }
+}
+
+/// Any manifest that an admin has written, within the limits of [`yaml`].
+pub(crate) fn parse_manifest(text: &str) -> Result<Value> {
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        budget: serde_saphyr::budget! {
+            max_depth: yaml::DEEPEST_NESTING,
+            max_nodes: yaml::MOST_VALUES,
+            max_total_scalar_bytes: yaml::MOST_TEXT,
+        },
+    };
+    serde_saphyr::from_str_with_options(text.trim_start_matches('\u{feff}'), options)
+        .map_err(|error| anyhow!("{error}{}", yaml::unseen_cause(text)))
 }
 
 /// The API server would say so only when the first volume is released.

@@ -9,7 +9,7 @@ use holystone_node::unexpanded;
 use serde_json::{Value, json};
 
 use super::config::{Config, Script};
-use crate::reclaim::push;
+use crate::reclaim::{parse_manifest, push};
 
 /// What local-path-provisioner, too, refuses unless it is told otherwise.
 const UNSAFE_FIELDS: [&str; 15] = [
@@ -125,7 +125,7 @@ impl Helper<'_> {
     /// With a map as its spec, and another as its first container.
     fn template(&self) -> Result<Value, String> {
         let text = self.config.helper_pod.as_deref().ok_or("the ConfigMap lacks that key")?;
-        let pod: Value = serde_saphyr::from_str(text).map_err(|error| error.to_string())?;
+        let pod = parse_manifest(text).map_err(|error| error.to_string())?;
         let spec = &pod["spec"];
         if !spec["containers"][0].is_object() {
             return Err("it has no container".into());

@@ -315,6 +315,7 @@ fn a_helper_pod_has_no_account_and_no_privileges_that_were_not_allowed() {
         ("spec: {containers: [{env: [{valueFrom: {secretKeyRef: {}}}]}]}", "valueFrom"),
         ("spec: {volumes: [{}], containers: [{}]}", "volumes"),
         ("[1]", "no container"),
+        ("kind:\u{a0}Pod\nspec: {}", "line 1 has a no-break space"),
         ("spec: {containers: [7]}", "no container"),
     ] {
         let refused = plan(Some(helper));
