@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::config::NewDisks;
 use crate::host::recognition::{Known, first_id};
+use crate::selection::has_local_ids;
 use crate::step::View;
 
 /// The UIDs of the published disks that no other node has published. Any later node holds its own back, so each is
@@ -27,12 +28,7 @@ pub async fn look_up(
     let uid = &view.disk.metadata.uid;
     let (own, status) = (&view.disk.spec, &view.disk.status);
     let is_unchecked = status.contents == Contents::Unknown && status.erasure.is_none();
-    let ids_are_local = view.class.as_ref().is_some_and(|class| {
-        class
-            .metadata
-            .annotation(names::NODE_LOCAL_IDS)
-            .is_some_and(|it| it.eq_ignore_ascii_case("true"))
-    });
+    let ids_are_local = has_local_ids(view.class.as_deref());
     let is_published = status.persistent_volume.is_some();
     let may_be_shared = !unshared.0.lock().contains(uid)
         && !own.identity.weak

@@ -216,6 +216,12 @@ fn unfitness(device: &ListedDevice, state: &DeviceState) -> Option<Obstacle> {
     obstacles.into_iter().flatten().next()
 }
 
+/// Whether the class says that disks of different nodes can have one serial number.
+pub fn has_local_ids(class: Option<&Class>) -> bool {
+    let stated = class.and_then(|class| class.metadata.annotation(names::NODE_LOCAL_IDS));
+    stated.is_some_and(|it| it.trim().eq_ignore_ascii_case("true"))
+}
+
 /// Names one of `disks` that is this device, as another node sees it. `class` is the taker's StorageClass.
 pub fn on_another_node(
     node: &str,
@@ -223,10 +229,9 @@ pub fn on_another_node(
     state: &DeviceState,
     disks: &[LocalDisk],
 ) -> Option<String> {
-    let local_ids = class.and_then(|class| class.metadata.annotation(names::NODE_LOCAL_IDS));
     let is_it = |disk: &&LocalDisk| {
         disk.spec.node != node
-            && local_ids.is_none_or(|it| !it.eq_ignore_ascii_case("true"))
+            && !has_local_ids(class)
             && Known::of(disk).identifiers().is_one_device_with(&state.identifiers)
     };
     let disk = disks.iter().find(is_it)?;

@@ -171,7 +171,9 @@ fn another_nodes_disk_counts_unless_ids_are_local() {
     let (state, disks) = (node().state, [disk("n2", "fast", LINK)]);
     assert!(on_another_node("n1", None, &state, &disks).is_some());
     assert!(on_another_node("n2", None, &state, &disks).is_none());
-    let metadata = json!({ "name": "fast", "annotations": { names::NODE_LOCAL_IDS: "true" } });
-    let class = serde_json::from_value(json!({ "metadata": metadata })).unwrap();
-    assert!(on_another_node("n1", Some(&class), &state, &disks).is_none());
+    for (value, counts) in [("true", false), (" True\n", false), ("yes", true)] {
+        let metadata = json!({ "name": "fast", "annotations": { names::NODE_LOCAL_IDS: value } });
+        let class = serde_json::from_value(json!({ "metadata": metadata })).unwrap();
+        assert_eq!(on_another_node("n1", Some(&class), &state, &disks).is_some(), counts);
+    }
 }

@@ -11,7 +11,6 @@ use jiff::Timestamp;
 
 use crate::restore::{Candidate, began_empty, latest_lost};
 
-const SAME_NAME: &str = "same-name";
 /// An older claim may have data that matters more than its predecessor's, as after an outage of this controller.
 const OLDEST: Duration = Duration::from_secs(600);
 
@@ -31,6 +30,14 @@ pub struct View<'a> {
     pub class_of: &'a dyn Fn(&Candidate) -> Option<&'a Class>,
     /// Whether its node is gone or its disk missing.
     pub is_lost: &'a dyn Fn(&Candidate) -> bool,
+}
+
+/// What a `rebind` annotation says.
+#[derive(Clone, Copy, PartialEq)]
+enum Setting {
+    SameName,
+    Never,
+    Invalid,
 }
 
 pub enum Verdict<'a> {
@@ -66,11 +73,11 @@ pub fn judge<'a>(view: &View<'a>, now: Timestamp) -> Verdict<'a> {
 
 fn objection(view: &View, old: &Candidate) -> Option<&'static str> {
     let (volume, class) = (&old.volume, (view.class_of)(old));
-    let class_allows = class.and_then(|class| stated(&class.metadata)) == Some(SAME_NAME);
+    let class_allows = class.and_then(|class| stated(&class.metadata)) == Some(Setting::SameName);
     // A tenant can write a namespace's annotations, and its times prove nothing.
     let is_same_namespace =
         old.saved.as_ref().is_some_and(|it| it.namespace_uid == view.namespace.metadata.uid);
-    if setting(volume, class) != Some(SAME_NAME) {
+    if setting(volume, class) != Some(Setting::SameName) {
         return Some("the rebind annotation of its last volume does not say same-name");
     } else if !is_same_namespace && !class_allows {
         return Some(
@@ -102,19 +109,23 @@ fn objection(view: &View, old: &Candidate) -> Option<&'static str> {
 
 /// Whether the volume or its class has the annotation, with any value but `never`.
 pub fn is_annotated(volume: &Volume, class: Option<&Class>) -> bool {
-    setting(volume, class).is_some_and(|value| value != "never")
+    setting(volume, class).is_some_and(|value| value != Setting::Never)
 }
 
 pub fn is_for_scratch(class: &Class) -> bool {
-    stated(&class.metadata) == Some("never")
+    stated(&class.metadata) == Some(Setting::Never)
 }
 
-fn setting<'a>(volume: &'a Volume, class: Option<&'a Class>) -> Option<&'a str> {
+fn setting(volume: &Volume, class: Option<&Class>) -> Option<Setting> {
     stated(&volume.metadata).or_else(|| stated(&class?.metadata))
 }
 
-fn stated(meta: &Meta) -> Option<&str> {
-    meta.annotation(REBIND).map(str::trim)
+fn stated(meta: &Meta) -> Option<Setting> {
+    Some(match meta.annotation(REBIND)?.trim().to_ascii_lowercase().as_str() {
+        "same-name" => Setting::SameName,
+        "never" => Setting::Never,
+        _ => Setting::Invalid,
+    })
 }
 
 /// From then on the claim keeps the volume that it has.

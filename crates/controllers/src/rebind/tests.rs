@@ -197,3 +197,10 @@ fn of_two_volumes_whose_release_was_noticed_late_the_one_released_last_counts() 
     let latest = latest_lost(&Scene::new().parts().2, None, &both).unwrap();
     assert_eq!(latest.volume.metadata.name, "later");
 }
+
+#[test]
+fn the_annotation_is_read_in_any_letter_case() {
+    assert_eq!(Scene::with(|it| it.annotate(names::REBIND, "Same-Name")).outcome(), "rebound");
+    let (old, class, _) = Scene::with(|it| it.annotate(names::REBIND, "Never")).parts();
+    assert!(!super::is_annotated(&old.volume, Some(&class)));
+}
