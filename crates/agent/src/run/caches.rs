@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use holystone_api::disk::{Identity, LocalDisk};
+use holystone_api::disk::{Contents, Identity, LocalDisk};
 use holystone_api::kubernetes::{Class, Node, Volume};
 use holystone_api::{Object, names};
 use holystone_runtime::{Cache, Context, Error, Index, Pause, Query, Queue};
@@ -103,10 +103,15 @@ impl Caches {
             }
         });
 
-        let (queue, surveys) = (disk_queue.clone(), node_queue.clone());
+        let (disks, queue, surveys) = (self.disks.clone(), disk_queue.clone(), node_queue.clone());
         self.disks.on_change(move |old, new| {
             if let Some(disk) = old.or(new) {
                 queue.add(disk.name());
+            }
+            if new.is_none() && old.is_some_and(is_whole) {
+                // It may have been given up, and a new disk be the same one. No watch reports the record of that.
+                let others = disks.all().unwrap_or_default();
+                others.iter().filter(|it| is_new(it)).for_each(|it| queue.add(it.name()));
             }
             let facts = |disk: &LocalDisk| {
                 let identifiers = disk.metadata.annotation(names::IDENTIFIERS).map(str::to_owned);
@@ -160,6 +165,10 @@ fn is_whole(disk: &LocalDisk) -> bool {
     !disk.is_in_pool() && !disk.is_local_path()
 }
 
+fn is_new(disk: &LocalDisk) -> bool {
+    is_whole(disk) && disk.status.contents == Contents::Unknown
+}
+
 /// Whether the PV, a `LocalDisk` and the entry at the PV's path are all of one disk and class.
 fn is_in_place<'a>(
     volume: &Volume,
@@ -177,5 +186,82 @@ fn is_in_place<'a>(
 pub fn wake_every_disk(disks: &Cache<LocalDisk>, queue: &Queue) {
     for disk in disks.all().unwrap_or_default() {
         queue.add(disk.name());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use futures::FutureExt;
+    use futures::future::{BoxFuture, pending};
+    use holystone_api::Kind;
+    use holystone_api::disk::{DiskKind, DiskSpec};
+    use holystone_runtime::simulation::{Bytes, Feed, Request, Server};
+    use holystone_runtime::{Client, Clock, Health, Next};
+    use parking_lot::Mutex;
+    use serde_json::json;
+
+    use super::*;
+
+    /// A cluster in which nothing happens, and no time passes.
+    struct Still;
+
+    impl Server for Still {
+        fn call(&self, _: Request) -> BoxFuture<'static, Result<Bytes, Error>> {
+            pending().boxed()
+        }
+
+        fn watch(&self, _: &'static Kind, _: Query, feed: Box<dyn Feed>) {
+            feed.replace(&[], 1);
+        }
+    }
+
+    impl Clock for Still {
+        fn now(&self) -> jiff::Timestamp {
+            jiff::Timestamp::UNIX_EPOCH
+        }
+
+        fn instant(&self) -> Instant {
+            Instant::now()
+        }
+
+        fn sleep(&self, _: Duration) -> BoxFuture<'static, ()> {
+            pending().boxed()
+        }
+    }
+
+    fn disk(name: &str, contents: &str, version: &str) -> Vec<u8> {
+        let identity = Identity { kind: DiskKind::Device, id: name.into(), weak: true };
+        let spec = DiskSpec::new("n1", identity, "fast", "/d/a", "/d/a");
+        let metadata = json!({ "name": name, "uid": name, "resourceVersion": version });
+        json!({ "metadata": metadata, "spec": spec, "status": { "contents": contents } })
+            .to_string()
+            .into()
+    }
+
+    #[tokio::test]
+    async fn a_new_disk_is_planned_again_when_another_is_given_up() {
+        let client = Client::linked_to(Arc::new(Still), Arc::new(Still));
+        let context = Context::new(client, Health::default(), "test");
+        let (caches, queue) = (Caches::new(&context, &Settings::default()), context.queue("disks"));
+        for (name, contents) in [("missing", "Used"), ("new", "Unknown"), ("bound", "Used")] {
+            Feed::observe(&caches.disks, &disk(name, contents, "2"), false);
+        }
+        caches.wake_on_changes(&queue, &context.queue("discovery"), &Scanned::default());
+        let planned = async || {
+            let names = Mutex::new(BTreeSet::new());
+            let mut work = std::pin::pin!(queue.run(1, |name| {
+                names.lock().insert(name);
+                async { Ok::<_, Error>(Next::OnChange) }
+            }));
+            for _ in 0..10 {
+                let _ = futures::poll!(&mut work);
+            }
+            Vec::from_iter(names.lock().clone())
+        };
+        planned().await;
+        Feed::observe(&caches.disks, &disk("missing", "Used", "3"), true);
+        assert_eq!(planned().await, ["missing", "new"]);
     }
 }
