@@ -599,7 +599,7 @@ spec:
                 description: Its folder or volume group.
                 type: string
               used:
-                description: By volumes that are bound, retained or quarantined, are being made, or wait for an admin.
+                description: By volumes that are bound, retained, being made or waiting for an admin.
                 type: string
               waiting:
                 description: Why it makes no volumes.

@@ -35,7 +35,7 @@ pub struct PoolStatus {
     pub store: String,
     /// The sum of the next four. What other programs use is left out.
     pub size: String,
-    /// By volumes that are bound, retained or quarantined, are being made, or wait for an admin.
+    /// By volumes that are bound, retained, being made or waiting for an admin.
     pub used: String,
     /// By volumes in their undo period, or kept by a pause.
     pub held: String,
