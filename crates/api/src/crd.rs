@@ -74,7 +74,7 @@ pub fn definitions() -> [Value; 2] {
     [disks, records]
 }
 
-/// [`definitions`], and those that were added since.
+/// All of Holystone's CRDs, those of [`definitions`] first.
 pub fn all_definitions() -> Vec<Value> {
     let pool_columns = [
         column("Node", ".spec.node", "string", ALWAYS),

@@ -16,7 +16,9 @@ pub const FREE_SPACE: &str = "holystone.dev/free-space";
 pub const PLAIN_FOLDER: &str = "holystone.dev/plain-folder";
 /// On a StorageClass: `true` says that disks on different nodes can have one serial number and still be different disks.
 pub const NODE_LOCAL_IDS: &str = "holystone.dev/node-local-ids";
-/// On a PV or StorageClass: `same-name` gives a released volume to the next claim of its last claim's name.
+/// On a PV or StorageClass: `same-name` gives a released volume to the next claim of its last claim's name. `never`
+/// does not: on a PV it overrules the class, and on a class it also lets a pod's other claims be rebound without this
+/// one.
 pub const REBIND: &str = "holystone.dev/rebind";
 /// On a StatefulSet or StorageClass: how long a node or disk is gone before its claims are replaced, or `never`.
 pub const REPLACE_LOST_AFTER: &str = "holystone.dev/replace-lost-after";
@@ -31,7 +33,8 @@ pub const START_TOGETHER: &str = "holystone.dev/start-together";
 
 // State, written by Holystone.
 
-/// Label on PVs, LocalDisks and ErasureRecords: the node whose agent owns the object. See [`label_value`].
+/// Label on PVs, LocalDisks, LocalPools, ErasureRecords and RecordChains: the node whose agent owns the object.
+/// See [`label_value`].
 pub const NODE: &str = "holystone.dev/node";
 /// Label on a signed ErasureRecord: its RecordChain.
 pub const CHAIN: &str = "holystone.dev/chain";
@@ -50,7 +53,8 @@ pub const ENROLLED: &str = "holystone.dev/enrolled";
 /// Annotation on a PV: the undo period and the Retain that its claim was promised, as JSON. They outlast the
 /// annotations that set them.
 pub const PROMISE: &str = "holystone.dev/promise";
-/// Annotation on a PV and its LocalDisk: recovery gave the claim up, for the reason given. No owner erases these.
+/// Annotation on a PV and its LocalDisk: recovery or `holystone replace` gave the claim up, for the reason given. No
+/// policy erases these.
 pub const ABANDONED: &str = "holystone.dev/abandoned";
 /// Annotation on a LocalDisk: a count of its changes. Its agent keeps a copy on the node, to notice a restore of etcd.
 pub const SEQUENCE: &str = "holystone.dev/sequence";
@@ -59,7 +63,8 @@ pub const SEQUENCE: &str = "holystone.dev/sequence";
 pub const CLAIM_IN_BACKUP: &str = "holystone.dev/claim-in-backup";
 /// Annotation on a LocalDisk: it is quarantined, also while its state says something else, such as Missing.
 pub const QUARANTINED: &str = "holystone.dev/quarantined";
-/// Annotation on a LocalDisk: every identifier of the disk, as JSON. They decide which disk it is.
+/// Annotation on a LocalDisk: every identifier of the disk, as JSON. They decide which disk it is. A plain folder's PV
+/// has a copy.
 pub const IDENTIFIERS: &str = "holystone.dev/identifiers";
 /// Annotation on a LocalDisk: the `id` and `identifiers` of an unknown disk at its path, as JSON, for `disk identify`.
 pub const FOUND_INSTEAD: &str = "holystone.dev/found-instead";
@@ -69,11 +74,14 @@ pub const FOUND_AT: &str = "holystone.dev/found-at";
 pub const INSTALLATION: &str = "holystone.dev/installation";
 /// Annotation on an agent's PV: what it took from its class and the configuration, as JSON.
 pub const MADE_FROM: &str = "holystone.dev/made-from";
-/// Annotation on the LocalDisk of a pool's volume that has no PV yet: its claim, as a JSON [`crate::pool::Request`].
+/// Annotation on the LocalDisk of a pool's volume or a plain folder that has no PV yet: its claim, as a JSON
+/// [`crate::pool::Request`].
 pub const REQUEST: &str = "holystone.dev/request";
-/// Annotation on the LocalDisk of a pool's volume: the bytes that its claim asks for. The controller writes it.
+/// Annotation on the LocalDisk of a pool's volume or a plain folder: the bytes that its claim asks for. The controller
+/// writes it, and removes it to withdraw the request.
 pub const WANTED_BYTES: &str = "holystone.dev/wanted-bytes";
-/// Annotation on the same: the bytes of the pool that the agent has set aside for it, before it touches the pool.
+/// Annotation on the LocalDisk of a pool's volume: the bytes that the agent has set aside for it, before it touches the
+/// pool.
 pub const GRANTED_BYTES: &str = "holystone.dev/granted-bytes";
 /// Annotation on the LocalDisk and the PV of a plain folder: a JSON [`crate::local_path::Terms`].
 pub const LOCAL_PATH: &str = "holystone.dev/local-path";
@@ -140,8 +148,9 @@ pub const KEPT: &str = "holystone.dev/kept";
 pub const RECYCLES: &str = "holystone.dev/recycles";
 /// Label on a recycler pod and its temporary claim: the one attempt that it was made for.
 pub const ATTEMPT: &str = "holystone.dev/attempt";
-/// Annotation on a claim: a time, changed so that the binder or the scheduler looks at the claim again. On a
-/// free PV it makes the scheduler look at all waiting pods.
+/// Annotation on a claim: a value that is changed so that the binder or the scheduler looks at the claim again. On a
+/// free PV it makes the scheduler look at all waiting pods, and on a pod it makes the kubelet see that a pool's volume
+/// has grown.
 pub const NUDGED: &str = "holystone.dev/nudged";
 /// Annotation on a PV or LocalDisk: when its node or disk was first seen to be gone.
 pub const LOST_SINCE: &str = "holystone.dev/lost-since";

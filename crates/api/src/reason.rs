@@ -62,8 +62,8 @@ pub enum Reason {
     /// not needed, which can destroy its data. For a whole disk, you can rename its entry in the class's folder
     /// instead.
     NameTaken,
-    /// The API server refused to create the disk's PV. The agent keeps trying. Remedy: Fix the cause in the message,
-    /// such as RBAC or an admission policy.
+    /// The API server refused to create the disk's PV or cleanup Job, or refused a write of a move. It is tried again.
+    /// Remedy: Fix the cause in the message, such as RBAC or an admission policy.
     Refused,
 
     // An agent's erasure.
@@ -89,8 +89,9 @@ pub enum Reason {
     /// An erasure or check has made no progress for ten minutes. Remedy: Check the disk, and the cleaner command if
     /// there is one. `holystone pause` stops all erasures.
     Stalled,
-    /// The erasure failed or could not start. The agent retries its own erasures, but not a failed cleanup Job. Remedy:
-    /// Fix the cause in the message. `holystone reclaim PV` tries again now, which destroys the data.
+    /// The erasure failed or could not start, or a local-path folder is kept for its `teardown` script. The agent
+    /// retries its own erasures, but not a failed cleanup Job. Remedy: Fix the cause in the message. `holystone reclaim
+    /// PV` tries again now, and `holystone disk erase NAME` erases a kept folder; both destroy the data.
     VolumeFailedDelete,
     /// The agent has deleted the disk's PV, but other finalizers keep it. Remedy: Check the controllers of the
     /// finalizers in the message; see `holystone why pv/NAME`.
@@ -247,8 +248,8 @@ pub enum Reason {
     /// The node of a claim that belongs to no StatefulSet is gone, and recovery deletes the claim at the time in the
     /// message. Remedy: To keep the data, bring the node back before then, or run `holystone pause`.
     ClaimLost,
-    /// The pod of a replica that is being replaced does not belong to the StatefulSet. Remedy: Delete the pod, which
-    /// loses what it keeps outside persistent claims.
+    /// The pod of a replica that is being replaced does not belong to the StatefulSet, or a pod that a move must stop
+    /// has no owner to make it again. Remedy: Delete the pod, which loses what it keeps outside persistent claims.
     ForeignPod,
     /// The Node that the volume is on no longer exists. Remedy: Have the node join again. If it is gone for good, give
     /// up the data: `holystone replace -n NS POD` for a replica, `kubectl delete` for another claim or PV,

@@ -1,4 +1,4 @@
-//! What records have said since the first release: how far an erasure went, on which drive, and why.
+//! What a record says besides its [`RecordSpec`]: how far an erasure went, on which drive, and why.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
