@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use holystone_api::kubernetes::{Claim, ClaimRef, ClaimResources, Storage};
+use holystone_api::disk::LocalDisk;
+use holystone_api::kubernetes::{Claim, ClaimRef, ClaimResources, Pod, Storage};
 use holystone_api::pool::{Content, PoolClass, Request, VolumeName};
+use holystone_api::reason::Reason;
 use holystone_api::{Event, Meta, Plan, Write, names, object};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -11,7 +13,7 @@ use serde_json::Value;
 
 /// The reason that other provisioners give.
 pub const FAILED: &str = "ProvisioningFailed";
-pub const ACCESS_MODES: [&str; 2] = ["ReadWriteOnce", "ReadWriteOncePod"];
+const ACCESS_MODES: [&str; 2] = ["ReadWriteOnce", "ReadWriteOncePod"];
 
 pub type ClaimOfClass = (Arc<PoolClaim>, Arc<PoolClass>);
 
@@ -32,9 +34,9 @@ pub struct Spec {
     storage_class_name: Option<String>,
     pub volume_mode: String,
     pub volume_name: String,
-    pub selector: Option<IgnoredAny>,
-    pub data_source: Option<IgnoredAny>,
-    pub data_source_ref: Option<IgnoredAny>,
+    selector: Option<IgnoredAny>,
+    data_source: Option<IgnoredAny>,
+    data_source_ref: Option<IgnoredAny>,
     volume_attributes_class_name: Option<String>,
 }
 
@@ -86,27 +88,48 @@ impl PoolClaim {
         plan.with_event(Event::warning(self, FAILED, message))
     }
 
-    /// The error says why a pool cannot serve it.
-    pub fn wanted<'a>(&self, class: &'a PoolClass) -> Result<Wanted<'a>, String> {
-        let (spec, parameters) = (&self.spec, class.parameters()?);
-        let refuse =
-            |what: &str| Err(format!("{what}; delete the claim, and create it without that"));
+    /// Whether it is one of the pod's generic ephemeral volumes.
+    pub fn is_ephemeral_of(&self, pod: &Pod) -> bool {
+        self.metadata.controller().is_some_and(|owner| owner.uid == pod.metadata.uid)
+            && pod.ephemeral_claim_names().any(|name| name == self.metadata.name)
+    }
+
+    /// Repeats what its `LocalDisk` waits for, as the claim's owner cannot see that.
+    pub fn relay_wait(&self, disk: &LocalDisk) -> Option<Plan> {
+        let wait = disk.status.waiting.as_ref()?;
+        let message = format!("on node {}: {}", disk.spec.node, wait.message);
+        Some(Plan::default().with_event(match wait.kind() {
+            Reason::Provisioning | Reason::TakingOver => {
+                Event::normal(self, "Provisioning", message)
+            }
+            _ => Event::warning(self, FAILED, message),
+        }))
+    }
+
+    /// Refuses what no new volume on one node can give. The words are for the message.
+    pub fn refuse_unsupported(&self, volume: &str, it_is_empty: &str) -> Result<(), String> {
+        let spec = &self.spec;
         if spec.data_source.is_some() || spec.data_source_ref.is_some() {
-            return refuse("it has a data source, but a pool makes only empty volumes");
+            return refuse(&format!("it has a data source, but {it_is_empty}"));
         }
         if spec.selector.is_some() {
             return refuse("it has a selector, which no new volume would match");
         }
+        match spec.access_modes.iter().find(|mode| !ACCESS_MODES.contains(&mode.as_str())) {
+            Some(mode) => refuse(&format!(
+                "it asks for {mode}, but {volume} is {}",
+                ACCESS_MODES.join(" or ")
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The error says why a pool cannot serve it.
+    pub fn wanted<'a>(&self, class: &'a PoolClass) -> Result<Wanted<'a>, String> {
+        let (spec, parameters) = (&self.spec, class.parameters()?);
+        self.refuse_unsupported("a pool's volume", "a pool makes only empty volumes")?;
         if spec.volume_attributes_class_name.as_ref().is_some_and(|name| !name.is_empty()) {
             return refuse("it has a volumeAttributesClassName, which pools do not support");
-        }
-        if let Some(mode) =
-            spec.access_modes.iter().find(|mode| !ACCESS_MODES.contains(&mode.as_str()))
-        {
-            return refuse(&format!(
-                "it asks for {mode}, but a pool's volume is {}",
-                ACCESS_MODES.join(" or ")
-            ));
         }
         let content =
             if spec.volume_mode == "Block" { Content::Block } else { parameters.filesystem };
@@ -115,4 +138,8 @@ impl PoolClaim {
         let bytes = bytes.max(content.smallest_size());
         Ok(Wanted { pool: parameters.pool, name: name.map_err(|error| error.to_string())?, bytes })
     }
+}
+
+pub fn refuse<T>(what: &str) -> Result<T, String> {
+    Err(format!("{what}; delete the claim, and create it without that"))
 }

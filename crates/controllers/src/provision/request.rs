@@ -6,7 +6,7 @@ use std::time::Duration;
 use holystone_api::disk::{DiskSpec, DiskStatus, LocalDisk};
 use holystone_api::pool::{LocalPool, PoolVolume, Request};
 use holystone_api::reason::Reason;
-use holystone_api::{Event, Operation, Plan, Wait, Write, duration, names};
+use holystone_api::{Event, Operation, Plan, Write, duration, names};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -151,17 +151,8 @@ fn withdraw_all<'a>(disks: impl IntoIterator<Item = &'a Asked>) -> Plan {
     plan
 }
 
-/// The claim's owner cannot see the `LocalDisk`.
 fn follow(claim: &PoolClaim, asked: &Asked, now: Timestamp) -> Plan {
-    let Some(Wait { message, .. }) = &asked.disk.status.waiting else {
-        return await_answer(claim, asked, now);
-    };
-    let message = format!("on node {}: {message}", asked.disk.spec.node);
-    let event = match asked.disk.status.waiting.as_ref().map(Wait::kind) {
-        Some(Reason::Provisioning) => Event::normal(claim, "Provisioning", message),
-        _ => Event::warning(claim, FAILED, message),
-    };
-    Plan::default().with_event(event)
+    claim.relay_wait(&asked.disk).unwrap_or_else(|| await_answer(claim, asked, now))
 }
 
 /// An agent that runs has made the PV by the deadline, or says why not.

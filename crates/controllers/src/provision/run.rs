@@ -276,10 +276,7 @@ impl<'a> Worker<'a> {
                 .filter(|pod| !pod.metadata.is_terminating())
                 .take(1)
             {
-                let is_owner =
-                    claim.metadata.controller().is_some_and(|owner| owner.uid == pod.metadata.uid);
-                view.is_ephemeral =
-                    is_owner && pod.ephemeral_claim_names().any(|name| name == claim.name());
+                view.is_ephemeral = claim.is_ephemeral_of(pod);
                 for other in std::collections::BTreeSet::from_iter(claims_of(pod))
                     .iter()
                     .filter(|other| *other != key)

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use holystone_api::disk::{DiskSpec, LocalDisk};
 use holystone_api::local_path::Folder;
 use holystone_api::pool::PoolClass;
-use holystone_api::reason::Reason;
 use holystone_api::{Event, Object, Plan, Write, names};
 use serde_json::json;
 
@@ -65,13 +64,14 @@ pub fn plan(view: &View) -> Plan {
         .config
         .map_err(str::to_owned)
         .and_then(|config| wanted::folder(claim, class, node, config));
+    let follow = |asked: &Asked| claim.relay_wait(&asked.disk).unwrap_or_default();
     match (current.first(), wanted) {
-        (Some(asked), _) if asked.folder.stage.is_some() => follow(claim, asked),
+        (Some(asked), _) if asked.folder.stage.is_some() => follow(asked),
         (Some(asked), Ok(wanted))
             if wanted.path.as_ref() == Some(&asked.disk.spec.path)
                 && wanted.terms == asked.folder.terms =>
         {
-            follow(claim, asked)
+            follow(asked)
         }
         (Some(asked), _) => Plan::write(Write::delete(&*asked.disk)),
         (None, _) if !view.node_exists => {
@@ -104,14 +104,4 @@ fn withdraw(asked: &Asked) -> Option<Write> {
         return Some(Write::delete(&*asked.disk));
     }
     is_wanted.then(|| Write::annotate(&*asked.disk, names::WANTED_BYTES, None))
-}
-
-/// The claim's owner cannot see the `LocalDisk`.
-fn follow(claim: &PoolClaim, asked: &Asked) -> Plan {
-    let Some(wait) = &asked.disk.status.waiting else { return Plan::default() };
-    let message = format!("on node {}: {}", asked.disk.spec.node, wait.message);
-    Plan::default().with_event(match wait.kind() {
-        Reason::Provisioning | Reason::TakingOver => Event::normal(claim, "Provisioning", message),
-        _ => Event::warning(claim, FAILED, message),
-    })
 }

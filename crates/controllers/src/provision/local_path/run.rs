@@ -233,8 +233,7 @@ impl<'a> Worker<'a> {
                 && let Some(pod) =
                     self.pods.get(&holystone_api::key(&claim.metadata.namespace, &owner.name))?
             {
-                view.is_ephemeral = pod.metadata.uid == owner.uid
-                    && pod.ephemeral_claim_names().any(|name| name == claim.name());
+                view.is_ephemeral = claim.is_ephemeral_of(&pod);
             }
         }
         self.carry_out(request::plan(&view)).await

@@ -8,7 +8,7 @@ use holystone_api::{Meta, Object, names};
 
 use super::config::Config;
 use super::pattern;
-use crate::provision::claim::{ACCESS_MODES, PoolClaim};
+use crate::provision::claim::{PoolClaim, refuse};
 
 const LONGEST_NAME: usize = 255;
 const LONGEST_PATH: usize = 2048;
@@ -34,9 +34,10 @@ pub fn folder(
     node: &str,
     config: &Config,
 ) -> Result<Wanted, String> {
-    if let Some(what) = unsupported(claim) {
-        return Err(format!("{what}; delete the claim, and create it without that"));
+    if claim.spec.volume_mode == "Block" {
+        return refuse("it asks for Block, but a folder is no device");
     }
+    claim.refuse_unsupported("a folder", "a new folder is empty")?;
     let parameter = |name| class.parameters.get(name).filter(|value| !value.is_empty());
     if let Some(key) = parameter("nodeAffinityKey").filter(|key| *key != names::HOSTNAME) {
         return Err(format!(
@@ -83,20 +84,6 @@ pub fn ownership(claim: &Meta, class: &PoolClass) -> Result<Vec<(&'static str, S
 
 pub fn no_ownership() -> Vec<(&'static str, String)> {
     OWNERSHIP.map(|(variable, _)| (variable, String::new())).to_vec()
-}
-
-fn unsupported(claim: &PoolClaim) -> Option<String> {
-    let spec = &claim.spec;
-    if spec.volume_mode == "Block" {
-        Some("it asks for Block, but a folder is no device".into())
-    } else if spec.data_source.is_some() || spec.data_source_ref.is_some() {
-        Some("it has a data source, but a new folder is empty".into())
-    } else if spec.selector.is_some() {
-        Some("it has a selector, which no new volume would match".into())
-    } else {
-        let mode = spec.access_modes.iter().find(|mode| !ACCESS_MODES.contains(&mode.as_str()))?;
-        Some(format!("it asks for {mode}, but a folder is {}", ACCESS_MODES.join(" or ")))
-    }
 }
 
 fn setting<'a>(class: &'a PoolClass, name: &str) -> Option<&'a str> {
