@@ -290,6 +290,17 @@ pub enum Reason {
     /// the cause in the message.
     CopyFailed,
 
+    // The growth and unstick controllers.
+    /// A claim is smaller than its StatefulSet's `holystone.dev/claim-size`, and can be grown only once it is bound.
+    /// Remedy: None; it ends by itself. If it lasts, see `holystone why pvc/NAME -n NS`.
+    AwaitingBinding,
+    /// A claim waits to be grown by its storage driver, or by the kubelet of a pod that uses it. Remedy: None; it ends
+    /// by itself. If it lasts, see `holystone why pvc/NAME -n NS`.
+    Resizing,
+    /// A pod that is stuck on a superseded revision is replaced once the pods of lower ordinals are Ready. Remedy: If
+    /// it lasts, see `holystone why pod/NAME -n NS` for the pod that is awaited.
+    AwaitingEarlierPod,
+
     // The StatefulSet controller.
     /// The StatefulSet waits for a pod to stay Ready for `minReadySeconds`. Remedy: None; it ends by itself.
     PodNotAvailable,

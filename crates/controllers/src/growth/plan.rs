@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use holystone_api::kubernetes::{Claim, Class, Pod, Volume};
 use holystone_api::names::GROWN_TO;
+use holystone_api::reason::Reason;
 use holystone_api::{Event, Object, Plan, Wait, Write, duration};
 use jiff::Timestamp;
 use serde_json::json;
@@ -113,7 +114,7 @@ impl<'a> Draft<'a> {
             Some(volume) => self.follow(held, volume, size),
             None if requested < size.bytes => {
                 let message = format!("claim {name} can be grown only once it is bound");
-                self.waiting = Some(Wait::new("AwaitingBinding", message));
+                self.waiting = Some(Reason::AwaitingBinding.wait(message));
             }
             None => {}
         }
@@ -168,7 +169,7 @@ impl<'a> Draft<'a> {
         let grown = volume.spec.capacity.bytes() >= Some(size.bytes);
         let by = if grown { "the kubelet of a pod that uses it" } else { "its storage driver" };
         let message = format!("claim {} waits to be grown to {} by {by}", claim.name(), size.text);
-        self.waiting = Some(Wait::new("Resizing", message));
+        self.waiting = Some(Reason::Resizing.wait(message));
         if let Some(pod) = held.pod.as_deref().filter(|pod| grown && pod.status.phase == "Running")
         {
             let (_, sizes) = self.prompts.entry(pod.name()).or_insert((pod, Vec::new()));

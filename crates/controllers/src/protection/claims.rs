@@ -7,7 +7,8 @@ use std::time::Duration;
 use futures::StreamExt;
 use holystone_api::kubernetes::{Claim, Pod, PodVolume};
 use holystone_api::names::PVC_PROTECTION;
-use holystone_api::{Event, Object, Plan, Wait, Write, key};
+use holystone_api::reason::Reason;
+use holystone_api::{Event, Object, Plan, Write, key};
 use holystone_runtime::{Context, Error, Index, Next, Query};
 
 /// Deletions come in bursts; this gathers one into a batch.
@@ -33,7 +34,7 @@ pub fn plan<'a>(claim: &Claim, pods: impl IntoIterator<Item = &'a Pod>) -> Plan 
         "pod {} uses this claim{ended}; the claim goes when that pod is deleted",
         pod.name()
     );
-    Plan::wait(Wait::new("InUse", &message)).with_event(Event::normal(claim, "InUse", message))
+    Plan::wait(Reason::InUse.wait(&message)).with_event(Event::normal(claim, "InUse", message))
 }
 
 fn is_unsettled(claim: &Claim) -> bool {

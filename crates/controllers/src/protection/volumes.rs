@@ -2,7 +2,8 @@
 
 use holystone_api::kubernetes::{Phase, Volume};
 use holystone_api::names::PV_PROTECTION;
-use holystone_api::{Object, Plan, Wait, Write};
+use holystone_api::reason::Reason;
+use holystone_api::{Object, Plan, Write};
 use holystone_runtime::{Context, Next};
 
 pub fn plan(volume: &Volume) -> Plan {
@@ -10,7 +11,7 @@ pub fn plan(volume: &Volume) -> Plan {
         (false, false) => Plan::write(Write::add_finalizer(volume, PV_PROTECTION)),
         (true, true) if volume.status.phase == Phase::Bound => {
             let claim = volume.claim().map(|claim| claim.key()).unwrap_or_default();
-            Plan::wait(Wait::new("InUse", format!("it goes when its claim {claim} is deleted")))
+            Plan::wait(Reason::InUse.wait(format!("it goes when its claim {claim} is deleted")))
         }
         (true, true) => Plan::write(Write::remove_finalizer(volume, PV_PROTECTION)),
         _ => Plan::default(),

@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use holystone_api::kubernetes::Pod;
 use holystone_api::names::UNSTICK;
+use holystone_api::reason::Reason;
 use holystone_api::{Event, Object, Plan, Wait, Write};
 
 use crate::recovery::{ask_for_admin, report};
@@ -46,7 +47,7 @@ pub fn plan(view: &View) -> Plan {
         Some("false") | None => false,
         Some(value) => {
             let message = format!("{UNSTICK} is {value:?}; it must be true or false");
-            return ask_for_admin(set, Wait::new("InvalidPolicy", message));
+            return ask_for_admin(set, Reason::InvalidPolicy.wait(message));
         }
     };
     let Some((ordinal, pod)) = first_stuck(set, &members) else { return Plan::default() };
@@ -58,12 +59,12 @@ pub fn plan(view: &View) -> Plan {
     );
     if !opted_in {
         let message = format!("{stuck}; delete the pod, or annotate the set with {UNSTICK}=true");
-        return Plan::wait(Wait::new("NotOptedIn", message));
+        return Plan::wait(Reason::NotOptedIn.wait(message));
     }
     if let Some(earlier) = awaited(set, &members, ordinal) {
         let message =
             format!("{stuck}; it is replaced once pod {} is Ready", set.pod_name(earlier));
-        return report(set, Wait::new("AwaitingEarlierPod", message));
+        return report(set, Reason::AwaitingEarlierPod.wait(message));
     }
     if let Some(pause) = &view.pause {
         return report(set, pause.clone());
