@@ -69,7 +69,13 @@ impl<'a> Gatherer<'a> {
     }
 
     pub async fn read_services(&mut self, client: &Client) {
-        self.world.services = Services::read(client).await;
+        match Services::read(client).await {
+            Ok(services) => self.world.services = Some(services),
+            Err(error) if crate::errors::is_forbidden(&error) => {}
+            Err(error) => {
+                self.world.gaps.insert(format!("whether Holystone runs is not known: {error}"));
+            }
+        }
     }
 
     pub async fn read_claims_and_sets(&mut self, namespaces: &BTreeSet<String>) -> Result<()> {

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use holystone_api::kubernetes::Node;
 use holystone_api::{Meta, names, object};
-use holystone_runtime::{Client, Query};
+use holystone_runtime::{Client, Error, Query};
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -62,8 +62,8 @@ struct Holding {
 }
 
 impl Services {
-    /// `None` if the pods cannot be read.
-    pub async fn read(client: &Client) -> Option<Self> {
+    /// Fails if the pods cannot be read.
+    pub async fn read(client: &Client) -> Result<Self, Error> {
         let labelled = Query {
             labels: "app.kubernetes.io/component in (agent,controller)".into(),
             ..Query::default()
@@ -75,12 +75,12 @@ impl Services {
             client.list_matching(&all, |it: &DaemonSet| it.spec.template.spec.runs("agent")),
             client.list(&by_name),
         );
-        let mut pods = pods.ok()?;
+        let mut pods = pods?;
         // The chart's labels usually spare the list of all pods.
         if !["agent", "controller"].iter().all(|name| pods.iter().any(|pod| pod.spec.runs(name))) {
-            pods = client.list_matching(&all, Workload::is_service).await.ok()?;
+            pods = client.list_matching(&all, Workload::is_service).await?;
         }
-        Some(Self {
+        Ok(Self {
             pods,
             deployments: deployments.unwrap_or_default(),
             daemon_sets: daemon_sets.unwrap_or_default(),
