@@ -45,7 +45,7 @@ impl<'a> VolumeEdit<'a> {
 
     /// Takes the label of its node's agent off it.
     pub fn unlabel(mut self) -> Self {
-        if self.volume.metadata.label(names::NODE).is_some() {
+        if self.volume.is_agents() {
             self.metadata.insert("labels".into(), json!({ names::NODE: null }));
         }
         self

@@ -110,8 +110,7 @@ pub fn hand_back(view: &View, published: &[Published], now: Timestamp, plan: &mu
 }
 
 pub fn is_agents(volume: &Volume) -> bool {
-    volume.metadata.label(names::NODE).is_some()
-        || volume.metadata.has_finalizer(names::ERASE_FINALIZER)
+    volume.is_agents() || volume.metadata.has_finalizer(names::ERASE_FINALIZER)
 }
 
 fn give_to_provisioner(

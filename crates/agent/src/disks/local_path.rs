@@ -23,7 +23,7 @@ pub fn begin(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
     };
     match (view.named_volume_at_path(), &own.folder.request) {
         // The cache is behind, and wakes the disk.
-        (Some(volume), _) if volume.metadata.label(names::NODE).is_some() => {
+        (Some(volume), _) if volume.is_agents() => {
             next.status.clone_from(&view.disk.status);
             return ControlFlow::Break(());
         }

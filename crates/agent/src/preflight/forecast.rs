@@ -45,9 +45,7 @@ pub(super) fn list(view: &View, now: Timestamp, check: Check) -> Vec<Forecast> {
         });
         let outcome = match (coverage(view, volume, node, path), rival) {
             (Err(why), _) => (Outcome::Ignored, why),
-            _ if volume.metadata.label(names::NODE).is_some() => {
-                (Outcome::Adopted, "already".into())
-            }
+            _ if volume.is_agents() => (Outcome::Adopted, "already".into()),
             _ if view.scan.is_some() && entry.is_none() => {
                 (Outcome::Ignored, "no disk is at its path; it is taken over when one is".into())
             }

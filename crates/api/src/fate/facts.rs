@@ -109,7 +109,7 @@ impl<'a> Facts<'a> {
     }
 
     pub fn is_agents(&self) -> bool {
-        self.volume.metadata.label(names::NODE).is_some()
+        self.volume.is_agents()
     }
 
     pub(super) fn is_abandoned(&self) -> bool {

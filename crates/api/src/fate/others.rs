@@ -20,7 +20,7 @@ impl Volume {
 
     /// Whether, under the policy that it has now, a provisioner or the binder destroys the data on release.
     pub fn is_destroyed_by_others(&self) -> bool {
-        self.metadata.label(names::NODE).is_none()
+        !self.is_agents()
             && match self.spec.reclaim_policy {
                 Reclaim::Retain => false,
                 Reclaim::Recycle => self.has_stock_recycler(),
@@ -41,7 +41,6 @@ impl Volume {
 
     pub(crate) fn is_static_provisioners(&self) -> bool {
         let provisioner = self.metadata.annotation(names::PROVISIONED_BY).unwrap_or_default();
-        provisioner.starts_with(names::STATIC_PROVISIONER_PREFIX)
-            && self.metadata.label(names::NODE).is_none()
+        provisioner.starts_with(names::STATIC_PROVISIONER_PREFIX) && !self.is_agents()
     }
 }

@@ -92,6 +92,12 @@ impl Volume {
         self.spec.claim_ref.as_ref().filter(|claim| !claim.uid.is_empty())
     }
 
+    /// Whether one of Holystone's agents looks after it.
+    #[doc(hidden)]
+    pub fn is_agents(&self) -> bool {
+        self.metadata.label(names::NODE).is_some()
+    }
+
     /// Whether Holystone keeps this volume from every claim.
     pub fn is_reserved(&self) -> bool {
         self.spec

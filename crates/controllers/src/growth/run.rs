@@ -7,8 +7,7 @@ use holystone_api::{Event, Object, Plan, Write, key};
 use holystone_runtime::{Cache, Context, Error, Index, Next, Queue};
 
 use super::{ClaimView, TemplateView, View, ahead, plan};
-use crate::recovery::{claim_stems, stem_of};
-use crate::statefulset::{ClaimTemplate, StatefulSet, split_ordinal};
+use crate::statefulset::{ClaimTemplate, StatefulSet, claim_stems, split_ordinal, stem_of};
 
 const WORKERS: usize = 4;
 const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";

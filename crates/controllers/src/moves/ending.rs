@@ -350,7 +350,7 @@ fn let_target_go(
     let target = unused.filter(|_| view.current.status.stage == Stage::Cancelling)?;
     let meta = &target.metadata;
     // Nothing was copied to one that is no agent's, so what is on it is not the move's to destroy.
-    if meta.annotation(names::UNDO_PERIOD) == Some("forever") || meta.label(names::NODE).is_none() {
+    if meta.annotation(names::UNDO_PERIOD) == Some("forever") || !target.is_agents() {
         return None;
     }
     match ReleaseState::of(target, now).ok()? {

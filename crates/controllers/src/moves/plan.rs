@@ -263,7 +263,7 @@ fn place(view: &View, flags: &Flags, now: Timestamp) -> Plan {
                 .wait(format!("pod {} has yet to get the new volumes", pod.key())),
         });
     }
-    match targets.iter().find(|target| target.metadata.label(names::NODE).is_none()) {
+    match targets.iter().find(|target| !target.is_agents()) {
         Some(target) => cancel(format!("no agent of Holystone looks after {}", target.name())),
         None => enter(view, Stage::Copying, json!({ "targetNode": pod.spec.node_name }), now),
     }

@@ -6,7 +6,7 @@ use holystone_api::disk::{Contents, LocalDisk};
 use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
 use holystone_api::moves::{Stage, VolumeMove};
 use holystone_api::saved::{Namespace, WholeClaim};
-use holystone_api::{Object, Wait, names};
+use holystone_api::{Object, Wait};
 use holystone_runtime::{Client, Error, Query, Reader};
 use serde_json::Value;
 
@@ -49,8 +49,7 @@ pub struct VolumeView {
 
 /// Whether it is on one node's own disk.
 pub fn is_local(volume: &Volume) -> bool {
-    volume.metadata.label(names::NODE).is_some()
-        || (volume.path().is_some() && volume.required_nodes().is_some())
+    volume.is_agents() || (volume.path().is_some() && volume.required_nodes().is_some())
 }
 
 pub(super) fn is_ready(node: Option<&Node>) -> bool {
@@ -65,7 +64,7 @@ impl View {
     ) -> Result<Self, Error> {
         let mut view = Self { current, own_namespace: own_namespace.to_owned(), ..Self::default() };
         let (spec, status) = (view.current.spec.clone(), view.current.status.clone());
-        view.namespace = named(client, "", &spec.namespace).await?;
+        view.namespace = client.get("", &spec.namespace).await?;
         for position in 0..spec.claims.len() {
             view.volumes.push(view.read_volume(client, position).await?);
         }
@@ -87,8 +86,8 @@ impl View {
         } else {
             view.placeholder = client.get(own_namespace, &view.current.placeholder_name()).await?;
         }
-        view.source_node = named(client, "", &source_node).await?;
-        view.target_node = named(client, "", &target_node).await?;
+        view.source_node = client.get("", &source_node).await?;
+        view.target_node = client.get("", &target_node).await?;
         match (status.stage, view.pods.iter().min_by_key(|pod| pod.has_ended())) {
             (Stage::Placing, Some(pod)) => {
                 view.example_pod = client.get_as(&pod.reference()).await?.unwrap_or_default()
@@ -102,14 +101,14 @@ impl View {
     async fn read_volume(&self, client: &Client, position: usize) -> Result<VolumeView, Error> {
         let (spec, mut view) = (&self.current.spec, VolumeView::default());
         let name = &spec.claims[position];
-        if self.namespace.is_some() && !name.is_empty() {
+        if self.namespace.is_some() {
             view.claim = read_claim(client, &spec.namespace, name).await?;
         }
         if let Some(moved) = self.current.status.volumes.get(position) {
-            view.source = named(client, "", &moved.source).await?;
+            view.source = client.get("", &moved.source).await?;
             view.temporary_claim =
                 client.get(&self.own_namespace, &self.temporary_claim_name(position)).await?;
-            view.target = named(client, "", &moved.target).await?;
+            view.target = client.get("", &moved.target).await?;
             let relied_on = match self.current.status.stage {
                 Stage::Switching => view.target.as_ref(),
                 Stage::Cancelling => view.source.as_ref(),
@@ -119,12 +118,12 @@ impl View {
                 view.disk = read_disk(Reader::live(client), volume).await?;
             }
         } else if let Some((claim, _)) = &view.claim
-            && let Some(source) = named::<Volume>(client, "", &claim.spec.volume_name).await?
+            && let Some(source) = client.get::<Volume>("", &claim.spec.volume_name).await?
         {
             view.disk = read_disk(Reader::live(client), &source).await?;
-            view.class =
-                named(client, "", spec.class.as_ref().unwrap_or(&source.spec.storage_class_name))
-                    .await?;
+            view.class = client
+                .get("", spec.class.as_ref().unwrap_or(&source.spec.storage_class_name))
+                .await?;
             view.source = Some(source);
         }
         Ok(view)
@@ -138,7 +137,8 @@ impl View {
             .filter(|name| spec.claims.iter().all(|it| it != name))
         {
             let claim = client.get::<Claim>(&spec.namespace, name).await?.unwrap_or_default();
-            if named(client, "", &claim.spec.volume_name)
+            if client
+                .get("", &claim.spec.volume_name)
                 .await?
                 .is_some_and(|volume| is_local(&volume))
             {
@@ -164,13 +164,4 @@ impl View {
             meta.uid == self.current.status.namespace_uid && !meta.is_terminating()
         })
     }
-}
-
-/// With no name, a read would list them all.
-async fn named<T: Object>(
-    client: &Client,
-    namespace: &str,
-    name: &str,
-) -> Result<Option<T>, Error> {
-    if name.is_empty() { Ok(None) } else { client.get(namespace, name).await }
 }

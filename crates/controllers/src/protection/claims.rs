@@ -8,7 +8,7 @@ use futures::StreamExt;
 use holystone_api::kubernetes::{Claim, Pod, PodVolume};
 use holystone_api::names::PVC_PROTECTION;
 use holystone_api::reason::Reason;
-use holystone_api::{Event, Object, Plan, Write, key};
+use holystone_api::{Event, Object, Plan, Write};
 use holystone_runtime::{Context, Error, Index, Next, Query};
 
 /// Deletions come in bursts; this gathers one into a batch.
@@ -57,11 +57,6 @@ fn claim_name(pod: &Pod, volume: &PodVolume) -> Option<String> {
     named.or_else(|| volume.ephemeral.map(|_| format!("{}-{}", pod.name(), volume.name)))
 }
 
-fn claim_keys(pod: &Pod) -> Vec<String> {
-    let names = pod.spec.volumes.iter().filter_map(|volume| claim_name(pod, volume));
-    names.map(|name| key(&pod.metadata.namespace, &name)).collect()
-}
-
 pub async fn run(context: &Context) -> anyhow::Result<()> {
     let (claims, pods) = (context.cache::<Claim>(), context.cache::<Pod>());
     let protection = Protection {
@@ -69,7 +64,7 @@ pub async fn run(context: &Context) -> anyhow::Result<()> {
         unsettled: claims.index(|claim| {
             is_unsettled(claim).then(|| claim.metadata.namespace.clone()).into_iter().collect()
         }),
-        pods: pods.index(claim_keys),
+        pods: pods.index(Pod::claim_keys),
     };
     claims.synced().await;
     pods.synced().await;
@@ -87,7 +82,7 @@ pub async fn run(context: &Context) -> anyhow::Result<()> {
         let Some(pod) = old else { return };
         let waits =
             |key: &String| claims.get(key).ok().flatten().is_some_and(|claim| is_unsettled(&claim));
-        if claim_keys(pod).iter().any(waits) {
+        if pod.claim_keys().iter().any(waits) {
             due.add_after(&pod.metadata.namespace, BATCH_DELAY);
         }
     });
@@ -135,7 +130,7 @@ impl Protection<'_> {
         let pods: Vec<Pod> = self.context.client.list(&Query::namespace(namespace)).await?;
         let mut by_claim: HashMap<String, Vec<&Pod>> = HashMap::new();
         for pod in &pods {
-            for key in claim_keys(pod) {
+            for key in pod.claim_keys() {
                 by_claim.entry(key).or_default().push(pod);
             }
         }

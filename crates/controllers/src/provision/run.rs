@@ -8,7 +8,7 @@ use holystone_api::disk::{LocalDisk, State};
 use holystone_api::kubernetes::{Class, Node, Pod, Volume};
 use holystone_api::pool::{DRIVER, LocalPool, PoolClass, PoolVolume};
 use holystone_api::reason::Reason;
-use holystone_api::{Event, Object, key, names};
+use holystone_api::{Event, Object, names};
 use holystone_runtime::{Cache, Context, Error, Index, Next, Query, Queue};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -97,10 +97,6 @@ pub(super) fn keys_of_disk(disk: &LocalDisk) -> Vec<String> {
     keys
 }
 
-fn claims_of(pod: &Pod) -> Vec<String> {
-    pod.all_claim_names().map(|name| key(&pod.metadata.namespace, &name)).collect()
-}
-
 impl<'a> Worker<'a> {
     fn new(context: &'a Context, namespace: &'a str) -> Self {
         let (claims, disks) = (context.cache::<PoolClaim>(), context.cache());
@@ -111,7 +107,7 @@ impl<'a> Worker<'a> {
             disks_by: disks.index(keys_of_disk),
             pools_by: pools
                 .index(|pool| vec![pool.spec.pool.clone(), format!("node/{}", pool.spec.node)]),
-            pods_by_claim: pods.index(claims_of),
+            pods_by_claim: pods.index(Pod::claim_keys),
             capacities_by_pool: capacities
                 .index(|it| Vec::from_iter(it.metadata.label(names::POOL).map(str::to_owned))),
             classes: context.cache(),
@@ -142,7 +138,7 @@ impl<'a> Worker<'a> {
             if old.into_iter().chain(new).any(PoolClaim::needs_volume) {
                 classes.add_after(claim.class_name(), BURST);
                 for pod in pods.find(&claim.key()).unwrap_or_default() {
-                    claims_of(&pod).into_iter().for_each(|other| claims.add(other));
+                    pod.claim_keys().into_iter().for_each(|other| claims.add(other));
                 }
             }
         });
@@ -150,7 +146,8 @@ impl<'a> Worker<'a> {
             (self.claim_queue.clone(), self.class_queue.clone(), self.claims.clone());
         self.pods.on_later_change(move |old, new| {
             let Some(pod) = old.xor(new) else { return };
-            for claim in claims_of(pod)
+            for claim in pod
+                .claim_keys()
                 .iter()
                 .filter_map(|key| all.get(key).ok()?)
                 .filter(|it| it.needs_volume())
@@ -277,7 +274,7 @@ impl<'a> Worker<'a> {
                 .take(1)
             {
                 view.is_ephemeral = claim.is_ephemeral_of(pod);
-                for other in std::collections::BTreeSet::from_iter(claims_of(pod))
+                for other in std::collections::BTreeSet::from_iter(pod.claim_keys())
                     .iter()
                     .filter(|other| *other != key)
                 {

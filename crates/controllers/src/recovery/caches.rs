@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
-use holystone_api::{Object, key, names};
+use holystone_api::{Object, names};
 use holystone_runtime::{Cache, Context, Error, Index};
 use parking_lot::Mutex;
 
 use super::census::Census;
 use super::presence::Pin;
-use crate::statefulset::{StatefulSet, numbered_stem};
+use crate::statefulset::{StatefulSet, claim_stems, stem_of};
 
 #[derive(Clone)]
 pub(super) struct Caches {
@@ -86,15 +86,4 @@ impl Caches {
     pub fn forget_census(&self) {
         *self.census.lock() = None;
     }
-}
-
-/// `ns/data-db` for each of a set's claim templates.
-pub(crate) fn claim_stems(set: &StatefulSet) -> Vec<String> {
-    let templates = set.spec.volume_claim_templates.iter();
-    templates.map(|template| key(&set.metadata.namespace, &set.claim_stem(template))).collect()
-}
-
-/// `ns/data-db` for `ns/data-db-3`.
-pub(crate) fn stem_of(claim_key: &str) -> Option<String> {
-    numbered_stem(claim_key).map(str::to_owned)
 }

@@ -26,7 +26,6 @@ mod view;
 mod volume_plan;
 mod wake;
 
-pub(crate) use caches::{claim_stems, stem_of};
 pub use census::Census;
 pub use flags::Flags;
 pub(crate) use marks::{ask_for_admin, report};

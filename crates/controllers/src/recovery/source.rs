@@ -7,10 +7,10 @@ use holystone_api::kubernetes::{Claim, Node, Pod, Volume};
 use holystone_api::{Object, Wait, key, names};
 use holystone_runtime::{Context, Error, Query, Reader};
 
-use super::caches::{Caches, claim_stems, stem_of};
+use super::caches::Caches;
 use super::census::Census;
 use super::presence::{Pin, backs};
-use crate::statefulset::StatefulSet;
+use crate::statefulset::{StatefulSet, claim_stems, stem_of};
 
 /// How far a view can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,7 +70,7 @@ impl<'a> Source<'a> {
 
     pub(super) async fn disk(self, volume: &Volume) -> Result<Option<Arc<LocalDisk>>, Error> {
         let Some(caches) = self.cached() else { return read_disk(self.reader, volume).await };
-        if volume.metadata.label(names::NODE).is_none() {
+        if !volume.is_agents() {
             return Ok(None);
         }
         let disks = caches.disks_by_volume.find(volume.name())?;

@@ -8,8 +8,9 @@ use holystone_api::names::REPLACING;
 use holystone_api::{Object, names};
 use holystone_runtime::{Context, Error, Queue};
 
-use super::caches::{Caches, claim_stems, stem_of};
+use super::caches::Caches;
 use super::presence::{Pin, is_gone};
+use crate::statefulset::{claim_stems, stem_of};
 
 /// An index fails only until its cache has synced, and then every object in it is announced.
 #[derive(Clone)]

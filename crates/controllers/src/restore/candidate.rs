@@ -52,7 +52,7 @@ impl Catalogue {
             tokio::try_join!(client.list_known(&everything), client.list(&everything))?;
         volumes.unknown.iter().for_each(|error| person.warn(&format!("warning: {error}")));
         let mut disks = Ok(HashMap::new());
-        if volumes.objects.iter().any(|volume| Facts::new(volume, None).is_agents()) {
+        if volumes.objects.iter().any(Volume::is_agents) {
             disks = disks_by_volume(client).await.inspect_err(|error| {
                 person.warn(&format!("warning: a disk may be erased sooner than shown: {error}"))
             });
@@ -102,7 +102,7 @@ impl Catalogue {
                 let mut named = disks.get(volume.name()).into_iter().flatten().map(Arc::as_ref);
                 Ok(named.find(|disk| backs(disk, volume)))
             }
-            Err(error) if Facts::new(volume, None).is_agents() => {
+            Err(error) if volume.is_agents() => {
                 bail!(
                     "the disk of {} may be missing, or about to be erased: {error}",
                     volume.name()

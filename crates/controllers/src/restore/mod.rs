@@ -1,9 +1,9 @@
 //! Undoes a claim's deletion, for `holystone restore`. It races the reclaimers for the PV, and one write decides.
 
+mod bind;
 mod candidate;
 mod earlier;
 mod namespace;
-mod rebind;
 pub(crate) mod rescue;
 mod swap;
 
@@ -16,10 +16,10 @@ use holystone_api::{Object, key, names};
 use holystone_runtime::{Client, Query};
 use tokio::sync::Mutex;
 
+pub(crate) use self::bind::{hand_over, read_claim};
 pub use self::candidate::{Candidate, Catalogue, Keep};
 pub use self::earlier::EarlierData;
 pub(crate) use self::earlier::{began_empty, latest_lost};
-pub(crate) use self::rebind::{hand_over, read_claim};
 pub(crate) use self::swap::Note as SwapNote;
 pub(crate) use self::swap::pods::{lacks, must_go, stopping_step};
 #[doc(hidden)]
@@ -138,7 +138,7 @@ impl<'a> Restorer<'a> {
                 );
                 rescue::release(self, claim, volume).await?
             }
-            Some((claim, volume)) if name == old_name && rebind::is_unsettled(claim, volume) => {
+            Some((claim, volume)) if name == old_name && bind::is_unsettled(claim, volume) => {
                 return self.finish(claim, volume.name()).await;
             }
             _ => self.choose(old_name, volume, present.as_ref())?,
@@ -150,7 +150,7 @@ impl<'a> Restorer<'a> {
             swap.refuse_if_it_has(&candidate.volume)?;
         }
         self.accept_namespace(&candidate).await?;
-        let claim = rebind::bind(self, &candidate, name).await?;
+        let claim = bind::bind(self, &candidate, name).await?;
         self.finish(&claim, candidate.volume.name()).await
     }
 
@@ -165,7 +165,7 @@ impl<'a> Restorer<'a> {
     }
 
     async fn finish(&self, claim: &Claim, volume: &str) -> Result<()> {
-        rebind::settle(self, claim, volume).await?;
+        bind::settle(self, claim, volume).await?;
         self.person.tell(&format!("Restored claim {}, bound to {volume}.", claim.key()))
     }
 

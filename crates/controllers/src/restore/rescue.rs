@@ -12,8 +12,8 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::Restorer;
+use super::bind::{PATIENCE, PAUSE, send};
 use super::candidate::Candidate;
-use super::rebind::{PATIENCE, PAUSE, send};
 use crate::reclaim::claims;
 use crate::statefulset::StatefulSet;
 
@@ -118,7 +118,7 @@ pub fn lasting_owners(claim: &Meta) -> Vec<OwnerReference> {
 pub fn hold<'a>(volume: &'a Volume, saved: &SavedClaim) -> VolumeEdit<'a> {
     let edit = hold_with_no_end(volume).store(names::SAVED_CLAIM, saved);
     // An agent's volume keeps its policy: the agent honours the hold.
-    if Facts::new(volume, None).is_agents() { edit } else { edit.suspend_policy() }
+    if volume.is_agents() { edit } else { edit.suspend_policy() }
 }
 
 pub fn hold_with_no_end(volume: &Volume) -> VolumeEdit<'_> {

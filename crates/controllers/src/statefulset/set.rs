@@ -276,6 +276,19 @@ pub fn numbered_stem(name: &str) -> Option<&str> {
     (!digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit())).then_some(stem)
 }
 
+/// `ns/data-db` for each of a set's claim templates.
+pub(crate) fn claim_stems(set: &StatefulSet) -> Vec<String> {
+    let templates = set.spec.volume_claim_templates.iter();
+    templates
+        .map(|template| holystone_api::key(&set.metadata.namespace, &set.claim_stem(template)))
+        .collect()
+}
+
+/// `ns/data-db` for `ns/data-db-3`.
+pub(crate) fn stem_of(claim_key: &str) -> Option<String> {
+    numbered_stem(claim_key).map(str::to_owned)
+}
+
 /// `("db", 3)` for `db-3`. `db-03` has no ordinal, or two pods could share one.
 pub fn split_ordinal(name: &str) -> Option<(&str, Ordinal)> {
     let stem = numbered_stem(name)?;

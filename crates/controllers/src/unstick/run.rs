@@ -6,8 +6,7 @@ use holystone_api::names::UNSTICK;
 use holystone_runtime::{Context, Error, Next, Query};
 
 use super::{View, plan};
-use crate::recovery::stem_of;
-use crate::statefulset::StatefulSet;
+use crate::statefulset::{StatefulSet, stem_of};
 
 const WORKERS: usize = 4;
 

@@ -246,7 +246,7 @@ impl<'a> Worker<'a> {
             return Ok(Next::OnChange);
         };
         let disks = self.disks_by.find(&format!("pv/{name}"))?;
-        if volume.metadata.label(names::NODE).is_some() && !disks.is_empty() {
+        if volume.is_agents() && !disks.is_empty() {
             return Ok(Next::OnChange);
         }
         self.nodes.require_complete("")?;

@@ -7,7 +7,7 @@ use holystone_api::{Object, Write, names};
 use serde_json::Value;
 
 use super::note::Pair;
-use crate::restore::rebind::send;
+use crate::restore::bind::send;
 use crate::restore::{Candidate, Restorer, rescue};
 
 pub fn refuse_unless_replaceable(

@@ -25,8 +25,8 @@ use holystone_runtime::{Error, Query, Reader};
 pub(crate) use self::note::Note;
 pub use self::note::refuse_if_being_swapped;
 use self::note::{Old, Pair};
+use super::bind::{self, PATIENCE, PAUSE, send};
 use super::candidate::Candidate;
-use super::rebind::{self, PATIENCE, PAUSE, send};
 use super::{Restorer, rescue};
 use crate::rebind::too_old_at;
 use crate::reclaim::claims::has;
@@ -195,7 +195,7 @@ impl Restorer<'_> {
             rounds += 1;
         }
         for (pair, candidate) in waiting {
-            rebind::bind(self, &candidate, &pair.left_by.name).await?;
+            bind::bind(self, &candidate, &pair.left_by.name).await?;
         }
         try_join_all(note.pairs.iter().map(|pair| self.settle(pair))).await.map(drop)
     }
@@ -219,7 +219,7 @@ impl Restorer<'_> {
             if let Some(claim) = in_the_way.iter().find(|claim| claim.name() == name) {
                 claims::let_go(self, claim).await?;
             }
-            match self.client.write(&rebind::creation(self, candidate, name, &pair.owners)).await {
+            match self.client.write(&bind::creation(self, candidate, name, &pair.owners)).await {
                 Err(error) if error.is_already_exists() => {}
                 created => drop(created?),
             }

@@ -8,7 +8,7 @@ use holystone_runtime::{Client, Query};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::restore::rebind::send;
+use crate::restore::bind::send;
 use crate::restore::rescue::lasting_owners;
 use crate::restore::{Candidate, Restorer};
 

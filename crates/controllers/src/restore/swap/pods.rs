@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::Note;
 use crate::restore::Restorer;
-use crate::restore::rebind::{PATIENCE, PAUSE};
+use crate::restore::bind::{PATIENCE, PAUSE};
 use crate::statefulset::POD_NAME_LABEL;
 
 pub async fn users(restorer: &Restorer<'_>, claims: &BTreeSet<&str>) -> Result<Vec<Pod>> {

@@ -10,8 +10,9 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::asks_the_same;
-use crate::recovery::claim_stems;
-use crate::statefulset::{Revision, StatefulSet, Status, View, WAITING, numbered_stem};
+use crate::statefulset::{
+    Revision, StatefulSet, Status, View, WAITING, claim_stems, numbered_stem,
+};
 
 pub struct Caches {
     pub sets: Cache<StatefulSet>,
