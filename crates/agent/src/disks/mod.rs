@@ -64,6 +64,7 @@ pub fn plan(view: &View, now: Timestamp) -> Step {
     }
     observe::probe(view, &mut next);
     observe::decision(view, &mut next);
+    observe::shrinking(view, &mut next);
     if finish_erasure(view, &mut next).is_continue() && observe::size(view, &mut next).is_continue()
     {
         remove_second_volumes(view, &mut next);

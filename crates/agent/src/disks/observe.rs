@@ -59,6 +59,16 @@ fn without_a_tenants(json: &str) -> Option<String> {
     serde_json::to_string(&plain).ok().filter(|_| plain != found)
 }
 
+/// What a shrunken device gains back during or after its erasure may not be erased, and must count as growth.
+pub fn shrinking(view: &View, next: &mut StepBuilder) {
+    if view.is_device()
+        && next.status.erasure.is_some()
+        && let (Ok(size), Some(noted)) = (&view.size, &mut next.status.size_bytes)
+    {
+        *noted = (*noted).min(*size);
+    }
+}
+
 /// Notes the disk's size, to which its `contents` refers. Breaks while a check of a smaller device is stopped.
 pub fn size(view: &View, next: &mut StepBuilder) -> ControlFlow<()> {
     // An erasure may have measured the device before it grew, so that is dealt with afterwards.

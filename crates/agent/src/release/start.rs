@@ -160,10 +160,6 @@ fn note_start(
 ) {
     let spec = &view.disk.spec;
     let is_device = spec.identity.kind == DiskKind::Device;
-    // What a shrunken device gains back during the erasure is not erased, and must count as growth.
-    if is_device && let (Ok(size), Some(noted)) = (&view.size, &mut next.status.size_bytes) {
-        *noted = (*noted).min(*size);
-    }
     let method = match next.step.treatment.drive_erase {
         Some(command) => command.to_string(),
         None if is_device => request.method.to_string(),

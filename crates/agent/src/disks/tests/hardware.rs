@@ -81,6 +81,14 @@ fn an_erasure_that_goes_on_after_its_device_has_shrunk_counts_only_for_the_small
 }
 
 #[test]
+fn a_device_that_is_seen_smaller_once_its_erasure_has_ended_counts_only_for_that_size() {
+    let mut status = erasing(json!({ "finishedAt": "2026-01-01T00:00:00Z" }));
+    status["sizeBytes"] = json!(2_u64 << 30);
+    let seen = step(status, Some(released("c1")), |view| view.size = Ok(1 << 30));
+    assert_eq!(seen.status().size_bytes, Some(1 << 30));
+}
+
+#[test]
 fn a_claim_that_came_and_went_unseen_voids_an_order_and_does_not_set_the_roots_attributes() {
     let mut given_back = volume("Available", json!({ "namespace": "db", "name": "data" }));
     given_back["metadata"]["annotations"][names::BOUND_BY_CONTROLLER] = "yes".into();
