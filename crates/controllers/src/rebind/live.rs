@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 use holystone_api::kubernetes::{Claim, Node, Pod};
 use holystone_api::saved::Namespace;
 use holystone_api::{Event, Object};
-use holystone_runtime::{Context, Query};
+use holystone_runtime::{Context, Error, Query};
 
 use super::plan::{Verdict, View, belonging_with, is_for_scratch, judge};
 use crate::restore::{Candidate, Catalogue, Person, Restorer, read_claim};
@@ -88,6 +88,10 @@ async fn choose(
         if objections.is_empty()
             && let Err(error) = restorer.check_automatic_swap(&swaps).await
         {
+            // A request that failed says nothing about the claims, and is tried again.
+            if error.is::<Error>() {
+                return Err(error);
+            }
             objections.push(format!("{error:#}"));
         }
         // A pod must not get some of its old volumes without the rest.
