@@ -174,6 +174,10 @@ impl World {
             disk.heir.take().filter(|heir| *heir == claim.name).map(|_| earlier.clone());
         if let Some(earlier) = moved.map(|it| it.claim.uid).or(inherited) {
             let ancestor = self.oracle.ancestor(&earlier).to_owned();
+            // The claim can be deleted while the write that gives it the volume is on its way.
+            if self.oracle.deleted_lines.contains(&claim.uid) {
+                self.oracle.deleted_lines.insert(ancestor.clone());
+            }
             self.oracle.ancestors.insert(claim.uid.clone(), ancestor);
         } else {
             disk.size_offered = volume.spec.capacity.bytes().unwrap_or(0).div_ceil(RANGE);

@@ -23,28 +23,11 @@ impl World {
             self.oracle.forget_swap();
         }
         self.follow_edits_since_hold(change);
-        match (change.old_view().and_then(note), change.new.view().and_then(note)) {
-            // A second swap gives way to the first.
-            (None, Some(new)) if self.server.all().filter_map(note).count() == 1 => {
-                let pairs = new["pairs"].as_array().into_iter().flatten();
-                // Since the swap's list, a volume can have been erased or restored. Then the swap does not begin.
-                let noted = pairs.map(|pair| {
-                    let volume: &Volume = self.server.get(pair["volume"].as_str()?)?;
-                    let is_left = pair["leftBy"]["uid"] == *volume.claim()?.uid;
-                    is_left.then(|| volume.metadata.name.clone())
-                });
-                self.oracle.swapped_in = noted.collect::<Option<_>>().unwrap_or_default();
-            }
-            (Some(old), None) if old["isBegun"] == false => self.oracle.forget_swap(),
-            (Some(old), Some(new)) if old["isBegun"] != new["isBegun"] => {
-                let is_automatic = matches!(change.by, Actor::Rebind(_));
-                self.tally.count(if is_automatic {
-                    Count::AutomaticSwaps
-                } else {
-                    Count::SwapsBegun
-                });
-            }
-            _ => {}
+        if let (Some(old), Some(new)) =
+            (change.old_view().and_then(note), change.new.view().and_then(note))
+            && old["isBegun"] != new["isBegun"]
+        {
+            self.note_begun_swap(&new, change.by);
         }
         let Some((old, new)) = change.old_view::<Claim>().zip(change.new.view::<Claim>()) else {
             return;
@@ -59,6 +42,20 @@ impl World {
         {
             self.oracle.disk(&disk_of(volume)).is_swapped_out = true;
         }
+    }
+
+    fn note_begun_swap(&mut self, note: &Value, by: Actor) {
+        let is_automatic = matches!(by, Actor::Rebind(_));
+        self.tally.count(if is_automatic { Count::AutomaticSwaps } else { Count::SwapsBegun });
+        // An admin can have edited, deleted or restored a volume since the swap held it.
+        let held = note["pairs"].as_array().into_iter().flatten().map(|pair| {
+            let volume: &Volume = self.server.get(pair["volume"].as_str()?)?;
+            let is_as_held = pair["leftBy"]["uid"] == *volume.claim()?.uid
+                && volume.metadata.annotation(names::UNDO_PERIOD) == Some("forever")
+                && !volume.metadata.is_terminating();
+            is_as_held.then(|| volume.metadata.name.clone())
+        });
+        self.oracle.swapped_in = held.collect::<Option<_>>().unwrap_or_default();
     }
 
     fn follow_edits_since_hold(&mut self, change: &Change) {
