@@ -68,6 +68,7 @@ impl<T: Object> Cache<T> {
     }
 
     /// Calls `listener(old, new)` after each change, and now for each object already there. It must not block.
+    /// An object that was made again under its name is told as a deletion and a creation.
     pub fn on_change(&self, listener: impl Fn(Option<&T>, Option<&T>) + Send + Sync + 'static) {
         let mut listeners = self.0.listeners.write();
         let present = self.0.store.read().all();
@@ -111,10 +112,19 @@ impl<T: Object> Cache<T> {
 
     fn announce(&self, changes: impl IntoIterator<Item = Change<T>>) {
         let listeners = self.0.listeners.read_recursive();
-        for Change { old, new } in
-            changes.into_iter().filter(|change| change.old.is_some() || change.new.is_some())
-        {
-            listeners.iter().for_each(|listener| listener(old.as_deref(), new.as_deref()));
+        let tell = |old: Option<&T>, new: Option<&T>| {
+            listeners.iter().for_each(|listener| listener(old, new));
+        };
+        for Change { old, new } in changes {
+            match (old.as_deref(), new.as_deref()) {
+                (None, None) => {}
+                // After missed events, or a reply that is ahead of the watch.
+                (Some(old), Some(new)) if old.meta().uid != new.meta().uid => {
+                    tell(Some(old), None);
+                    tell(None, Some(new));
+                }
+                (old, new) => tell(old, new),
+            }
         }
     }
 
@@ -150,5 +160,32 @@ impl<T: Object> Index<T> {
     pub fn find(&self, index_key: &str) -> Result<Vec<Arc<T>>, Error> {
         self.cache.require_synced()?;
         Ok(self.cache.0.store.read().find(self.position, index_key))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use holystone_api::kubernetes::Claim;
+    use parking_lot::Mutex;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn listeners_hear_of_the_deletion_of_an_object_that_was_made_again_unseen() {
+        let claim = |uid: &str, version: &str| {
+            let metadata = json!({ "name": "data", "uid": uid, "resourceVersion": version });
+            Seen::decode(json!({ "metadata": metadata }).to_string().as_bytes()).unwrap()
+        };
+        let (cache, heard) = (Cache::<Claim>::new(), Arc::new(Mutex::new(Vec::new())));
+        cache.replace(vec![claim("a", "1")], 1);
+        let log = heard.clone();
+        cache.on_later_change(move |old, new| {
+            let [old, new] = [old, new].map(|it| it.map_or("", |it| &it.metadata.uid));
+            log.lock().push(format!("{old}>{new}"));
+        });
+        cache.observe(claim("a", "2"), false);
+        cache.replace(vec![claim("b", "5")], 5);
+        assert_eq!(*heard.lock(), ["a>a", "a>", ">b"]);
     }
 }

@@ -19,11 +19,9 @@ impl Node {
         true_condition(&self.status.conditions, "Ready").is_some()
     }
 
-    /// After missed events, only the UID shows that a node was gone, as a live read may have seen it.
     pub fn change_concerns_volumes(old: Option<&Self>, new: Option<&Self>) -> bool {
-        let [before, after] = [old, new].map(|node| {
-            node.map(|node| (&node.metadata.uid, &node.metadata.labels, node.is_ready()))
-        });
+        let [before, after] =
+            [old, new].map(|node| node.map(|node| (&node.metadata.labels, node.is_ready())));
         before != after
     }
 }
@@ -158,11 +156,11 @@ mod tests {
     }
 
     #[test]
-    fn a_node_that_was_made_again_concerns_its_volumes_and_a_heartbeat_does_not() {
+    fn a_new_label_concerns_its_volumes_and_a_heartbeat_does_not() {
         let (old, mut new) = (Node::default(), Node::default());
         new.metadata.resource_version = "2".into();
         assert!(!Node::change_concerns_volumes(Some(&old), Some(&new)));
-        new.metadata.uid = "another".into();
+        new.metadata.labels.insert("zone".into(), "a".into());
         assert!(Node::change_concerns_volumes(Some(&old), Some(&new)));
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use holystone_api::kubernetes::{Claim, Class, Pod, Volume};
-use holystone_api::{Object, VolumeEdit, duration, key, names};
+use holystone_api::{Object, VolumeEdit, duration, names};
 use holystone_runtime::{Cache, Context, Error, Index, Next};
 
 use super::live;
@@ -23,8 +23,7 @@ pub async fn run(context: &Context) -> Result<()> {
     let (classes, pods, pause) =
         (context.cache::<Class>(), context.cache::<Pod>(), context.pause());
     let left_in = volumes.index(|volume| namespace_of(volume).into_iter().collect());
-    let pods_by_claim = pods
-        .index(|pod| pod.claim_names().map(|name| key(&pod.metadata.namespace, name)).collect());
+    let pods_by_claim = pods.index(Pod::claim_keys);
     tokio::join!(
         volumes.synced(),
         claims.synced(),
@@ -40,9 +39,7 @@ pub async fn run(context: &Context) -> Result<()> {
     });
     let wake = queue.clone();
     claims.on_later_change(move |old, new| {
-        if let Some(claim) =
-            new.filter(|new| old.is_none_or(|old| old.metadata.uid != new.metadata.uid))
-        {
+        if let (None, Some(claim)) = (old, new) {
             wake.add(&claim.metadata.namespace);
         }
     });
