@@ -101,3 +101,47 @@ impl Guards {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_that_starts_too_late_or_has_no_permit_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let refusal =
+            |guards: Guards| guards.pass(folder.path(), None, &|_| {}).err().map(|it| it.kind);
+        let start_by = |time| Guards { start_by: Some(time), ..Guards::default() };
+        assert_eq!(refusal(start_by(Timestamp::MAX)), None);
+        assert_eq!(refusal(start_by(Timestamp::UNIX_EPOCH)), Some(ErrorKind::Cancelled));
+
+        let file = folder.path().join("permit");
+        let (permit, permit_token) = (Some(file.clone()), Some("job-1".to_owned()));
+        let job = Guards { permit, permit_token, ..Guards::default() };
+        assert_eq!(refusal(job.clone()), Some(ErrorKind::Cancelled));
+        crate::permit::grant(&file, "job-1").unwrap();
+        assert_eq!(refusal(job), None);
+    }
+
+    #[test]
+    fn other_pods_with_the_volume_are_waited_for_and_only_the_kubelets_folder_tells() {
+        let node = tempfile::tempdir().unwrap();
+        let add_pod = |uid: &str| {
+            let entry = format!("pods/{uid}/volumes/kubernetes.io~local-volume/pv");
+            std::fs::create_dir_all(node.path().join(entry)).unwrap();
+        };
+        let guards = Guards {
+            node_proc: Some(node.path().to_owned()),
+            kubelet_dir: Some(node.path().to_owned()),
+            volume: Some("pv".into()),
+            own_pod: Some("recycler".into()),
+            ..Guards::default()
+        };
+        add_pod("tenant");
+        assert!(guards.users(None).unwrap_err().message.contains("not the kubelet's folder"));
+        add_pod("recycler");
+        assert!(guards.users(None).unwrap().unwrap().contains(r#"["tenant"]"#));
+        std::fs::remove_dir_all(node.path().join("pods/tenant")).unwrap();
+        assert_eq!(guards.users(None).unwrap(), None);
+    }
+}

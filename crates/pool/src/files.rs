@@ -265,4 +265,17 @@ mod tests {
         fs::create_dir(files.path(&name)).unwrap();
         assert!(files.size(&name).unwrap_err().to_string().contains("is in the way"));
     }
+
+    #[test]
+    fn the_holes_in_a_volume_are_not_free_space() {
+        let pool = tempfile::tempdir().unwrap();
+        let (folder, unused) = (pool.path().to_owned(), PathBuf::new);
+        let files = Files { folder, on_host: unused(), node_proc: unused() };
+        let space = rustix::fs::statvfs(pool.path()).unwrap();
+        let volume = File::create(files.path(&"pvc-1.xfs".parse().unwrap())).unwrap();
+        volume.set_len(space.f_blocks * space.f_frsize).unwrap();
+        let mut inventory = Inventory::default();
+        files.count(&mut inventory).unwrap();
+        assert_eq!((inventory.volumes.len(), inventory.free), (1, 0));
+    }
 }

@@ -294,3 +294,127 @@ impl Drop for Erasable<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use tempfile::TempDir;
+
+    use super::*;
+
+    /// A store whose volumes and spares are folders. A new spare has what an earlier user left.
+    struct Used(PathBuf);
+
+    impl Used {
+        fn spare(&self) -> PathBuf {
+            self.0.join("spare")
+        }
+    }
+
+    impl Store for Used {
+        fn list(&self, _: Option<&Place>) -> Result<Inventory, Absence> {
+            let mut inventory = Inventory::default();
+            for entry in self.0.read_dir().unwrap() {
+                inventory.add(&entry.unwrap().file_name().to_string_lossy(), 1);
+            }
+            Ok(inventory)
+        }
+
+        fn size(&self, name: &VolumeName) -> io::Result<Option<u64>> {
+            Ok(self.path(name).exists().then_some(1))
+        }
+
+        fn add_spare(&self, _: &VolumeName, _: u64) -> io::Result<PathBuf> {
+            fs::create_dir(self.spare())?;
+            fs::write(self.spare().join("old"), "data")?;
+            Ok(self.spare())
+        }
+
+        fn spares_are_dirty(&self) -> bool {
+            true
+        }
+
+        fn promote_spare(&self, name: &VolumeName) -> io::Result<()> {
+            fs::rename(self.spare(), self.path(name))
+        }
+
+        fn append_spare(&self, name: &VolumeName) -> io::Result<()> {
+            fs::rename(self.spare(), self.path(name).join("added"))
+        }
+
+        fn remove_spare(&self, _: &VolumeName) -> io::Result<()> {
+            Ok(())
+        }
+
+        fn remove(&self, name: &VolumeName) -> io::Result<()> {
+            fs::remove_dir(self.path(name))
+        }
+
+        fn path(&self, name: &VolumeName) -> PathBuf {
+            self.0.join(name.to_string())
+        }
+
+        fn device(&self, _: &VolumeName) -> io::Result<Option<PathBuf>> {
+            Ok(None)
+        }
+
+        fn open(&self, name: &VolumeName, _: bool) -> io::Result<PathBuf> {
+            Ok(self.path(name))
+        }
+
+        fn close(&self, _: &VolumeName) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    fn pool() -> (TempDir, Pool, VolumeName) {
+        let folder = tempfile::tempdir().unwrap();
+        let host = Host::new(folder.path(), Some(folder.path().join("keys")));
+        let store = Box::new(Used(folder.path().to_owned()));
+        (folder, Pool { host, store, space: Mutex::new(()) }, "pvc-1.block".parse().unwrap())
+    }
+
+    #[test]
+    fn used_space_is_erased_before_a_volume_is_made_of_it_or_grows_by_it() {
+        let (_folder, pool, name) = pool();
+        let volume = pool.store.path(&name);
+        pool.make(&name, 1, &Control::default()).unwrap();
+        assert_eq!(volume.read_dir().unwrap().count(), 0);
+        pool.grow(&name, 2, &Control::default()).unwrap();
+        assert_eq!(volume.join("added").read_dir().unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_volume_that_exists_is_not_made_again() {
+        let (_folder, pool, name) = pool();
+        let written = pool.store.path(&name).join("written");
+        fs::create_dir_all(&written).unwrap();
+        pool.make(&name, 1, &Control::default()).unwrap();
+        assert!(written.exists());
+    }
+
+    #[test]
+    fn a_volume_is_neither_erased_nor_removed_while_a_move_has_it() {
+        let (_folder, pool, name) = pool();
+        fs::create_dir(pool.store.path(&name)).unwrap();
+        let loan = pool.lend(&name).unwrap();
+        for refused in [pool.for_eraser(&name).map(drop), pool.remove(&name)] {
+            assert_eq!(refused.unwrap_err().kind(), io::ErrorKind::ResourceBusy);
+        }
+        drop(loan);
+        pool.remove(&name).unwrap();
+    }
+
+    #[test]
+    fn a_volume_is_listed_as_locked_while_its_key_is_missing() {
+        let (folder, pool, _) = pool();
+        let name: VolumeName = "pvc-1.block.luks".parse().unwrap();
+        fs::create_dir(pool.store.path(&name)).unwrap();
+        assert!(pool.list(None).unwrap().locked.contains_key(&name));
+        let keys = folder.path().join("keys");
+        fs::create_dir(&keys).unwrap();
+        fs::write(keys.join(name.to_string()), "key").unwrap();
+        assert!(pool.list(None).unwrap().locked.is_empty());
+    }
+}

@@ -364,3 +364,13 @@ fn space_counts_as_erasing_only_if_it_needs_nobody_to_become_free() {
     let stuck = [Reason::KeyMissing, Reason::InvalidPolicy, Reason::VolumeFailedDelete];
     assert_eq!(stuck.map(Some).map(counted_as), ["used"; 3]);
 }
+
+#[test]
+fn an_erased_volume_stays_in_its_pool_while_it_has_a_pv() {
+    let annotations = json!({ names::DISK_IDENTITY: json!(name(1).identity()).to_string() });
+    let csi = json!({ "driver": holystone_api::pool::DRIVER, "volumeHandle": name(1).to_string() });
+    let volume = json!({ "metadata": { "annotations": annotations }, "spec": { "csi": csi } });
+    let published = vec![serde_json::from_value(volume).unwrap()];
+    let case = Case { volumes: vec![(1, 8)], published, ..pool(0) };
+    assert!(case.disk(1, 8, 8, None, json!({ "contents": "Clean" })).plan().is_empty());
+}

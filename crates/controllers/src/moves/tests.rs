@@ -312,3 +312,26 @@ fn a_cancelled_move_has_only_its_own_copy_erased() {
         assert!(end.contains(r#""stage":"Cancelled""#), "{end}");
     }
 }
+
+#[test]
+fn the_last_pass_waits_until_the_pods_have_ended() {
+    let with_pod = |phase: &str| {
+        next(Stage::Stopping, |view| {
+            let metadata = json!({ "finalizers": [MOVE_FINALIZER], "deletionTimestamp": NOW });
+            let pod = json!({ "metadata": metadata, "spec": { "nodeName": "a" }, "status": { "phase": phase } });
+            view.pods = vec![parse(pod)];
+        })
+    };
+    assert_eq!(with_pod("Running"), "AwaitingPodEnd");
+    assert!(with_pod("Succeeded").contains(r#""stage":"Checking""#));
+}
+
+#[test]
+fn the_claim_is_deleted_only_in_the_version_that_was_read() {
+    let stopping = next(Stage::Stopping, |view| set_claim(view, claim("old", "source", false)));
+    assert!(
+        stopping.starts_with("delete PersistentVolumeClaim")
+            && stopping.contains("resourceVersion"),
+        "{stopping}"
+    );
+}

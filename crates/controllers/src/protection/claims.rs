@@ -144,6 +144,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::lagging::Lagging;
 
     fn deleted_claim() -> Claim {
         let metadata = json!({
@@ -199,5 +200,29 @@ mod tests {
         assert!(keeps(&pod) && !keeps(&shut_down(pod.clone())));
         pod.metadata.uid = "p2".into();
         assert!(!keeps(&pod));
+    }
+
+    #[tokio::test]
+    async fn a_pod_that_the_cache_has_missed_keeps_the_claim() {
+        let is_let_go = async |missed: Vec<Value>| {
+            let metadata = json!({
+                "namespace": "db", "name": "data", "resourceVersion": "1",
+                "deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": [PVC_PROTECTION],
+            });
+            let claim = json!({ "kind": "PersistentVolumeClaim", "metadata": metadata });
+            let (server, context) = Lagging::start(vec![claim], missed);
+            let protection = Protection {
+                context: &context,
+                unsettled: context.cache::<Claim>().index(|_| vec!["db".into()]),
+                pods: context.cache::<Pod>().index(claim_keys),
+            };
+            protection.reconcile("db".into()).await.unwrap();
+            server.writes.lock().concat().contains(r#""finalizers":[]"#)
+        };
+        let volumes = json!([{ "persistentVolumeClaim": { "claimName": "data" } }]);
+        let spec = json!({ "nodeName": "n1", "volumes": volumes });
+        let pod = json!({ "kind": "Pod", "metadata": { "namespace": "db" }, "spec": spec });
+        assert!(is_let_go(Vec::new()).await);
+        assert!(!is_let_go(vec![pod]).await);
     }
 }

@@ -566,3 +566,70 @@ fn a_stalled_erasure_goes_on_but_says_so() {
         (TaskOrder::Keep, "Stalled")
     );
 }
+
+#[test]
+fn a_pause_or_a_longer_undo_period_stops_a_running_erasure() {
+    let order = |paused: Option<Wait>, undo_period: &str| {
+        let mut volume = released("c1");
+        volume["metadata"]["annotations"][names::UNDO_PERIOD] = undo_period.into();
+        step(erasing(json!({})), Some(volume), |view| {
+            (view.task, view.paused) = (task(None), paused)
+        })
+        .task
+    };
+    assert_eq!(order(None, "0s"), TaskOrder::Keep);
+    assert_eq!(order(Some(Wait::new("Paused", "")), "0s"), TaskOrder::End);
+    assert_eq!(order(None, "1h"), TaskOrder::End);
+}
+
+#[test]
+fn an_order_to_erase_a_bound_disk_is_refused_and_not_kept_for_its_release() {
+    let order = json!({ "decision": { "action": "Erase", "claimUID": "c1" } });
+    let step = step_with(order, json!({}), Some(volume("Bound", json!({ "uid": "c1" }))), |_| {});
+    assert!(step.plan.writes[0].body().contains(r#""decision":null"#));
+    assert!(step.plan.events.iter().any(|event| event.reason == "DecisionRefused"));
+}
+
+#[test]
+fn a_disks_write_names_its_version() {
+    let step = step(json!({ "contents": "Clean" }), None, |_| {});
+    assert!(step.plan.writes[0].body().contains("resourceVersion"));
+}
+
+#[test]
+fn a_disks_volume_has_a_fixed_name_so_that_a_repeated_create_fails() {
+    let step = step(json!({ "contents": "Clean" }), None, |_| {});
+    let names = crate::volume::candidate_names("a", "n1", "fast");
+    assert_eq!(step.plan.writes[1].target.name, names[0]);
+}
+
+#[test]
+fn a_job_of_an_earlier_release_is_removed_and_not_taken_for_this_ones() {
+    let is_removed = |claim_uid: &str| {
+        let release = json!({ "volumeUID": "v1", "claimUID": claim_uid, "releasedAt": NOW });
+        let metadata = json!({
+            "name": "cleanup-pv", "labels": { "pvuuid": "v1" },
+            "annotations": { names::RELEASE: release.to_string() },
+        });
+        step(erasing(json!({})), Some(released("c1")), |view| {
+            view.job = Some(from(json!({ "metadata": metadata })))
+        })
+        .writes()
+        .contains(&"delete Job".to_owned())
+    };
+    assert_eq!((is_removed("c1"), is_removed("c0")), (false, true));
+}
+
+#[test]
+fn a_job_is_told_to_wait_for_the_volumes_pods() {
+    let mut config =
+        Config::from_texts(&[("storageClassMap", "fast: {hostDir: /d, mountDir: /d}")]).unwrap().0;
+    config.use_job_for_cleaning = true;
+    let settings = Settings { job_image: "holystone".into(), ..Settings::default() };
+    let (config, settings) = (&*Box::leak(Box::new(config)), &*Box::leak(Box::new(settings)));
+    let step = step(json!({}), Some(released("c1")), |view| {
+        (view.config, view.settings) = (config, settings)
+    });
+    let job = step.plan.writes.last().unwrap().body();
+    assert!(job.contains("--kubelet-dir=") && job.contains("--volume=pv"), "{job}");
+}

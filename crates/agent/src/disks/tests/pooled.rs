@@ -54,3 +54,12 @@ fn only_an_admin_erases_a_volume_whose_key_is_missing() {
     assert!(by_policy.erases().is_none() && by_policy.plan.waiting.unwrap().reason == "KeyMissing");
     assert!(with(json!({ "action": "Erase", "claimUID": "c1" })).erases().is_some());
 }
+
+#[test]
+fn the_request_for_a_volume_is_removed_with_its_first_use() {
+    let identity = "pvc-1.block".parse::<VolumeName>().unwrap().identity();
+    let spec = json!({ "identity": identity, "annotations": { names::REQUEST: "{}" } });
+    let bound = volume("Bound", json!({ "uid": "c1" }));
+    let step = step_with(spec, json!({}), Some(bound), |view| put_in_pool(view, None));
+    assert_eq!(step.annotations().get(names::REQUEST), Some(&Value::Null));
+}

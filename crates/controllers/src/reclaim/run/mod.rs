@@ -224,3 +224,28 @@ fn is_running(volume: &Volume) -> bool {
     attempt.is_some_and(|attempt| attempt.verdict.is_none())
         || Note::of(volume).is_ok_and(|note| note.check.is_some())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::lagging::Lagging;
+    use crate::reclaim::fixtures::World;
+
+    #[tokio::test]
+    async fn a_volume_is_not_released_while_it_has_a_claim_that_the_cache_has_missed() {
+        let is_released = async |missed: Vec<Value>| {
+            let changes =
+                json!({ "kind": "PersistentVolume", "metadata": { "resourceVersion": "1" } });
+            let World { volume, settings, .. } = World::released(changes);
+            let (server, context) = Lagging::start(vec![volume], missed);
+            Reclaimer::new(&context, Arc::new(settings)).reconcile("pv".into()).await.unwrap();
+            server.writes.lock().concat().contains("releasedAt")
+        };
+        let mut claim = World::bound(json!({})).claim;
+        claim["kind"] = "PersistentVolumeClaim".into();
+        assert!(is_released(Vec::new()).await);
+        assert!(!is_released(vec![claim]).await);
+    }
+}
