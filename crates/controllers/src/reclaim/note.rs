@@ -58,7 +58,12 @@ impl Note {
 
     /// Takes in what an inspection found while this claim, or none, had the volume.
     pub fn update(&mut self, mut found: Storage, claim_uid: Option<String>) {
-        (self.claim_uid, self.earlier) = (claim_uid, None);
+        // A disputed volume is not erased, so its next claim has the same data, as after a restore.
+        if self.claim_uid.is_some() && self.earlier.is_some() {
+            self.claim_uid = claim_uid.or(self.claim_uid.take());
+        } else {
+            (self.claim_uid, self.earlier) = (claim_uid, None);
+        }
         match self.found.take() {
             Some(old)
                 if old.identity == found.identity
@@ -137,4 +142,22 @@ pub(super) fn remedy(volume: &Volume) -> String {
         volume.name(),
         names::STORAGE
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dispute_outlasts_a_restore() {
+        let disk = |identity: &str| Storage { identity: identity.into(), ..Storage::default() };
+        let mut note = Note::default();
+        note.update(disk("a"), None);
+        note.update(disk("b"), Some("first".into()));
+        for claim in [None, Some("restored".to_owned())] {
+            note.update(disk("b"), claim);
+            assert_eq!(note.earlier.as_deref(), Some("a"));
+        }
+        assert_eq!(note.claim_uid.as_deref(), Some("restored"));
+    }
 }
