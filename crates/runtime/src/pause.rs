@@ -133,6 +133,15 @@ impl Switch {
         let definition = self.definition.as_deref()?;
         let link = self.copy.as_ref().map(|copy| &*copy.metadata.uid);
         let is_stale = marks(definition)[0] != reason || (link.is_some() && !self.is_linked());
+        let is_void = marks(definition)[0].is_none() && self.is_linked();
+        // Its deletion may be on its way, and must fail or be noticed. So it is emptied now, and filled again last.
+        if let Some(copy) = self.copy.as_deref()
+            && is_void
+            && reason.is_some()
+            && self.copied_reason().is_some()
+        {
+            return Some(Write::annotate(copy, names::PAUSED, None));
+        }
         if is_stale {
             let annotations = json!({ names::PAUSED: reason, names::PAUSE_COPY: link });
             return Some(Write::patch(
@@ -313,6 +322,18 @@ mod tests {
                 assert_eq!(cluster.switch().reason(), expected.as_deref(), "{late:?}");
             }
         }
+    }
+
+    #[test]
+    fn a_late_deletion_of_a_void_copy_does_not_leave_a_new_pause_without_one() {
+        let mut cluster = Cluster::default();
+        cluster.set(Some("audit"));
+        cluster.annotate(None);
+        let late = cluster.switch().repair().unwrap();
+        cluster.set(Some("audit"));
+        cluster.send(&late);
+        cluster.replace_crd();
+        assert_eq!(cluster.switch().reason(), Some("audit"));
     }
 
     /// Serves an unpaused CRD, and refuses StorageClasses with this code.
