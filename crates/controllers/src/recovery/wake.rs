@@ -78,6 +78,9 @@ impl Queues {
             let [before, after] = [old, new].map(|disk| disk.map(is_gone));
             if before != after {
                 this.caches.forget_census();
+            }
+            // After missed events, only the time shows that it was missing, as a live read may have seen it.
+            if before != after || old.map(|it| it.status.since) != new.map(|it| it.status.since) {
                 let name = new.or(old).and_then(|disk| disk.status.persistent_volume.as_deref());
                 if let Some(Ok(Some(volume))) = name.map(|name| this.caches.volumes.get(name)) {
                     this.add_volume(&volume);

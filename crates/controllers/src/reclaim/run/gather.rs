@@ -108,7 +108,7 @@ impl Reclaimer {
             (_, Some(Executor::Recycler)) => {
                 view.site = Some(self.site(&volume).await?);
                 view.running = self.volumes_by.find(wake::RUNNING)?.len();
-                None
+                may_have_copy(&volume).then(|| copy_name(volume.name()))
             }
             _ if may_have_copy(&volume) => Some(copy_name(volume.name())),
             _ => None,
