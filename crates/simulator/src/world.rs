@@ -106,8 +106,9 @@ impl World {
                 .try_for_each(|_| self.step(self.clock.elapsed() + QUIET / 100).map(drop));
         }
         self.settle()?;
-        for _ in 0..USER_ACTIONS {
-            let Some(()) = self.tidy_up_a_move().or_else(|| self.tidy_up_a_swap()) else { break };
+        for tries_left in (0..USER_ACTIONS).rev() {
+            let tidied = self.tidy_up_a_move().or_else(|| self.tidy_up_a_swap(tries_left == 0));
+            let Some(()) = tidied else { break };
             self.observe()?;
             self.settle()?;
         }

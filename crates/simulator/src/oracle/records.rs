@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use holystone_api::disk::LocalDisk;
+use holystone_api::kubernetes::Phase;
 use holystone_api::record::{ErasureRecord, Outcome, RecordChain, RecordSpec, Signed};
 use holystone_api::{Object, names};
 use holystone_erase::Report;
@@ -103,6 +104,9 @@ impl World {
                 known_as(&disk.spec.node, &disk.spec.identity.id) == report.identity.id
                     && disk.status.erasure.is_some()
             });
+            // A forced recycler pod can finish after its attempt has failed, which then waits for an admin.
+            let is_pending =
+                is_pending || self.volume_of(id).is_some_and(|it| it.status.phase == Phase::Failed);
             if !has_record && !is_pending && !may_lack_record {
                 return Invariant::TrueRecords.broken(format!("the erasure of {id} has no record"));
             }

@@ -83,6 +83,13 @@ impl World {
     fn is_unfinished(&self, volume: &Volume) -> bool {
         match (volume.status.phase, volume.claim()) {
             _ if volume.metadata.annotation(names::STANDS_IN_FOR).is_some() => true,
+            // An admin has stopped its provisioner.
+            (Phase::Released, _)
+                if volume.metadata.annotation(names::HANDED_BACK).is_some()
+                    && volume.spec.reclaim_policy == Reclaim::Retain =>
+            {
+                false
+            }
             (Phase::Released, Some(claim))
                 if ![AGENT_CLASS, POOL_CLASS].contains(&&*volume.spec.storage_class_name) =>
             {

@@ -14,13 +14,16 @@ impl World {
         let exists = machines.size_in_store(node, name).is_some();
         let spare = machines.stores.get(node).and_then(|store| store.spares.get(name)).cloned();
         drop(machines);
+        // A stalled controller can still ask for the volume of a claim that is long gone.
+        let has_claim = !self.oracle.gone_at.contains_key(name.stem().trim_start_matches("pvc-"));
+        let has_pv = self.volume_of(&id).is_some();
         match step {
             StoreStep::Zero(extent)
                 if spare.is_some_and(|it| it.get(extent).is_some_and(|it| !it.is_empty())) =>
             {
                 self.tally.count(Count::DirtyExtentsZeroed)
             }
-            StoreStep::Promote if self.oracle.disk(&id).was_used => {
+            StoreStep::Promote if self.oracle.disk(&id).was_used && (has_claim || has_pv) => {
                 return Invariant::NeverMadeAgain
                     .broken(format!("{id} has been used, and is made again"));
             }

@@ -58,12 +58,12 @@ impl World {
     }
 
     /// Finishes a swap that was interrupted, and gives up one that cannot be finished.
-    pub fn tidy_up_a_swap(&mut self) -> Option<()> {
+    pub fn tidy_up_a_swap(&mut self, is_last_try: bool) -> Option<()> {
         let keeps_a_pod = self.any(|pod: &Pod| pod.metadata.has_finalizer(names::SWAP_FINALIZER));
         if keeps_a_pod.is_none() {
             self.any(has_note)?;
         }
-        if self.rng.u8(..4) == 0 && self.cancel_swap().is_some() {
+        if (self.rng.u8(..4) == 0 || is_last_try) && self.cancel_swap().is_some() {
             return Some(());
         }
         self.run_restorer(async |it| it.finish_swap().await.map(drop));
