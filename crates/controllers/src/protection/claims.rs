@@ -214,7 +214,7 @@ mod tests {
             let protection = Protection {
                 context: &context,
                 unsettled: context.cache::<Claim>().index(|_| vec!["db".into()]),
-                pods: context.cache::<Pod>().index(claim_keys),
+                pods: context.cache::<Pod>().index(Pod::claim_keys),
             };
             protection.reconcile("db".into()).await.unwrap();
             server.writes.lock().concat().contains(r#""finalizers":[]"#)
