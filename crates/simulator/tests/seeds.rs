@@ -5,7 +5,7 @@ use holystone_simulator::{Count, Guard, Invariant, Run, Sweep, Theme};
 
 const SEEDS: u64 = 1750;
 /// The search for a seed that misses a guard ends at the first, which is far sooner as a rule.
-const GUARD_SEEDS: u64 = 10_000;
+const GUARD_SEEDS: u64 = 60_000;
 
 #[test]
 fn every_promise_is_kept_while_every_kind_of_work_and_fault_takes_place() {

@@ -27,7 +27,7 @@ impl World {
             (change.old_view().and_then(note), change.new.view().and_then(note))
             && old["isBegun"] != new["isBegun"]
         {
-            self.note_begun_swap(&new, change.by);
+            self.note_begun_swap(&old, change.by);
         }
         let Some((old, new)) = change.old_view::<Claim>().zip(change.new.view::<Claim>()) else {
             return;
@@ -59,14 +59,14 @@ impl World {
     }
 
     fn follow_edits_since_hold(&mut self, change: &Change) {
-        let is_held = |it: &Volume| it.metadata.annotation(names::RESCUE).is_some();
+        let held_for = |it: &Volume| it.metadata.annotation(names::SWAPPED_OUT).map(str::to_owned);
         if change.new.is(Class::KIND) {
             self.oracle.disks.values_mut().for_each(|disk| disk.is_edited_since_hold = true);
         } else if let Some((old, new)) = change.old_view::<Volume>().zip(change.new.view()) {
             let disk = self.oracle.disk(&disk_of(new));
             if change.by == Actor::User {
                 disk.is_edited_since_hold = true;
-            } else if is_held(new) && !is_held(old) {
+            } else if held_for(new).is_some() && held_for(new) != held_for(old) {
                 disk.is_edited_since_hold = false;
             }
         }
