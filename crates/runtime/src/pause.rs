@@ -133,15 +133,6 @@ impl Switch {
         let definition = self.definition.as_deref()?;
         let link = self.copy.as_ref().map(|copy| &*copy.metadata.uid);
         let is_stale = marks(definition)[0] != reason || (link.is_some() && !self.is_linked());
-        let is_void = marks(definition)[0].is_none() && self.is_linked();
-        // Its deletion may be on its way, and must fail or be noticed. So it is emptied now, and filled again last.
-        if let Some(copy) = self.copy.as_deref()
-            && is_void
-            && reason.is_some()
-            && self.copied_reason().is_some()
-        {
-            return Some(Write::annotate(copy, names::PAUSED, None));
-        }
         if is_stale {
             let annotations = json!({ names::PAUSED: reason, names::PAUSE_COPY: link });
             return Some(Write::patch(
@@ -160,6 +151,14 @@ impl Switch {
             (Some(copy), Some(_)) => (self.copied_reason() != reason)
                 .then(|| Write::annotate(copy, names::PAUSED, reason)),
         }
+    }
+
+    /// For a pause that has just been set on the CRD, which was `before` until then. The controller may be about to
+    /// delete the last pause's copy, so this one must not use it.
+    #[doc(hidden)]
+    pub fn remove_void_copy(&self, before: &Definition) -> Option<Write> {
+        let copy = self.copy.as_deref()?;
+        (marks(before) == [None, Some(&*copy.metadata.uid)]).then(|| Write::delete(copy))
     }
 
     fn repair(&self) -> Option<Write> {
@@ -330,6 +329,9 @@ mod tests {
         cluster.set(Some("audit"));
         cluster.annotate(None);
         let late = cluster.switch().repair().unwrap();
+        let before = Definition { metadata: cluster.definition.clone() };
+        cluster.annotate(Some("audit"));
+        cluster.send(&cluster.switch().remove_void_copy(&before).unwrap());
         cluster.set(Some("audit"));
         cluster.send(&late);
         cluster.replace_crd();
