@@ -29,7 +29,7 @@ impl Drive {
         for _ in 0..DEEPEST_STACK {
             let [device] = &devices[..] else { break };
             let disk = device.whole_disk()?;
-            if disk.is_attached_loop() {
+            if disk.is_attached_loop()? {
                 let backing = disk.loop_backing()?;
                 let below =
                     BlockDevice::of_filesystem(backing.device.unwrap_or(backing.filesystem));

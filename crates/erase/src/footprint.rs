@@ -150,7 +150,7 @@ impl Footprint {
             let bytes = shift(&bytes, partition.start, partition.length);
             return self.own(&partition.disk, bytes, mounts);
         }
-        if device.is_attached_loop() {
+        if device.is_attached_loop()? {
             return self.own_backing(device, &bytes, mounts);
         }
         let ids = reported_ids(device)?;

@@ -98,7 +98,7 @@ impl Names {
 pub fn find_device(identifiers: &Identifiers) -> Result<Option<String>> {
     let find = || -> io::Result<_> {
         for device in BlockDevice::listed_in("/sys/class/block")? {
-            if !device.whole_disk()?.is_attached_loop()
+            if !device.whole_disk()?.is_attached_loop()?
                 && let Some(names) = if_readable(of_block_device(&device, None, &Twins::now))?
                 && identifiers.is_one_device_with(&names.identifiers)
             {
@@ -155,7 +155,7 @@ fn of_block_device(
         }
         return Ok(names);
     }
-    if device.is_attached_loop() {
+    if device.is_attached_loop()? {
         let backing = fd.map_or_else(|| device.loop_backing(), |fd| Ok(sys::loop_backing(fd)?))?;
         return of_loop_device(&backing, twins);
     }

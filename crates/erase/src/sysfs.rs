@@ -175,8 +175,8 @@ impl BlockDevice {
         Ok(false)
     }
 
-    pub fn is_attached_loop(&self) -> bool {
-        self.folder.join("loop").exists()
+    pub fn is_attached_loop(&self) -> io::Result<bool> {
+        Ok(if_there(fs::metadata(self.folder.join("loop")))?.is_some())
     }
 
     pub fn loop_backing(&self) -> io::Result<LoopBacking> {

@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::fs::{Dev, OFlags};
 use rustix::io::Errno;
 
-use crate::error::Context;
+use crate::error::{Context, is_lack_of_descriptors};
 use crate::mountinfo::Mount;
 use crate::sysfs::{BlockDevice, if_there};
 use crate::target::{Device, Target, reopen};
@@ -63,14 +63,20 @@ fn use_through_other_device(device: &BlockDevice, mounts: &[Mount]) -> io::Resul
         if other == disk || !theirs.is_some_and(|it| footprint.covers_part_of(&it)) {
             continue;
         }
-        let backing = other.is_attached_loop().then(|| other.loop_backing().ok()?.device).flatten();
-        let backing = backing.and_then(|number| BlockDevice::numbered(number).ok());
-        if let Some(backing) = backing.filter(|_| !footprint.passes_through(&other)) {
+        if other.is_attached_loop()?
+            && !footprint.passes_through(&other)
+            && let Some(number) = if_there(other.loop_backing())?.and_then(|it| it.device)
+            && let Some(backing) = if_there(BlockDevice::numbered(number))?
+        {
             return Ok(Some(Use::Held { device: backing.name(), holder: other.name() }));
         }
-        let claim = other.open(OFlags::RDONLY | OFlags::EXCL);
-        if claim.is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy) {
-            return Ok(Some(Use::Aliased { alias: other.name() }));
+        match other.open(OFlags::RDONLY | OFlags::EXCL) {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                return Ok(Some(Use::Aliased { alias: other.name() }));
+            }
+            Err(error) if is_lack_of_descriptors(&error) => return Err(error),
+            // A path to the disk that has failed cannot be opened by anyone else either.
+            _ => {}
         }
     }
     Ok(None)

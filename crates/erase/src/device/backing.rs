@@ -33,7 +33,7 @@ impl Backing {
         if disk.is_thin()? {
             return Ok(Self::Thin);
         }
-        if disk.is_attached_loop() {
+        if disk.is_attached_loop()? {
             return of_loop_device(&disk);
         }
         let is_virtual = VIRTUAL_DISKS.iter().any(|start| disk.name().starts_with(start));

@@ -1,11 +1,13 @@
 //! The folders that must not be emptied.
 
 use std::collections::HashMap;
+use std::io;
 use std::path::Path;
 
-use crate::error::is_lack_of_descriptors;
+use crate::error::Context;
 use crate::mountinfo::Mount;
 use crate::place::{Location, Place};
+use crate::sysfs::if_there;
 use crate::{Error, Result};
 
 /// Neither these nor anything in them is a volume.
@@ -64,13 +66,8 @@ pub fn refuse_system_folder(folder: &Location, mounts: &[Mount]) -> Result<()> {
     let refuse =
         |system: &Path| Err(Error::SystemFolder { path: path.clone(), system: system.into() });
     for name in SYSTEM_FOLDERS.iter().chain(SYSTEM_TREES) {
-        let system = match Location::at(Path::new(name), mounts) {
-            Ok(system) => system,
-            Err(error) if is_lack_of_descriptors(&error) => {
-                return Err(Error::io(format_args!("look at {name}"), error));
-            }
-            Err(_) => continue,
-        };
+        let found = if_reachable(Location::at(Path::new(name), mounts));
+        let Some(system) = found.trying_to(format_args!("look at {name}"))? else { continue };
         if place.contains(&system.place)
             || (SYSTEM_TREES.contains(name) && system.place.contains(place))
         {
@@ -85,6 +82,14 @@ pub fn refuse_system_folder(folder: &Location, mounts: &[Mount]) -> Result<()> {
             refuse(&mount.mount_point)
         }
         _ => Ok(()),
+    }
+}
+
+/// A user who may not enter a system folder can still empty a folder of their own.
+fn if_reachable<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+        result => if_there(result),
     }
 }
 
@@ -106,4 +111,20 @@ pub fn refuse_read_only(folder: &Location) -> Result<()> {
         return Err(Error::unsuitable(&folder.path, "is mounted read-only"));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_system_folder_that_fails_to_answer_is_not_taken_for_absent() {
+        let look = |code| if_reachable::<()>(Err(io::Error::from_raw_os_error(code)));
+        for code in [libc::ENOENT, libc::ENOTDIR, libc::EACCES] {
+            assert_eq!(look(code).unwrap(), None, "{code}");
+        }
+        for code in [libc::EIO, libc::ESTALE, libc::ENOMEM, libc::EMFILE] {
+            assert!(look(code).is_err(), "{code}");
+        }
+    }
 }
