@@ -62,10 +62,9 @@ pub(super) fn admit<'a>(view: &View<'a>, members: &'a [Member]) -> Verdicts<'a> 
             waiting.iter().any(|it| it.disk.name() == *name)
                 || by_name.get(name).is_some_and(|it| it.volume.granted_bytes > 0)
         };
-        let wait = if all.iter().all(is_accounted_for) {
-            take_space(view, &waiting, &mut verdicts.available).err()
-        } else {
-            Some(waits_for_others())
+        let wait = match all.iter().find(|name| !is_accounted_for(name)) {
+            Some(other) => Some(waits_for(other)),
+            None => take_space(view, &waiting, &mut verdicts.available).err(),
         };
         for member in waiting {
             let bytes = member.need().filter(|_| wait.is_none()).map(|bytes| bytes.to_string());
@@ -98,15 +97,16 @@ fn await_others(
         .iter()
         .filter(|name| by_name.get(name.as_str()).is_none_or(|it| it.volume.granted_bytes == 0))
         .peekable();
-    lacking.peek()?;
+    let wait = Some(waits_for(lacking.peek()?));
     let will_follow = lacking
         .all(|name| verdicts.by_disk.get(name.as_str()).is_some_and(|it| it.write.is_some()));
     let write = (!will_follow).then(|| Write::annotate(member.disk, names::GRANTED_BYTES, None));
-    Some(Verdict { write, wait: Some(waits_for_others()) })
+    Some(Verdict { write, wait })
 }
 
-fn waits_for_others() -> Wait {
-    Reason::Provisioning.wait("it waits for its pod's other claims")
+fn waits_for(other: &str) -> Wait {
+    Reason::Provisioning
+        .wait(format!("it waits for its pod's other claims; see: holystone why disk/{other}"))
 }
 
 /// Whether a grant that is not carried out yet is to be taken back. While its pool cannot be listed, it may have been.

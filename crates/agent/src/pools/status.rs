@@ -94,7 +94,7 @@ fn status(
     status
 }
 
-/// As `holystone status` has it. Space that waits for an admin is not promised to claims as soon to be free.
+/// Space that waits for an admin is not promised to claims as soon to be free.
 fn ends_by_itself(reason: Reason) -> bool {
     matches!(reason, Reason::Queued | Reason::InUse | Reason::InUseByNode | Reason::ClaimExists)
 }

@@ -33,7 +33,7 @@ pub fn unseen(view: &View, next: &mut StepBuilder, unseen: &Unseen) {
             }
             next.note(DiskEvent::Unwatched);
             let message = format!("the disk is not at {path:?}: {cause}; {remedy}");
-            next.stuck(State::Missing, Reason::DiskMissing.wait(message));
+            fault(next, State::Missing, Reason::DiskMissing.wait(message));
         }
         Unseen::Unconfirmed(id) => {
             next.note(DiskEvent::Unwatched);
