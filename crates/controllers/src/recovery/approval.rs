@@ -68,21 +68,26 @@ pub(super) fn withdraw_unused(view: &VolumeView, now: Timestamp) -> Option<Plan>
     let volume = &*view.located.volume;
     let claim = view.claim.as_deref().filter(|claim| !claim.metadata.is_terminating())?;
     let end = duration::after(copy_on(volume)?.started_at, APPROVAL_LIFETIME);
-    if is_being_replaced(view, claim) {
+    if may_be_replacing(view, |under_way| under_way.gives_up(claim)) {
         return None;
     } else if now < end {
         return Some(Plan::default().until(end));
     }
-    // A deletion that is on its way fails on the claim's new version.
-    let nudge = Write::annotate(claim, NUDGED, Some(&now.to_string()));
-    let writes = vec![nudge, Write::annotate(volume, REPLACEMENT_APPROVED, None)];
+    let writes =
+        vec![stop_deletion(claim, now), Write::annotate(volume, REPLACEMENT_APPROVED, None)];
     Some(Plan { writes, ..Plan::default() })
 }
 
-fn is_being_replaced(view: &VolumeView, claim: &Claim) -> bool {
+/// Whether the claim's set notes such a replacement, or has a note that cannot be read.
+pub(super) fn may_be_replacing(view: &VolumeView, is_it: impl Fn(&Replacement) -> bool) -> bool {
     match view.set.as_deref().map(Replacement::stored) {
-        Some(Ok(under_way)) => under_way.is_some_and(|under_way| under_way.gives_up(claim)),
+        Some(Ok(under_way)) => under_way.as_ref().is_some_and(is_it),
         Some(Err(_)) => true,
         None => false,
     }
+}
+
+/// Another leader may yet send the deletion that it planned. The claim's new version makes that fail.
+pub(super) fn stop_deletion(claim: &Claim, now: Timestamp) -> Write {
+    Write::annotate(claim, NUDGED, Some(&now.to_string()))
 }

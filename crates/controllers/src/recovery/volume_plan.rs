@@ -1,7 +1,7 @@
 //! One volume: the lost claim that belongs to no StatefulSet, and marks that no longer hold.
 
 use holystone_api::kubernetes::Claim;
-use holystone_api::names::{ABANDONED, NUDGED};
+use holystone_api::names::ABANDONED;
 use holystone_api::names::{POLICY_BEFORE_ABANDONED, RECOVERY_HALTED, REPLACE_LOST_AFTER};
 use holystone_api::reason::Reason;
 use holystone_api::{Event, Object, Plan, Wait, Write, duration};
@@ -10,7 +10,6 @@ use jiff::Timestamp;
 use super::flags::Flags;
 use super::marks::{self, ask_for_admin, report};
 use super::presence::Loss;
-use super::replacement::Replacement;
 use super::view::VolumeView;
 use super::{approval, retirement};
 use crate::statefulset::POD_NAME_LABEL;
@@ -22,8 +21,7 @@ pub fn plan_volume(view: &VolumeView, flags: &Flags, now: Timestamp) -> Plan {
         && was_spared(view, loss.as_ref())
     {
         let event = Event::normal(volume, "VolumeKept", "its claim was not replaced after all");
-        // Another leader may yet send the deletion that it planned. The claim's new version makes that fail.
-        let mut plan = Plan::write(Write::annotate(claim, NUDGED, Some(&now.to_string())));
+        let mut plan = Plan::write(approval::stop_deletion(claim, now));
         plan.writes.extend(marks::unabandon(located));
         return plan.with_event(event);
     }
@@ -49,11 +47,8 @@ fn was_spared(view: &VolumeView, loss: Option<&Loss>) -> bool {
     let Some(claim) = view.claim.as_deref().filter(|claim| !claim.metadata.is_terminating()) else {
         return false;
     };
-    let is_being_replaced = || match view.set.as_deref().map(Replacement::stored) {
-        Some(Ok(under_way)) => {
-            under_way.is_some_and(|under_way| under_way.loss.is_some() && under_way.gives_up(claim))
-        }
-        Some(Err(_)) => true,
+    let is_being_replaced = || match view.set {
+        Some(_) => approval::may_be_replacing(view, |it| it.loss.is_some() && it.gives_up(claim)),
         None => loss.is_some(),
     };
     view.located.volume.metadata.annotation(ABANDONED).is_some() && !is_being_replaced()

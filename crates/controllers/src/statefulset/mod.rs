@@ -12,5 +12,4 @@ pub use ordinals::WantedOrdinals;
 pub use plan::{Plan, Reason, Revision, Task, View, WAITING, plan};
 pub use run::run;
 pub use set::*;
-pub(crate) use set::{claim_stems, stem_of};
 pub use template::Template;

@@ -99,20 +99,16 @@ impl Reclaimer {
             view.recycler_warning =
                 events.iter().rfind(|event| event.is_warning()).map(|event| event.message.clone());
         }
-        let other = match (
-            volume.metadata.annotation(names::STANDS_IN_FOR),
-            due_executor(&view, &volume, now),
-        ) {
-            (Some(original), _) => Some(original.to_owned()),
-            _ if is_recreated(&volume) => Some(copy_name(volume.name())),
-            (_, Some(Executor::Recycler)) => {
-                view.site = Some(self.site(&volume).await?);
-                view.running = self.volumes_by.find(wake::RUNNING)?.len();
-                may_have_copy(&volume).then(|| copy_name(volume.name()))
-            }
-            _ if may_have_copy(&volume) => Some(copy_name(volume.name())),
-            _ => None,
-        };
+        let original = volume.metadata.annotation(names::STANDS_IN_FOR);
+        if original.is_none()
+            && !is_recreated(&volume)
+            && due_executor(&view, &volume, now) == Some(Executor::Recycler)
+        {
+            view.site = Some(self.site(&volume).await?);
+            view.running = self.volumes_by.find(wake::RUNNING)?.len();
+        }
+        let has_copy = is_recreated(&volume) || may_have_copy(&volume);
+        let other = original.map(str::to_owned).or(has_copy.then(|| copy_name(volume.name())));
         if let Some(other) = other {
             view.twin = self.live().get("", &other).await?;
             view.manifest = self.context.client.get_as(&volume.reference()).await?;
