@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use holystone_api::crd::{Definition, LOCAL_DISKS};
-use holystone_api::{Write, names};
-use holystone_runtime::pause::Switch;
+use holystone_api::names;
+use holystone_runtime::pause::{Switch, first_write};
 use holystone_runtime::{Client, Error, Reader};
 
 use crate::Person;
@@ -11,8 +11,8 @@ use crate::errors::{NoCrds, is_forbidden};
 use crate::stale::{ATTEMPTS, write_unless_stale};
 
 pub async fn pause(client: &Client, reason: &str, person: &dyn Person) -> Result<()> {
-    let before = annotate(client, Some(reason)).await?;
-    match make_copy(client, &before, reason).await {
+    annotate(client, Some(reason)).await?;
+    match settle(client, Some(reason)).await {
         Err(error) if lacks_permission(&error) => person.warn(&format!(
             "warning: replacing the CRD ends this pause, until the controller has copied it: {error}"
         )),
@@ -34,18 +34,11 @@ pub async fn resume(client: &Client, person: &dyn Person) -> Result<()> {
     person.tell("Resumed.")
 }
 
-/// Comes first, as it needs permissions on the CRD alone. Returns the CRD as it was.
+/// Returns the CRD as it was.
 async fn annotate(client: &Client, reason: Option<&str>) -> Result<Definition> {
     let definition: Definition = client.get("", LOCAL_DISKS).await?.ok_or(NoCrds)?;
-    client.write(&Write::annotate(&definition, names::PAUSED, reason).at_any_version()).await?;
+    client.write(&first_write(&definition, reason)).await?;
     Ok(definition)
-}
-
-async fn make_copy(client: &Client, before: &Definition, reason: &str) -> Result<()> {
-    if let Some(removal) = Switch::read(Reader::live(client)).await?.remove_void_copy(before) {
-        write_unless_stale(client, &removal).await?;
-    }
-    settle(client, Some(reason)).await
 }
 
 async fn settle(client: &Client, reason: Option<&str>) -> Result<()> {

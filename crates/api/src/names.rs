@@ -100,6 +100,7 @@ pub const POOL: &str = "holystone.dev/pool";
 /// Annotation on the LocalDisk CRD, and on the StorageClass that copies it: all destruction is stopped, for this reason.
 pub const PAUSED: &str = "holystone.dev/paused";
 /// Annotation on the LocalDisk CRD: the UID of the StorageClass that copies [`PAUSED`], and that the CRD overrules.
+/// With `ended:` before it, the copy is an earlier pause's and is deleted.
 pub const PAUSE_COPY: &str = "holystone.dev/pause-copy";
 /// Finalizer on a PV: its data is dealt with before the object goes.
 pub const ERASE_FINALIZER: &str = "holystone.dev/erase";

@@ -3,8 +3,6 @@
 //! Each is a `plan(view, now)` with no I/O, beside a `run` that watches, gathers views and carries plans out.
 
 pub mod growth;
-#[cfg(test)]
-mod lagging;
 #[doc(hidden)]
 pub mod moves;
 pub mod protection;

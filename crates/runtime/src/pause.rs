@@ -19,6 +19,9 @@ use crate::{Cache, Context, Error, Next, Reader};
 /// The StorageClass that holds the copy.
 pub const COPY: &str = "pause.holystone.dev";
 
+/// Put before the UID in the link to a copy that an earlier pause has left.
+const ENDED: &str = "ended:";
+
 /// Made by [`crate::Context::pause`].
 ///
 /// It starts no watch of StorageClasses, which not every role allows. A process without one sees the copy only in
@@ -90,6 +93,21 @@ fn marks(definition: &Definition) -> [Option<&str>; 2] {
     [names::PAUSED, names::PAUSE_COPY].map(|name| definition.metadata.annotation(name))
 }
 
+/// The first write of `pause` or `resume`, which needs permissions on the CRD alone.
+///
+/// The controller may be about to delete the last pause's copy, so a new pause marks that as not its own.
+#[doc(hidden)]
+pub fn first_write(definition: &Definition, reason: Option<&str>) -> Write {
+    let mut annotations = json!({ names::PAUSED: reason });
+    if let [None, Some(link)] = marks(definition)
+        && reason.is_some()
+        && !link.starts_with(ENDED)
+    {
+        annotations[names::PAUSE_COPY] = format!("{ENDED}{link}").into();
+    }
+    Write::patch(definition, json!({ "metadata": { "annotations": annotations } })).at_any_version()
+}
+
 /// The two objects that say whether destruction is paused.
 pub struct Switch {
     definition: Option<Arc<Definition>>,
@@ -131,6 +149,9 @@ impl Switch {
     /// arrives after a resume pauses nothing.
     pub fn step_to(&self, reason: Option<&str>) -> Option<Write> {
         let definition = self.definition.as_deref()?;
+        if self.is_linked() && self.link().is_some_and(|link| link.starts_with(ENDED)) {
+            return self.copy.as_deref().map(Write::delete);
+        }
         let link = self.copy.as_ref().map(|copy| &*copy.metadata.uid);
         let is_stale = marks(definition)[0] != reason || (link.is_some() && !self.is_linked());
         if is_stale {
@@ -153,14 +174,6 @@ impl Switch {
         }
     }
 
-    /// For a pause that has just been set on the CRD, which was `before` until then. The controller may be about to
-    /// delete the last pause's copy, so this one must not use it.
-    #[doc(hidden)]
-    pub fn remove_void_copy(&self, before: &Definition) -> Option<Write> {
-        let copy = self.copy.as_deref()?;
-        (marks(before) == [None, Some(&*copy.metadata.uid)]).then(|| Write::delete(copy))
-    }
-
     fn repair(&self) -> Option<Write> {
         self.step_to(self.reason())
     }
@@ -169,10 +182,13 @@ impl Switch {
         self.copy.as_ref()?.metadata.annotation(names::PAUSED)
     }
 
+    fn link(&self) -> Option<&str> {
+        self.definition.as_ref()?.metadata.annotation(names::PAUSE_COPY)
+    }
+
     fn is_linked(&self) -> bool {
-        let link =
-            self.definition.as_ref().and_then(|it| it.metadata.annotation(names::PAUSE_COPY));
-        self.copy.as_ref().is_some_and(|copy| link == Some(&copy.metadata.uid))
+        let uid = self.link().map(|link| link.trim_start_matches(ENDED));
+        self.copy.as_ref().is_some_and(|copy| uid == Some(&copy.metadata.uid))
     }
 }
 
@@ -196,13 +212,10 @@ pub async fn keep_in_step(context: &Context) {
 
 #[cfg(test)]
 mod tests {
-    use futures::future::BoxFuture;
-    use holystone_api::{Kind, Meta, Operation};
+    use holystone_api::{Meta, Operation};
 
     use super::*;
-    use crate::clock::SystemClock;
-    use crate::simulation::{Bytes, Feed, Request, Server};
-    use crate::{Client, Health, Query};
+    use crate::mock::Mock;
 
     /// The two objects' metadata, behind the API server's preconditions.
     #[derive(Clone, Default)]
@@ -233,8 +246,9 @@ mod tests {
             }
             let is_copy = write.target.kind == Class::KIND;
             let target = if is_copy { self.copy.as_mut() } else { Some(&mut self.definition) };
-            let is_current =
-                |meta: &&mut Meta| write.resource_version.as_ref() == Some(&meta.resource_version);
+            let is_current = |meta: &&mut Meta| {
+                write.resource_version.as_ref().is_none_or(|it| *it == meta.resource_version)
+            };
             let Some(meta) = target.filter(is_current) else { return };
             let Operation::Patch(patch) = &write.operation else { return self.copy = None };
             for (name, value) in patch["metadata"]["annotations"].as_object().unwrap() {
@@ -248,9 +262,15 @@ mod tests {
 
         /// As the commands do.
         fn set(&mut self, reason: Option<&str>) {
+            self.begin(reason);
             while let Some(write) = self.switch().step_to(reason) {
                 self.send(&write);
             }
+        }
+
+        /// As a command does that ends after its first write.
+        fn begin(&mut self, reason: Option<&str>) {
+            self.send(&first_write(&Definition { metadata: self.definition.clone() }, reason));
         }
 
         /// As kubectl and the first release do.
@@ -325,43 +345,42 @@ mod tests {
 
     #[test]
     fn a_late_deletion_of_a_void_copy_does_not_leave_a_new_pause_without_one() {
+        for interruptions in 0..3 {
+            let mut cluster = Cluster::default();
+            cluster.set(Some("audit"));
+            cluster.annotate(None);
+            let late = cluster.switch().repair().unwrap();
+            for _ in 0..interruptions {
+                cluster.begin(Some("audit"));
+            }
+            cluster.set(Some("audit"));
+            cluster.send(&late);
+            cluster.replace_crd();
+            assert_eq!(cluster.switch().reason(), Some("audit"), "{interruptions}");
+        }
+    }
+
+    #[test]
+    fn an_earlier_copy_does_not_outlast_the_end_of_an_interrupted_pause() {
         let mut cluster = Cluster::default();
         cluster.set(Some("audit"));
         cluster.annotate(None);
-        let late = cluster.switch().repair().unwrap();
-        let before = Definition { metadata: cluster.definition.clone() };
-        cluster.annotate(Some("audit"));
-        cluster.send(&cluster.switch().remove_void_copy(&before).unwrap());
-        cluster.set(Some("audit"));
-        cluster.send(&late);
-        cluster.replace_crd();
-        assert_eq!(cluster.switch().reason(), Some("audit"));
-    }
-
-    /// Serves an unpaused CRD, and refuses StorageClasses with this code.
-    struct Refusing(u16);
-
-    impl Server for Refusing {
-        fn call(&self, request: Request) -> BoxFuture<'static, Result<Bytes, Error>> {
-            let answer = match request.kind == Class::KIND {
-                true => Err(Error::from_status("read", self.0, b"")),
-                false => Ok(Bytes::from(r#"{"metadata":{}}"#)),
-            };
-            Box::pin(std::future::ready(answer))
-        }
-
-        fn watch(&self, kind: &'static Kind, _: Query, feed: Box<dyn Feed>) {
-            assert_eq!(kind, Definition::KIND);
-            let metadata = json!({ "name": LOCAL_DISKS, "resourceVersion": "1" });
-            feed.replace(&[json!({ "metadata": metadata }).to_string().into()], 1);
-        }
+        cluster.begin(Some("audit"));
+        cluster.annotate(None);
+        assert_eq!(cluster.switch().reason(), None);
+        cluster.repair();
+        assert!(cluster.copy.is_none());
     }
 
     #[tokio::test]
     async fn a_role_with_no_access_to_classes_goes_by_the_crd() {
         let pause = |code| {
-            let client = Client::linked_to(Arc::new(Refusing(code)), Arc::new(SystemClock));
-            Context::new(client, Health::default(), "test").pause()
+            let metadata = json!({ "name": LOCAL_DISKS, "resourceVersion": "1" });
+            let watched = vec![json!({ "kind": Definition::KIND.name, "metadata": metadata })];
+            Mock { watched, refused: Some((Class::KIND, code)), ..Mock::default() }
+                .start()
+                .1
+                .pause()
         };
         let forbidden = pause(403);
         forbidden.synced().await;

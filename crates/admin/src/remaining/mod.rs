@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use holystone_api::disk::LocalDisk;
 use holystone_api::kubernetes::{ClaimRef, Class, Node, Volume};
 use holystone_api::record::{FullRecord, FullSpec, Level, RecordChain};
+use holystone_api::recycling::Recycling;
 use holystone_ledger::Head;
 use holystone_runtime::{Client, Query, Reader};
 use jiff::Timestamp;
@@ -47,7 +48,11 @@ struct View {
 pub async fn read(client: &Client, question: &Question<'_>) -> Result<Answer> {
     let all = &Query::default();
     // In this order, an erasure that ends meanwhile shows as a volume or as a record, and a pruning in the heads.
-    let (volumes, disks) = (client.list(all).await?, client.list(all).await?);
+    let (volumes, disks) = (client.list::<Volume>(all).await?, client.list(all).await?);
+    for volume in volumes.iter().filter(|volume| volume.claim().is_some()) {
+        // It can be all that says whose data the volume holds.
+        Recycling::stored(volume)?;
+    }
     let (classes, nodes) = (client.list(all).await?, client.list(all).await?);
     let mut records = Vec::new();
     let keep_spec = |record: &FullRecord| {

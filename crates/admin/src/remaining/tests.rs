@@ -1,5 +1,6 @@
 use holystone_api::names;
 use holystone_ledger::Key;
+use holystone_runtime::mock::Mock;
 use serde_json::{Value, json};
 
 use super::Standing::*;
@@ -144,4 +145,16 @@ fn it_can_tell_only_as_far_back_as_the_last_pruning() {
     assert_eq!(since(vec![]), None);
     assert_eq!(since(vec![head(5, None), head(9, None)]), Some(at(5)));
     assert_eq!(since(vec![head(5, Some(at(20))), head(9, Some(at(12)))]), Some(at(20)));
+}
+
+#[tokio::test]
+async fn a_damaged_recycling_note_is_an_error_as_it_may_name_the_claim() {
+    let metadata = json!({ "name": "pv7", "annotations": { names::RECYCLING: "{" } });
+    let spec = json!({ "claimRef": claim("holystone") });
+    let missed = vec![json!({ "kind": "PersistentVolume", "metadata": metadata, "spec": spec })];
+    let (_, context) = Mock { missed, ..Mock::default() }.start();
+    let question =
+        Question { is_wanted: &|claim| claim.namespace == "shop", enough: Level::Unmapped };
+    let error = read(&context.client, &question).await.unwrap_err();
+    assert!(error.to_string().contains("pv7"), "{error}");
 }

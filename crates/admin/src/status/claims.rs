@@ -54,50 +54,15 @@ fn lacks_claim(world: &World, pod: &Pod) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::future::{pending, ready};
-    use std::sync::Arc;
-    use std::time::{Duration, Instant};
-
-    use futures::future::BoxFuture;
-    use holystone_api::Kind;
-    use holystone_runtime::Clock;
-    use holystone_runtime::simulation::{Bytes, Feed, Request, Server};
-    use jiff::Timestamp;
+    use holystone_runtime::mock::Mock;
 
     use super::*;
-
-    /// Answers every request with this code, and no time passes.
-    struct Refusing(u16);
-
-    impl Server for Refusing {
-        fn call(&self, _: Request) -> BoxFuture<'static, Result<Bytes, Error>> {
-            let (action, reason) = Default::default();
-            let message = r#"User "viewer" cannot list pods"#.into();
-            Box::pin(ready(Err(Error::Api { action, code: self.0, reason, message })))
-        }
-
-        fn watch(&self, _: &'static Kind, _: Query, _: Box<dyn Feed>) {}
-    }
-
-    impl Clock for Refusing {
-        fn now(&self) -> Timestamp {
-            Timestamp::UNIX_EPOCH
-        }
-
-        fn instant(&self) -> Instant {
-            Instant::now()
-        }
-
-        fn sleep(&self, _: Duration) -> BoxFuture<'static, ()> {
-            Box::pin(pending())
-        }
-    }
 
     #[tokio::test]
     async fn only_a_lack_of_permission_excuses_a_failed_list_of_pods() {
         for (code, is_excused) in [(403, true), (500, false)] {
-            let client = Client::linked_to(Arc::new(Refusing(code)), Arc::new(Refusing(code)));
-            let found = with_claimless_pods(&client, &World::default(), "").await;
+            let (_, context) = Mock { refused: Some((Pod::KIND, code)), ..Mock::default() }.start();
+            let found = with_claimless_pods(&context.client, &World::default(), "").await;
             assert_eq!(found.is_ok(), is_excused, "{code}");
         }
     }

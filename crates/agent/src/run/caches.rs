@@ -191,45 +191,14 @@ pub fn wake_every_disk(disks: &Cache<LocalDisk>, queue: &Queue) {
 
 #[cfg(test)]
 mod tests {
-    use std::time::{Duration, Instant};
-
-    use futures::FutureExt;
-    use futures::future::{BoxFuture, pending};
-    use holystone_api::Kind;
     use holystone_api::disk::{DiskKind, DiskSpec};
-    use holystone_runtime::simulation::{Bytes, Feed, Request, Server};
-    use holystone_runtime::{Client, Clock, Health, Next};
+    use holystone_runtime::Next;
+    use holystone_runtime::mock::Mock;
+    use holystone_runtime::simulation::Feed;
     use parking_lot::Mutex;
     use serde_json::json;
 
     use super::*;
-
-    /// A cluster in which nothing happens, and no time passes.
-    struct Still;
-
-    impl Server for Still {
-        fn call(&self, _: Request) -> BoxFuture<'static, Result<Bytes, Error>> {
-            pending().boxed()
-        }
-
-        fn watch(&self, _: &'static Kind, _: Query, feed: Box<dyn Feed>) {
-            feed.replace(&[], 1);
-        }
-    }
-
-    impl Clock for Still {
-        fn now(&self) -> jiff::Timestamp {
-            jiff::Timestamp::UNIX_EPOCH
-        }
-
-        fn instant(&self) -> Instant {
-            Instant::now()
-        }
-
-        fn sleep(&self, _: Duration) -> BoxFuture<'static, ()> {
-            pending().boxed()
-        }
-    }
 
     fn disk(name: &str, contents: &str, version: &str) -> Vec<u8> {
         let identity = Identity { kind: DiskKind::Device, id: name.into(), weak: true };
@@ -242,8 +211,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_new_disk_is_planned_again_when_another_is_given_up() {
-        let client = Client::linked_to(Arc::new(Still), Arc::new(Still));
-        let context = Context::new(client, Health::default(), "test");
+        let (_, context) = Mock::default().start();
         let (caches, queue) = (Caches::new(&context, &Settings::default()), context.queue("disks"));
         for (name, contents) in [("missing", "Used"), ("new", "Unknown"), ("bound", "Used")] {
             Feed::observe(&caches.disks, &disk(name, contents, "2"), false);

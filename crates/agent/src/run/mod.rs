@@ -23,6 +23,8 @@ mod reload;
 mod retries;
 mod selection;
 mod taint;
+#[cfg(test)]
+mod without_machine;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -12,6 +12,7 @@ use holystone_pool::csi::Refusal;
 use holystone_pool::{Absence, Inventory, Place};
 use holystone_runtime::{Cache, Error, Next, Query};
 use parking_lot::Mutex;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::pool_metrics::PoolMetrics;
 use super::{Agent, backups};
@@ -36,7 +37,7 @@ pub struct PoolKeeper<'a> {
     stores: &'a dyn Stores,
     memory: Mutex<Memory>,
     metrics: PoolMetrics,
-    orders: tokio::sync::mpsc::UnboundedSender<Order>,
+    orders: UnboundedSender<Order>,
 }
 
 /// The pool, the volume, and what is to be done.
@@ -56,11 +57,15 @@ struct Memory {
 }
 
 impl<'a> PoolKeeper<'a> {
+    fn new(agent: &'a Agent, stores: &'a dyn Stores) -> (Self, UnboundedReceiver<Order>) {
+        let (orders, inbox) = unbounded_channel();
+        let metrics = PoolMetrics::new(agent.context.client.metrics());
+        (Self { agent, stores, memory: Mutex::default(), metrics, orders }, inbox)
+    }
+
     pub(super) async fn run(agent: &'a Agent) {
         let Some(stores) = agent.stores.as_deref() else { return };
-        let (orders, mut inbox) = tokio::sync::mpsc::unbounded_channel();
-        let metrics = PoolMetrics::new(agent.context.client.metrics());
-        let keeper = Self { agent, stores, memory: Mutex::default(), metrics, orders };
+        let (keeper, mut inbox) = Self::new(agent, stores);
         // Not in the queue, where an hour of zeroing would count as a hang.
         let orders = futures::stream::poll_fn(|context| inbox.poll_recv(context));
         let changes =
@@ -318,5 +323,72 @@ impl<'a> PoolKeeper<'a> {
             let volume = PoolVolume::of(&disk).ok_or(Refusal::NoSuchVolume)?;
             Ok((volume.pool, pools::reason_to_withhold(&disk)))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use futures::future::{BoxFuture, pending, ready};
+    use holystone_api::Wait;
+    use holystone_api::crd::{Definition, LOCAL_DISKS};
+    use holystone_runtime::mock::Mock;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::host::tasks::{Reporter, Work};
+    use crate::run::without_machine;
+
+    #[derive(Default)]
+    struct Recording(Mutex<Vec<Change>>);
+
+    impl Stores for Recording {
+        fn start(&self, _: &Pools, _: Lookup) -> Result<(), NotStarted> {
+            Ok(())
+        }
+
+        fn list(&self, _: &str, _: Option<Place>) -> BoxFuture<'_, Result<Inventory, Absence>> {
+            pending().boxed()
+        }
+
+        fn change(
+            &self,
+            _: &str,
+            _: &VolumeName,
+            change: Change,
+        ) -> BoxFuture<'_, Result<(), String>> {
+            self.0.lock().push(change);
+            ready(Ok(())).boxed()
+        }
+
+        fn user(&self, _: &PoolVolume, _: bool) -> BoxFuture<'_, Result<Option<Wait>, Error>> {
+            pending().boxed()
+        }
+
+        fn start_work(&self, _: &PoolVolume, _: Work, _: Reporter) {}
+    }
+
+    /// Whether a removal that was planned reaches the store, if a live read finds this.
+    async fn is_removed(contents: &str, crd_annotations: Value) -> bool {
+        let name: VolumeName = "pvc-1.block".parse().unwrap();
+        let disk = json!({
+            "kind": "LocalDisk",
+            "metadata": { "name": LocalDisk::name_for("n1", &name.identity()) },
+            "spec": DiskSpec::in_pool("n1", "fast", "p", &name),
+            "status": { "contents": contents },
+        });
+        let metadata = json!({ "name": LOCAL_DISKS, "annotations": crd_annotations });
+        let missed = vec![disk, json!({ "kind": Definition::KIND.name, "metadata": metadata })];
+        let (agent, stores) =
+            (without_machine::agent(Mock { missed, ..Mock::default() }), Recording::default());
+        PoolKeeper::new(&agent, &stores).0.change(("p".into(), name, Change::Remove)).await;
+        *stores.0.lock() == [Change::Remove]
+    }
+
+    #[tokio::test]
+    async fn a_removal_is_checked_against_live_reads() {
+        assert!(is_removed("Clean", json!({})).await);
+        assert!(!is_removed("Used", json!({})).await);
+        assert!(!is_removed("Clean", json!({ names::PAUSED: "audit" })).await);
     }
 }

@@ -141,10 +141,10 @@ impl Protection<'_> {
 
 #[cfg(test)]
 mod tests {
+    use holystone_runtime::mock::Mock;
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::lagging::Lagging;
 
     fn deleted_claim() -> Claim {
         let metadata = json!({
@@ -210,7 +210,8 @@ mod tests {
                 "deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": [PVC_PROTECTION],
             });
             let claim = json!({ "kind": "PersistentVolumeClaim", "metadata": metadata });
-            let (server, context) = Lagging::start(vec![claim], missed);
+            let (server, context) =
+                Mock { watched: vec![claim], missed, ..Mock::default() }.start();
             let protection = Protection {
                 context: &context,
                 unsettled: context.cache::<Claim>().index(|_| vec!["db".into()]),

@@ -133,3 +133,43 @@ async fn open(path: PathBuf, to_write: bool) -> Result<File, Failure> {
     let opened = tokio::fs::File::options().read(true).write(to_write).open(&path).await;
     Ok(opened.map_err(|error| format!("cannot open {path:?}: {error}"))?.into_std().await)
 }
+
+#[cfg(test)]
+mod tests {
+    use holystone_api::disk::{DiskKind, DiskSpec};
+    use holystone_api::names;
+    use holystone_runtime::mock::Mock;
+    use serde_json::json;
+
+    use super::*;
+    use crate::run::without_machine;
+
+    #[tokio::test]
+    async fn a_volume_is_opened_only_for_its_claim_even_while_its_disk_still_says_bound() {
+        let identity = Identity { kind: DiskKind::Device, id: "x".into(), weak: false };
+        let disk = json!({
+            "kind": "LocalDisk",
+            "metadata": { "name": LocalDisk::name_for("n1", &identity), "resourceVersion": "1" },
+            "spec": DiskSpec::new("n1", identity.clone(), "fast", "/d/a", "/d/a"),
+            "status": { "state": "Bound", "contents": "Used" },
+        });
+        for (phase, claim, is_opened) in [
+            ("Bound", json!({ "name": "a", "uid": "ours" }), true),
+            ("Released", json!({ "name": "a", "uid": "ours" }), false),
+            ("Bound", json!({ "name": "a", "uid": "another's" }), false),
+            ("Available", Value::Null, false),
+        ] {
+            let annotations = json!({ names::DISK_IDENTITY: json!(identity).to_string() });
+            let volume = json!({
+                "kind": "PersistentVolume",
+                "metadata": { "name": "pv", "annotations": annotations },
+                "spec": { "claimRef": claim },
+                "status": { "phase": phase },
+            });
+            let server =
+                Mock { watched: vec![disk.clone()], missed: vec![volume], ..Mock::default() };
+            let own = OwnVolume::read(&without_machine::agent(server), "pv", "ours").await;
+            assert_eq!(own.is_ok(), is_opened, "{phase} {claim}");
+        }
+    }
+}

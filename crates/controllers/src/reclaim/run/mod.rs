@@ -227,10 +227,10 @@ fn is_running(volume: &Volume) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use holystone_runtime::mock::Mock;
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::lagging::Lagging;
     use crate::reclaim::fixtures::World;
 
     #[tokio::test]
@@ -239,7 +239,8 @@ mod tests {
             let changes =
                 json!({ "kind": "PersistentVolume", "metadata": { "resourceVersion": "1" } });
             let World { volume, settings, .. } = World::released(changes);
-            let (server, context) = Lagging::start(vec![volume], missed);
+            let (server, context) =
+                Mock { watched: vec![volume], missed, ..Mock::default() }.start();
             Reclaimer::new(&context, Arc::new(settings)).reconcile("pv".into()).await.unwrap();
             server.writes.lock().concat().contains("releasedAt")
         };

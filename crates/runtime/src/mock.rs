@@ -1,4 +1,4 @@
-//! An API server for tests, whose watches have missed some objects that a live read finds.
+//! An API server for unit tests. Nothing in it changes, and no time passes.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,42 +6,51 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::future::{BoxFuture, pending, ready};
 use holystone_api::Kind;
-use holystone_runtime::simulation::{Bytes, Feed, Method, Request, Server};
-use holystone_runtime::{Client, Clock, Context, Error, Health, Query};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use crate::simulation::{Bytes, Feed, Method, Request, Server};
+use crate::{Client, Clock, Context, Error, Health, Query};
+
 /// Each object names its `kind`.
-pub struct Lagging {
-    watched: Vec<Value>,
-    missed: Vec<Value>,
-    /// Their bodies. None of them changes anything.
+#[derive(Default)]
+pub struct Mock {
+    pub watched: Vec<Value>,
+    /// What a live read finds, and the watches have missed.
+    pub missed: Vec<Value>,
+    /// Every request for this kind gets this status code.
+    pub refused: Option<(&'static Kind, u16)>,
+    /// Their bodies.
     pub writes: Mutex<Vec<String>>,
 }
 
-impl Lagging {
-    pub fn start(watched: Vec<Value>, missed: Vec<Value>) -> (Arc<Self>, Context) {
-        let server = Arc::new(Self { watched, missed, writes: Mutex::default() });
+impl Mock {
+    pub fn start(self) -> (Arc<Self>, Context) {
+        let server = Arc::new(self);
         let client = Client::linked_to(server.clone(), server.clone());
         (server, Context::new(client, Health::default(), "test"))
     }
 }
 
-impl Server for Lagging {
+impl Server for Mock {
     fn call(&self, request: Request) -> BoxFuture<'static, Result<Bytes, Error>> {
+        if let Some((_, code)) = self.refused.filter(|(kind, _)| *kind == request.kind) {
+            let message = br#"User "viewer" cannot do that"#;
+            return ready(Err(Error::from_status(&request.url, code, message))).boxed();
+        }
         if request.method != Method::GET {
             self.writes.lock().push(String::from_utf8_lossy(&request.body).into_owned());
         }
         let all = self.watched.iter().chain(&self.missed);
         let mut of_kind = all.filter(|it| it["kind"] == request.kind.name);
-        let name = request.url.split('?').next().unwrap().rsplit('/').next().unwrap();
+        let path = request.url.split('?').next().unwrap_or_default();
+        let name = path.rsplit('/').next().unwrap_or_default();
         let found = match name == request.kind.plural {
             true => Some(json!({ "metadata": {}, "items": Vec::from_iter(of_kind) })),
             false => of_kind.find(|it| it["metadata"]["name"] == name).cloned(),
         };
-        let (action, reason, message) = Default::default();
-        let not_found = Error::Api { action, code: 404, reason, message };
+        let not_found = Error::from_status(&request.url, 404, b"");
         ready(found.map(|it| it.to_string().into()).ok_or(not_found)).boxed()
     }
 
@@ -51,7 +60,7 @@ impl Server for Lagging {
     }
 }
 
-impl Clock for Lagging {
+impl Clock for Mock {
     fn now(&self) -> Timestamp {
         Timestamp::constant(1_800_000_000, 0)
     }
