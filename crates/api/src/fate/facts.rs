@@ -41,6 +41,10 @@ impl<'a> Facts<'a> {
         Self { disk, ..self }.with_erase_order(erase_ordered)
     }
 
+    pub(super) fn of_copy(self, volume: &'a Volume) -> Self {
+        Self { volume, ..self }
+    }
+
     /// Overrules what the `LocalDisk` says of `holystone disk erase`.
     pub fn with_erase_order(self, ordered: bool) -> Self {
         Self { erase_ordered: ordered && self.is_agents(), ..self }
