@@ -85,7 +85,7 @@ impl Faults {
 
     pub fn cuts_connection(&mut self, rng: &mut Rng, now: Duration) -> bool {
         let cuts = rng.f32() < self.cut;
-        self.last_cut = cuts.then_some(now).or(self.last_cut);
+        self.last_cut = self.last_cut.max(cuts.then_some(now));
         cuts
     }
 
@@ -96,6 +96,13 @@ impl Faults {
 
     pub fn strikes_store(&self, rng: &mut Rng) -> bool {
         rng.f32() < self.breakage
+    }
+
+    /// A stalled process hears of a cut, and backs off, only when its stall ends.
+    fn delay_back_off(&mut self, now: Duration, until: Duration) {
+        if !self.are_digested_by(now) {
+            self.last_cut = self.last_cut.max(Some(until));
+        }
     }
 
     pub fn are_digested_by(&self, time: Duration) -> bool {
@@ -161,6 +168,9 @@ impl World {
         let until = self.end_of_stall();
         self.trace.note(actor, || format!("stalls until {until:.3?}"));
         self.stalled.insert(actor, until);
+        if self.processes.iter().any(|process| process.actor == actor) {
+            self.faults.delay_back_off(self.clock.elapsed(), until);
+        }
         Some(Count::Stalls)
     }
 

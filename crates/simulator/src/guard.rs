@@ -100,6 +100,8 @@ pub enum Guard {
     LastPass,
     /// And only after its pods have stopped
     StoppedPods,
+    /// And only if the copy is equal to the old volume
+    CopyCheck,
     /// A swap holds the volume that it puts aside
     SwapHold,
     /// Its note names every claim, for the run that finishes it

@@ -237,6 +237,7 @@ impl World {
             Runner::Job { .. } => Count::JobErasures,
             Runner::Pod { .. } => Count::RecyclerErasures,
         };
+        let pod = eraser.pod_uid().map(str::to_owned);
         drop(machines);
         if let Some(mishap) = mishap {
             self.trace.note(Actor::Eraser, || format!("{mishap:?}"));
@@ -253,7 +254,7 @@ impl World {
         }
         let finished = self.machines.lock().advance(position, mishap, self.clock.now());
         if let Some(report) = finished {
-            self.note_erasure(report);
+            self.note_erasure(report, pod);
         }
         self.reactions = None;
         self.check_state()

@@ -63,7 +63,7 @@ fn what_it_keeps(guard: Guard) -> &'static [(Invariant, Theme)] {
         RecyclerVerdict => &[(TrueRecords, RecyclerRaces)],
         JobReport => &[(TrueRecords, AgentRaces)],
         StoppedPods => &[(OneWritableCopy, Moves)],
-        LastPass => &[(NeverNoCopy, Moves)],
+        LastPass | CopyCheck => &[(NeverNoCopy, Moves)],
         VolumeVersion | LiveReads | ClaimLookup | AgentWaitsForPods => {
             &[(KeepsWhatIsInUse, AgentRaces)]
         }

@@ -13,6 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
 use super::NodeHost;
 use super::disk::Snapshot;
+use crate::Guard;
 use crate::clock::VirtualClock;
 
 /// Each of a round's two halves takes this long, and anything can happen meanwhile.
@@ -105,15 +106,12 @@ impl Carrier for Wire {
         read.ok_or(io::ErrorKind::Interrupted)??;
         let copy: Snapshot = serde_json::from_slice(&bytes)?;
         if round == Round::Check {
-            return Ok(self
-                .host
-                .machines
-                .lock()
-                .disks
-                .get(&disk)
-                .is_some_and(|it| it.copy() == copy));
+            let is_equal =
+                self.host.machines.lock().disks.get(&disk).is_some_and(|it| it.copy() == copy);
+            return Ok(is_equal || self.host.removed_guard == Some(Guard::CopyCheck));
         }
-        for is_whole in [false, true] {
+        let is_lossy = self.host.machines.lock().take_lossy_round();
+        for is_whole in [false, !is_lossy] {
             self.host
                 .machines
                 .lock()

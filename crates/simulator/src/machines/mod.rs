@@ -36,6 +36,8 @@ pub struct Machines {
     pub switched_off: BTreeSet<String>,
     /// The claim of each write that a container has made.
     pub writes: Vec<String>,
+    /// So many of the next rounds of copying lose data, and report no error.
+    pub lossy_rounds: u8,
     /// By address.
     listeners: BTreeMap<String, UnboundedSender<carrier::Socket>>,
     /// By node and folder.
@@ -98,6 +100,12 @@ impl Machines {
             disk.writes.insert(self.writes.len());
             self.writes.push(container.claim_uid.clone());
         }
+    }
+
+    fn take_lossy_round(&mut self) -> bool {
+        let is_lossy = self.lossy_rounds > 0;
+        self.lossy_rounds = self.lossy_rounds.saturating_sub(1);
+        is_lossy
     }
 
     pub fn attach(&mut self, id: &str, attached: bool) {

@@ -3,6 +3,7 @@
 use holystone_api::Object;
 use holystone_api::disk::{LocalDisk, State};
 use holystone_api::kubernetes::{Claim, Phase, Pod, Volume};
+use holystone_api::pool::PoolVolume;
 
 use super::grants::{granted, is_for};
 use super::rest::WAITS_FOR_A_PERSON;
@@ -50,6 +51,7 @@ impl World {
         let was_lost = self.oracle.disks.get(&id).is_some_and(|history| history.was_lost);
         let reason = disk.status.waiting.as_ref().map(|wait| wait.reason.as_str());
         match (disk.status.state, reason) {
+            (State::Found, Some("Provisioning")) => self.has_partner_that_waits_for_admin(disk),
             _ if size.is_none() => was_lost && reason == Some("DiskMissing"),
             _ if Some(granted(disk)) > size => false,
             (State::Held, _) => volume.is_some_and(|it| !self.is_overdue(it)),
@@ -65,6 +67,16 @@ impl World {
             }
             (_, reason) => reason.is_some_and(|reason| WAITS_FOR_A_PERSON.contains(&reason)),
         }
+    }
+
+    /// A pod's claims get their space together.
+    fn has_partner_that_waits_for_admin(&self, disk: &LocalDisk) -> bool {
+        let request = PoolVolume::of(disk).and_then(|volume| volume.request);
+        let partners = request.map(|request| request.together).unwrap_or_default();
+        let mut waits = partners
+            .iter()
+            .filter_map(|name| self.server.get::<LocalDisk>(name)?.status.waiting.as_ref());
+        waits.any(|wait| WAITS_FOR_A_PERSON.contains(&wait.reason.as_str()))
     }
 
     fn could_be_placed(&self, pod: &Pod) -> bool {

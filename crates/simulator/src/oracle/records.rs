@@ -21,6 +21,8 @@ pub struct Erasure {
     report: Report,
     claim: String,
     at: Timestamp,
+    /// The UID of its recycler pod.
+    pod: Option<String>,
     may_lack_record: bool,
 }
 
@@ -35,10 +37,16 @@ impl Oracle {
 }
 
 impl World {
-    pub fn note_erasure(&mut self, report: Report) {
+    pub fn note_erasure(&mut self, report: Report, pod: Option<String>) {
         let disk = self.oracle.disk(disk_with(&report.identity.id));
         let (claim, may_lack_record) = (disk.claim.clone(), disk.may_lack_record);
-        self.oracle.erasures.push(Erasure { report, claim, at: self.clock.now(), may_lack_record });
+        self.oracle.erasures.push(Erasure {
+            report,
+            claim,
+            at: self.clock.now(),
+            pod,
+            may_lack_record,
+        });
     }
 
     pub(super) fn check_record(&self, record: &ErasureRecord) -> Checked {
@@ -92,7 +100,7 @@ impl World {
             .erasures
             .iter()
             .filter(|it| seen.insert((&it.report.identity.id, &it.claim)));
-        for Erasure { report, claim, at, may_lack_record } in first {
+        for Erasure { report, claim, at, pod, may_lack_record } in first {
             let id = disk_with(&report.identity.id);
             let has_record = self.server.all().any(|ErasureRecord { spec, .. }| {
                 let subject = subject_of(spec).or(spec.persistent_volume.clone());
@@ -105,9 +113,10 @@ impl World {
                     && disk.status.erasure.is_some()
             });
             // A forced recycler pod can finish after its attempt has failed, which then waits for an admin.
-            let is_pending =
-                is_pending || self.volume_of(id).is_some_and(|it| it.status.phase == Phase::Failed);
-            if !has_record && !is_pending && !may_lack_record {
+            let is_left_to_admin =
+                pod.as_ref().is_some_and(|it| self.oracle.forced_pods.contains(it))
+                    && self.volume_of(id).is_some_and(|it| it.status.phase == Phase::Failed);
+            if !has_record && !is_pending && !is_left_to_admin && !may_lack_record {
                 return Invariant::TrueRecords.broken(format!("the erasure of {id} has no record"));
             }
         }

@@ -18,6 +18,9 @@ impl World {
         if is_busy && self.rng.u8(..20) > 0 {
             return None;
         }
+        if self.rng.u8(..4) == 0 {
+            self.machines.lock().lossy_rounds = self.rng.u8(1..8);
+        }
         let metadata = json!({ "name": format!("move{}", self.server.version()) });
         let spec = json!({ "namespace": TENANT_NAMESPACE, "claims": ["data-db-0"] });
         self.send(Write::create(VolumeMove::KIND, json!({ "metadata": metadata, "spec": spec })))

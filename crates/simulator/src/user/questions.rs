@@ -36,7 +36,7 @@ impl World {
             let volumes = Target { sort: Sort::Volume, name: None };
             let findings = why::explain(client, &[volumes], "", None).await?.items;
             let fates = findings.into_iter().filter_map(|it| Some((it.name, it.fate?)));
-            Ok(fates.map(|(volume, fate)| (volume, destroyed_from(&fate, now))).collect())
+            Ok(answers(fates, now))
         });
         self.ask("restore --list", async move |client| {
             let catalogue = Catalogue::read(client, &Agreeable).await?;
@@ -54,8 +54,7 @@ impl World {
         let pods: Vec<_> = sets.flat_map(|set| set.wanted().map(|it| set.pod_name(it))).collect();
         for pod in pods {
             self.ask("replace", async move |client| {
-                let fates = propose(&context(client), &pod).await?.fates.into_iter();
-                Ok(fates.map(|(volume, fate)| (volume, destroyed_from(&fate, now))).collect())
+                Ok(answers(propose(&context(client), &pod).await?.fates, now))
             });
         }
     }
@@ -91,10 +90,16 @@ pub(super) async fn propose(context: &Context, pod: &str) -> Result<Proposal> {
     Proposal::read(context, &request).await
 }
 
-fn destroyed_from(fate: &Fate, now: Timestamp) -> Option<Timestamp> {
-    match fate {
-        Fate::Hold { until, .. } => *until,
-        Fate::Destroy(_) | Fate::LeftToOthers { .. } => Some(now),
-        _ => None,
+fn answers(fates: impl IntoIterator<Item = (String, Fate)>, now: Timestamp) -> Answers {
+    let mut answers = Answers::new();
+    for (volume, fate) in fates {
+        match fate {
+            // This warns of a race with the provisioner, which the controller may still win.
+            Fate::LeftToOthers { opted_in: true, .. } => {}
+            Fate::Destroy(_) | Fate::LeftToOthers { .. } => answers.push((volume, Some(now))),
+            Fate::Hold { until, .. } => answers.push((volume, until)),
+            _ => answers.push((volume, None)),
+        }
     }
+    answers
 }
