@@ -163,17 +163,16 @@ impl Restorer<'_> {
             .await?;
         }
         let Some(obstacle) = obstacle else { return Ok(()) };
-        // Another run may have gone on with this very swap.
-        if note.read(&self.client).await?.is_none_or(|(_, stored)| stored.is_begun) {
+        // First, as another run may go on with this very swap for as long as it is noted.
+        if !note.remove_unless_begun(self).await? {
             return note.refuse_if_given_up(self).await;
         }
-        let rivals = note.rivals(&self.client).await?;
         for pair in &note.pairs {
-            if !rivals.iter().any(|rival| rival.has_volume(&pair.volume)) {
+            let swaps = Note::list(&self.client, &self.namespace).await?;
+            if !swaps.iter().any(|swap| swap.has_volume(&pair.volume)) {
                 self.lift_hold(&pair.volume).await?;
             }
         }
-        note.remove(self).await?;
         Err(no_claim_was_changed(obstacle))
     }
 
@@ -312,4 +311,60 @@ impl Restorer<'_> {
 
 fn no_claim_was_changed(cause: String) -> anyhow::Error {
     anyhow::anyhow!("no claim was changed, as {cause}")
+}
+
+#[cfg(test)]
+mod tests {
+    use holystone_runtime::mock::Mock;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::restore::{Catalogue, Person};
+
+    struct Silent;
+
+    impl Person for Silent {
+        fn agrees(&self, _: &str) -> Result<bool> {
+            Ok(false)
+        }
+
+        fn tell(&self, _: &str) -> Result<()> {
+            Ok(())
+        }
+
+        fn warn(&self, _: &str) {}
+    }
+
+    /// A released volume that a swap of its own holds.
+    fn held(name: &str, is_begun: bool) -> Value {
+        let claim = json!({ "namespace": "db", "name": name, "uid": name });
+        let pairs = json!([{ "volume": name, "volumeUID": name, "leftBy": claim }]);
+        let note =
+            json!({ "namespaceUID": "n", "pairs": pairs, "automatic": false, "isBegun": is_begun });
+        let annotations = json!({ names::SWAP: note.to_string(), names::RESCUE: "", names::UNDO_PERIOD: "forever" });
+        json!({
+            "kind": "PersistentVolume",
+            "metadata": { "name": name, "uid": name, "resourceVersion": "7", "annotations": annotations },
+            "spec": { "claimRef": claim, "persistentVolumeReclaimPolicy": "Retain" },
+            "status": { "phase": "Released" },
+        })
+    }
+
+    #[tokio::test]
+    async fn a_swap_that_gives_way_lifts_no_hold_while_another_run_could_go_on_with_it() {
+        let writes = async |is_begun| {
+            let missed = vec![held("own", is_begun), held("rival", false)];
+            let (server, context) = Mock { missed, ..Mock::default() }.start();
+            let catalogue = Catalogue::read(&context.client, &Silent).await.unwrap();
+            let own = serde_json::from_value(held("own", false)).unwrap();
+            let restorer = Restorer::new(context.client.clone(), catalogue, "db", &Silent);
+            let held = restorer.hold_old_volumes(&Note::stored(&own).unwrap().unwrap()).await;
+            assert_eq!(held.is_ok(), is_begun);
+            Vec::from_iter(server.writes.lock().iter().map(|it| it.parse::<Value>().unwrap()))
+        };
+        assert!(writes(true).await.is_empty());
+        let metadata = &writes(false).await[0]["metadata"];
+        assert_eq!(metadata["annotations"], json!({ names::SWAP: null }));
+        assert_eq!(metadata["resourceVersion"], "7");
+    }
 }

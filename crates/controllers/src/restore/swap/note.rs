@@ -71,6 +71,11 @@ impl Note {
         Ok(notes)
     }
 
+    pub(super) async fn list(client: &Client, namespace: &str) -> Result<Vec<Self>> {
+        let has_note = |it: &Volume| it.metadata.annotation(names::SWAP).is_some();
+        Self::in_namespace(&client.list_matching(&Query::default(), has_note).await?, namespace)
+    }
+
     /// Its volume as it is now, with the note, unless this swap is no longer noted there.
     pub(super) async fn read(&self, client: &Client) -> Result<Option<(Volume, Self)>> {
         let Some(first) = self.pairs.first() else { return Ok(None) };
@@ -108,6 +113,21 @@ impl Note {
         self.edit(restorer, None).await
     }
 
+    /// Returns whether this call removed it.
+    pub(super) async fn remove_unless_begun(&self, restorer: &Restorer<'_>) -> Result<bool> {
+        let mut is_removed = false;
+        let step = async || {
+            let stored = self.read(&restorer.client).await?;
+            if let Some((volume, _)) = stored.filter(|(_, stored)| !stored.is_begun) {
+                send(restorer, VolumeEdit::of(&volume).forget(&[names::SWAP]).write()).await?;
+                is_removed = true;
+            }
+            Ok(true)
+        };
+        restorer.until_done("the note of the swap", step).await?;
+        Ok(is_removed)
+    }
+
     /// `--cancel` removes the note, also under a run that is waiting.
     pub(super) async fn refuse_if_given_up(&self, restorer: &Restorer<'_>) -> Result<()> {
         if self.read(&restorer.client).await?.is_none() {
@@ -127,7 +147,7 @@ impl Note {
 
     /// The other swaps of its namespace.
     pub(super) async fn rivals(&self, client: &Client) -> Result<Vec<Self>> {
-        let mut notes = list(client, self.namespace()).await?;
+        let mut notes = Self::list(client, self.namespace()).await?;
         notes.retain(|note| !note.is_same(self));
         Ok(notes)
     }
@@ -161,12 +181,8 @@ impl Note {
 pub async fn refuse_if_being_swapped(client: &Client, volume: &Volume) -> Result<()> {
     let is_held = volume.metadata.annotation(names::RESCUE).is_some();
     let Some(claim) = volume.claim().filter(|_| is_held) else { return Ok(()) };
-    list(client, &claim.namespace).await?.iter().try_for_each(|note| note.refuse_if_it_has(volume))
-}
-
-async fn list(client: &Client, namespace: &str) -> Result<Vec<Note>> {
-    let has_note = |it: &Volume| it.metadata.annotation(names::SWAP).is_some();
-    Note::in_namespace(&client.list_matching(&Query::default(), has_note).await?, namespace)
+    let swaps = Note::list(client, &claim.namespace).await?;
+    swaps.iter().try_for_each(|note| note.refuse_if_it_has(volume))
 }
 
 impl Pair {
