@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::promise::Promise;
-use super::{fate, with_implied_opt_in};
+use super::{Executor, Fate, fate, with_implied_opt_in};
 use crate::disk::{Contents, DecidedAction, LocalDisk};
 use crate::kubernetes::{ClaimRef, Class, Volume};
 use crate::policy::{EraseMethod, InvalidPolicy, Policy, Reclaim, Treatment, UndoPeriod};
@@ -78,6 +78,15 @@ impl<'a> Facts<'a> {
     /// The stock recycler would race Holystone at the release, so such a volume is Retain all the time.
     pub fn is_suspended_while_bound(&self) -> bool {
         self.volume.has_stock_recycler() && self.is_managed()
+    }
+
+    /// Whether a PV that was switched to Retain stays so under a new claim. A deleted one has lost its provisioner's
+    /// finalizer, and with Delete and no opt-in it would go without its storage.
+    #[doc(hidden)]
+    pub fn must_stay_suspended(&self, now: Timestamp) -> bool {
+        let is_held_for_provisioner = || matches!(fate(self, now), Fate::Hold { until: None, then } if then.by == Executor::Provisioner);
+        self.is_suspended_while_bound()
+            || (self.volume.metadata.is_terminating() && is_held_for_provisioner())
     }
 
     /// Whether the PV must say Retain once it is released. An agent's must while its data is kept, because a static

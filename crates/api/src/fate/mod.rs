@@ -233,7 +233,9 @@ fn with_implied_opt_in(policy: Policy, facts: &Facts) -> Policy {
     let is_held = policy.undo_period.is_some();
     let class_recycles =
         Policy::of_class(facts.class).is_ok_and(|class| class.opt_in == Some(Reclaim::Recycle));
-    let is_suspended = volume.release().is_some() && volume.spec.reclaim_policy == Reclaim::Retain;
+    // A deleted PV cannot get its provisioner's finalizer back, so Delete would leave the storage behind.
+    let is_suspended = volume.spec.reclaim_policy == Reclaim::Retain
+        && (volume.release().is_some() || volume.metadata.is_terminating());
     let with = |opt_in| Policy { opt_in: Some(opt_in), ..policy };
     match volume.native_policy() {
         // No class can have the native policy Recycle, so such a PV was not changed against its class.

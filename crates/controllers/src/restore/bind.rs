@@ -215,6 +215,8 @@ fn put_back(restorer: &Restorer<'_>, volume: &Volume, claim: &Claim) -> Option<W
     let facts = restorer.catalogue.facts(&before);
     let edit = VolumeEdit::of(volume).end_rescue();
     let is_unguarded = facts.guards_claim() && !claim.metadata.has_finalizer(names::UNDO_FINALIZER);
-    if facts.is_suspended_while_bound() || is_unguarded { edit } else { edit.resume_policy() }
-        .write()
+    if facts.must_stay_suspended(restorer.client.clock.now()) || is_unguarded {
+        return edit.write();
+    }
+    edit.resume_policy().write()
 }

@@ -54,7 +54,7 @@ fn settle_policy<'a>(case: &Case, edit: VolumeEdit<'a>) -> VolumeEdit<'a> {
     if case.facts.is_suspended_while_bound() {
         // Now, not at the claim's deletion: a claim can come and go unseen, and the binder would race us.
         edit.suspend_policy()
-    } else if is_safe_under_native_policy(case) {
+    } else if is_safe_under_native_policy(case) && !case.facts.must_stay_suspended(case.now) {
         edit.resume_policy()
     } else {
         edit

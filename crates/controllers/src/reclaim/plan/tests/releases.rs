@@ -55,6 +55,23 @@ fn a_deleted_volume_that_was_restored_stays_for_its_claim_without_an_opt_in() {
 }
 
 #[test]
+fn a_provisioners_deleted_volume_that_was_restored_does_not_go_without_its_storage() {
+    let mut world = suspended_cloud_disk();
+    world.annotate(names::UNDO_PERIOD, None);
+    world.annotate(RECLAIM, None);
+    world.class = Value::Null;
+    let deleted = json!({ "deletionTimestamp": "2020-01-01T00:00:00Z", "finalizers": [names::RECLAIM_FINALIZER] });
+    merge(&mut world.volume["metadata"], &deleted);
+    world.volume["status"]["phase"] = "Bound".into();
+    world.claim = World::bound(json!({})).claim;
+    world.claim["metadata"]["finalizers"] = json!([names::UNDO_FINALIZER]);
+    world.settle();
+    (world.claim, world.volume["status"]["phase"]) = (Value::Null, "Released".into());
+    assert_waits(&mut world, "Held");
+    assert_eq!(world.volume["metadata"]["finalizers"], json!([names::RECLAIM_FINALIZER]));
+}
+
+#[test]
 fn a_volume_that_was_opened_or_reserved_by_hand_is_not_erased() {
     for claim in [Value::Null, json!({ "uid": null })] {
         let mut world = World::released(json!({ "spec": { "claimRef": claim } }));
