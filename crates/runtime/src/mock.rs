@@ -21,6 +21,8 @@ pub struct Mock {
     pub missed: Vec<Value>,
     /// Every request for this kind gets this status code.
     pub refused: Option<(&'static Kind, u16)>,
+    /// Their URLs.
+    pub reads: Mutex<Vec<String>>,
     /// Their bodies.
     pub writes: Mutex<Vec<String>>,
 }
@@ -39,7 +41,9 @@ impl Server for Mock {
             let message = br#"User "viewer" cannot do that"#;
             return ready(Err(Error::from_status(&request.url, code, message))).boxed();
         }
-        if request.method != Method::GET {
+        if request.method == Method::GET {
+            self.reads.lock().push(request.url.clone());
+        } else {
             self.writes.lock().push(String::from_utf8_lossy(&request.body).into_owned());
         }
         let all = self.watched.iter().chain(&self.missed);

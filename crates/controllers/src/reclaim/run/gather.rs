@@ -34,9 +34,20 @@ impl Reclaimer {
         self.complete(view, now).await
     }
 
-    /// The PV is read first, so that whatever it records has happened before the rest is read.
     /// Also gives the time to plan for, which is not before any release that it shows.
     pub(super) async fn live_view(&self, name: &str) -> Result<(View, Timestamp), Error> {
+        loop {
+            let view = self.read_live(name).await?;
+            // Such a pod is removed with what it has reported, but another leader may have just made it.
+            if !has_unknown_recycler(&view) || self.live().get("", name).await? == view.volume {
+                let now = self.context.now();
+                return Ok((self.complete(view, now).await?, now));
+            }
+        }
+    }
+
+    /// The PV is read first, so that whatever it records has happened before the rest is read.
+    async fn read_live(&self, name: &str) -> Result<View, Error> {
         let volume: Option<Arc<Volume>> = self.live().get("", name).await?;
         let claim = volume.as_ref().and_then(|volume| volume.claim()).cloned().unwrap_or_default();
         let (namespace, recycler_name) = (&self.settings.namespace, recycler_name(name));
@@ -49,7 +60,7 @@ impl Reclaimer {
             self.live_pause(volume.as_deref()),
         )?;
         let claim = if is_temporary { Option::clone(&temporary_claim) } else { claim };
-        let view = View {
+        Ok(View {
             volume,
             class,
             claim,
@@ -57,9 +68,7 @@ impl Reclaimer {
             temporary_claim,
             pause,
             ..View::new(self.settings.clone())
-        };
-        let now = self.context.now();
-        Ok((self.complete(view, now).await?, now))
+        })
     }
 
     pub(super) fn live(&self) -> Reader<'_> {
@@ -138,6 +147,14 @@ impl Reclaimer {
         self.volumes.require_complete("")?;
         Ok(Site::on_node(volume, &self.nodes.all()?, &self.volumes.all()?))
     }
+}
+
+fn has_unknown_recycler(view: &View) -> bool {
+    let attempt = view.volume.as_ref().and_then(|it| Recycling::stored(it).ok()??.attempt);
+    let claim_uid = attempt.and_then(|attempt| attempt.claim_uid);
+    view.recycler.as_ref().is_some_and(|pod| {
+        claim_uid.is_none() || pod.metadata.label(names::ATTEMPT) != claim_uid.as_deref()
+    })
 }
 
 /// Who is to destroy the data, if the hold is over and the next attempt has not begun.

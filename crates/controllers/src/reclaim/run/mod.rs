@@ -234,6 +234,19 @@ mod tests {
     use crate::reclaim::fixtures::World;
 
     #[tokio::test]
+    async fn a_recycler_pod_counts_as_unknown_only_if_its_volume_is_read_after_it() {
+        let World { volume, settings, .. } = World::released(json!({ "kind": "PersistentVolume" }));
+        let metadata =
+            json!({ "namespace": "holystone", "name": crate::reclaim::recycler_name("pv") });
+        let missed = vec![volume, json!({ "kind": "Pod", "metadata": metadata })];
+        let (server, context) = Mock { missed, ..Mock::default() }.start();
+        Reclaimer::new(&context, Arc::new(settings)).live_view("pv").await.unwrap();
+        let reads = server.reads.lock();
+        let last = |part| reads.iter().rposition(|url| url.contains(part)).unwrap();
+        assert!(last("/pods/") < last("/persistentvolumes/"), "{reads:?}");
+    }
+
+    #[tokio::test]
     async fn a_volume_is_not_released_while_it_has_a_claim_that_the_cache_has_missed() {
         let is_released = async |missed: Vec<Value>| {
             let changes =
