@@ -43,6 +43,7 @@ impl World {
             return Ok(());
         }
         (self.oracle.is_pause_late, self.oracle.is_class_late) = (false, false);
+        self.oracle.late_opt_ins.clear();
         for volume in self.server.all::<Volume>() {
             let id = disk_of(volume);
             let disk = self.oracle.disk(&id);

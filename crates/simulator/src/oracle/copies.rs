@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use holystone_api::disk::{LocalDisk, State};
+use holystone_api::disk::{Identity, LocalDisk, State};
 use holystone_api::kubernetes::{Claim, ClaimRef, Volume};
-use holystone_api::moves::{MovedVolume, VolumeMove};
+use holystone_api::moves::{MovedVolume, Stage, VolumeMove};
 use holystone_api::{Object, names};
 
 use super::commands::reclaim_requests;
@@ -20,9 +20,15 @@ impl World {
         moves.flat_map(|current| current.status.volumes.iter().map(move |it| (current, it)))
     }
 
+    /// A cancelled move takes its mark off the old volume when it is done with the claim, which can be long before its end.
     pub(super) fn is_replaced_by_a_move(&self, claim_uid: &str) -> bool {
-        self.volumes_under_way()
-            .any(|(current, it)| current.status.has_stopped_pods && it.claim.uid == claim_uid)
+        self.volumes_under_way().any(|(current, moved)| {
+            let is_marked =
+                |it: &Volume| it.metadata.annotation(names::MOVING) == Some(current.name());
+            current.status.has_stopped_pods
+                && moved.claim.uid == claim_uid
+                && self.server.get(&moved.source).is_none_or(is_marked)
+        })
     }
 
     /// The move's entry, if a move gives the volume to this claim.
@@ -74,11 +80,8 @@ impl World {
         else {
             return Ok(());
         };
-        let is_missing = self.server.all().any(|LocalDisk { status, .. }| {
-            status.persistent_volume.as_ref() == Some(&moved.source)
-                && status.state == State::Missing
-                && status.since < current.status.since
-        });
+        let is_missing = (self.missing_disk_of(&moved.source))
+            .is_some_and(|disk| disk.status.since < current.status.since);
         if copy.metadata.annotation(names::UNDO_PERIOD) == Some("forever")
             || (is_missing && current.status.target.copied.is_some())
         {
@@ -87,8 +90,22 @@ impl World {
         Ok(())
     }
 
+    /// By identity, as the `LocalDisk` of an earlier one can name the same PV.
+    fn missing_disk_of(&self, volume: &str) -> Option<&LocalDisk> {
+        let identity = Identity::of(self.server.get(volume)?)?;
+        self.server.all().find(|LocalDisk { spec, status, .. }| {
+            spec.identity == identity && status.state == State::Missing
+        })
+    }
+
     pub(super) fn check_moves_at_rest(&self) -> Checked {
-        if let Some((current, _)) = self.volumes_under_way().next() {
+        // The old volume stays held until an admin has brought the new one's disk back, or given it up.
+        let is_left_to_admin = |current: &VolumeMove, moved: &MovedVolume| {
+            current.status.stage == Stage::Switching
+                && self.missing_disk_of(&moved.target).is_some()
+        };
+        let mut under_way = self.volumes_under_way();
+        if let Some((current, _)) = under_way.find(|(it, moved)| !is_left_to_admin(it, moved)) {
             return Invariant::Settles.broken(format!(
                 "{} is left at {:?}",
                 current.name(),

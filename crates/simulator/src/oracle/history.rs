@@ -66,6 +66,7 @@ impl World {
                 && (change.removed || pod.metadata.deletion_grace_period_seconds == Some(0))
             {
                 self.oracle.forced_pods.insert(pod.metadata.uid.clone());
+                self.oracle.vanished_pods.extend(change.removed.then(|| pod.metadata.uid.clone()));
             }
         }
         if concerns_volumes { self.check_state() } else { Ok(()) }
@@ -73,7 +74,9 @@ impl World {
 
     fn volume_changed(&mut self, change: &Change, new: &Volume) -> Checked {
         let (by, id, old) = (change.by, disk_of(new), change.old_view::<Volume>());
-        let class_opts_in = self.server.get(&new.spec.storage_class_name).is_some_and(opts_in);
+        let class = &new.spec.storage_class_name;
+        let class_opts_in =
+            self.server.get(class).is_some_and(opts_in) || self.oracle.late_opt_ins.contains(class);
         let is_class_late = self.oracle.is_class_late;
         // A recycler's state is on its PV alone.
         if by == Actor::User
@@ -254,6 +257,9 @@ impl World {
 
     fn class_changed(&mut self, change: &Change, class: &Class) {
         self.oracle.is_class_late |= change.old.is_some();
+        if change.old_view().is_some_and(opts_in) {
+            self.oracle.late_opt_ins.insert(class.name().to_owned());
+        }
         for volume in
             self.server.all::<Volume>().filter(|it| it.spec.storage_class_name == class.name())
         {

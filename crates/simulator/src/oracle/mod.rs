@@ -120,6 +120,8 @@ pub struct Oracle {
     /// Claims whose volume an eraser has touched.
     harmed: Uids,
     forced_pods: Uids,
+    /// Those of them that the admin removed together with their finalizers.
+    vanished_pods: Uids,
     gone_at: BTreeMap<String, Duration>,
     /// For a claim that an admin gave old data to: the first claim that had it.
     ancestors: BTreeMap<String, String>,
@@ -132,6 +134,8 @@ pub struct Oracle {
     is_pause_late: bool,
     /// A class has changed since the last calm.
     is_class_late: bool,
+    /// The classes that opted in before such a change.
+    late_opt_ins: BTreeSet<String>,
     /// By pod: its two claims, until one gets space or somebody interferes.
     pairs: BTreeMap<String, Pair>,
     /// The versions made by writes whose senders never heard the answer.

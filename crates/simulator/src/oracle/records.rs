@@ -112,10 +112,12 @@ impl World {
                 known_as(&disk.spec.node, &disk.spec.identity.id) == report.identity.id
                     && disk.status.erasure.is_some()
             });
-            // A forced recycler pod can finish after its attempt has failed, which then waits for an admin.
-            let is_left_to_admin =
-                pod.as_ref().is_some_and(|it| self.oracle.forced_pods.contains(it))
-                    && self.volume_of(id).is_some_and(|it| it.status.phase == Phase::Failed);
+            // A forced recycler pod can finish after its attempt has failed, and one that has vanished may never be seen.
+            let has_failed = self.volume_of(id).is_some_and(|it| it.status.phase == Phase::Failed);
+            let is_left_to_admin = pod.as_ref().is_some_and(|pod| {
+                self.oracle.vanished_pods.contains(pod)
+                    || (has_failed && self.oracle.forced_pods.contains(pod))
+            });
             if !has_record && !is_pending && !is_left_to_admin && !may_lack_record {
                 return Invariant::TrueRecords.broken(format!("the erasure of {id} has no record"));
             }

@@ -10,7 +10,7 @@ use holystone_controllers::statefulset::{StatefulSet, WAITING};
 use super::terms::{FOREVER, period};
 use super::{Checked, Invariant};
 use crate::kubernetes::{is_provisioned, place_of_job};
-use crate::machines::{Disk, Source, disk_of, is_noted};
+use crate::machines::{BARE_MOUNT_POINT, Disk, Source, disk_of, is_noted};
 use crate::scenario::{AGENT_CLASS, OWN_NAMESPACE, POOL_CLASS};
 use crate::world::World;
 
@@ -48,7 +48,11 @@ impl World {
                     || meta.has_finalizer(names::MOVE_FINALIZER)
             });
         let claims = server.all::<Claim>().filter(|claim| {
-            claim.metadata.namespace == OWN_NAMESPACE
+            // `copies` has looked at the moves that are left.
+            let is_moves = self
+                .volumes_under_way()
+                .any(|(_, it)| it.temporary_claim_uid == claim.metadata.uid);
+            (claim.metadata.namespace == OWN_NAMESPACE && !is_moves)
                 || (claim.metadata.is_terminating() && !self.is_named_by_a_pod(claim.name()))
         });
         // No agent removes the finished Job of a disk that recovery has retired, or an admin has forgotten.
@@ -99,8 +103,15 @@ impl World {
                 let is_kept =
                     volume.metadata.finalizers.iter().any(|name| name.starts_with("holystone"));
                 let has = |name| volume.metadata.annotation(name).is_some();
+                // An erasure that has begun waits until an admin has corrected the policy, or dealt with the disk.
+                let is_left_to_admin = self.server.all().any(|LocalDisk { status, .. }| {
+                    let reason = status.waiting.as_ref().map(|wait| wait.reason.as_str());
+                    status.persistent_volume.as_deref() == Some(volume.name())
+                        && status.erasure.is_some()
+                        && matches!(reason, Some("InvalidPolicy" | "DiskMissing"))
+                });
                 // A rescue that was interrupted leaves its hold until `restore` is run again.
-                (volume.metadata.is_terminating() && is_kept)
+                (volume.metadata.is_terminating() && is_kept && !is_left_to_admin)
                     || (has(names::SUSPENDED_POLICY) && !has(names::RESCUE))
             }
             _ => false,
@@ -132,6 +143,10 @@ impl World {
             // An inspection may have found another disk, or none, while this one was away.
             Source::Static => volume.is_some_and(|volume| {
                 let is_looked_after = volume.metadata.has_finalizer(names::RECLAIM_FINALIZER);
+                // A free volume whose disk was away at its inspection is inspected again for its next claim.
+                let is_awaiting_claim = volume.claim().is_none()
+                    && (volume.metadata.annotation(names::STORAGE))
+                        .is_some_and(|note| note.contains(BARE_MOUNT_POINT));
                 // Nothing is done for a volume whose policy does not parse.
                 let terms = self.terms(volume);
                 is_looked_after
@@ -145,6 +160,7 @@ impl World {
                         !history.was_lost_since_binding && !is_only_kept
                     })
                     && !is_noted(volume, disk)
+                    && !is_awaiting_claim
             }),
             // The PV of another disk, or of its own earlier identity, has its path.
             Source::Agent
