@@ -124,7 +124,7 @@ impl World {
         self.oracle.disks.get(&disk_of(volume)).is_some_and(|history| {
             // A provisioner's volume that was switched to Retain waits for an admin once nothing says why.
             let has_lost_its_terms = is_provisioned(volume)
-                && history.is_edited
+                && (history.is_edited || volume.metadata.is_terminating())
                 && !terms.is_opted_in(history)
                 && terms.setting(names::UNDO_PERIOD).is_none()
                 && history.promise.at_least.is_zero();
