@@ -280,8 +280,8 @@ async fn remove(handle: &Handle) -> Result<()> {
         // After an outage, the stock controller's watch can miss the whole life of a pod. It then
         // looks at that pod's claim again only when the claim changes.
         let turns = started.elapsed().as_secs() / MISSED_AFTER.as_secs();
-        if turns > 0 && object["metadata"]["finalizers"] == json!(["kubernetes.io/pvc-protection"])
-        {
+        let finalizers = object["metadata"]["finalizers"].as_array();
+        if turns > 0 && finalizers.is_some_and(|all| all.contains(&json!(names::PVC_PROTECTION))) {
             handle.annotate("touched", Some(&turns.to_string())).await?;
         }
         bail!("finalizers {}", object["metadata"]["finalizers"])
