@@ -14,7 +14,6 @@ mod health;
 pub mod kubelet;
 pub mod lease;
 mod metrics;
-#[cfg(unix)]
 #[cfg(any(test, feature = "mock"))]
 #[doc(hidden)]
 pub mod mock;
@@ -22,6 +21,7 @@ pub mod pause;
 mod queue;
 mod reader;
 pub mod server;
+#[cfg(unix)]
 pub mod shutdown;
 #[doc(hidden)]
 pub mod simulation;
