@@ -116,7 +116,7 @@ pub fn claims(view: &View, next: &mut StepBuilder, volume: &Volume) {
     let was_claimed_unseen =
         status.available_since.zip(available_since(volume)).is_some_and(|(then, now)| then != now);
     // That time is in whole seconds. The binder's mark stays until the agent reserves the PV.
-    let was_bound = status.contents == Contents::Offered
+    let was_bound = status.contents.is_offered()
         && volume.metadata.annotation(names::BOUND_BY_CONTROLLER).is_some();
     if (volume.claim().is_some() && !is_erased) || was_claimed_unseen || was_bound {
         status.claim = volume.claim().cloned();

@@ -88,7 +88,7 @@ fn await_others(
     by_name: &BTreeMap<&str, &Member>,
     verdicts: &Verdicts,
 ) -> Option<Verdict> {
-    let is_due = member.is_absent()
+    let is_due = member.is_unmade()
         && !member.is_running
         && member.volume.granted_bytes > 0
         && !verdicts.by_disk.contains_key(member.disk.name());
@@ -116,7 +116,7 @@ fn is_void(view: &View, member: &Member, verdicts: &Verdicts) -> bool {
     let is_beyond_reach = view.failures.contains_key(&volume.name)
         && (verdicts.available.get(&*volume.pool) < Some(&0) || !inventory.faults.is_empty());
     // A volume that was made and has gone missing keeps its grant, like any other that was made.
-    let is_pending = volume.request.is_some() || member.size().is_some();
+    let is_pending = member.is_unmade() || member.size().is_some();
     is_pending && (member.need() != Some(volume.granted_bytes) || is_beyond_reach)
 }
 

@@ -64,6 +64,7 @@ struct Member<'a> {
     volume: PoolVolume,
     /// `None` if its pool is not configured or cannot be listed.
     inventory: Option<&'a Inventory>,
+    published: Option<&'a Volume>,
     is_running: bool,
 }
 
@@ -74,6 +75,11 @@ impl Member<'_> {
 
     fn is_absent(&self) -> bool {
         self.inventory.is_some() && self.size().is_none()
+    }
+
+    /// Whether it is asked for, and nothing shows that it was ever made. Its request stays for a moment after it has its PV.
+    fn is_unmade(&self) -> bool {
+        self.volume.request.is_some() && self.is_absent() && self.published.is_none()
     }
 
     /// What was granted, and has yet to be taken from the store.
@@ -98,18 +104,17 @@ impl Member<'_> {
 
 pub fn plan(view: &View) -> Outcome {
     let mut outcome = Outcome::default();
-    let members = members(view);
     let published: BTreeMap<_, _> =
         view.volumes.iter().filter_map(|it| Some((it.name_in_pool()?, &**it))).collect();
+    let members = members(view, &published);
     let mut verdicts = admission::admit(view, &members);
     for member in &members {
         let Member { disk, volume, .. } = member;
         let mut verdict = verdicts.by_disk.remove(disk.name()).unwrap_or_default();
-        let may_go = is_erased(disk) && !published.contains_key(&volume.name);
+        let may_go = is_erased(disk) && member.published.is_none();
         let mut change =
             |change| outcome.changes.push((volume.pool.clone(), volume.name.clone(), change));
-        let write =
-            correction(view, member, published.get(&volume.name).copied()).or(verdict.write);
+        let write = correction(view, member).or(verdict.write);
         match member.need().filter(|need| *need == volume.granted_bytes) {
             _ if member.is_running || member.inventory.is_none() => {}
             _ if write.is_some() || verdict.wait.is_some() => {}
@@ -162,7 +167,7 @@ fn is_erased(disk: &LocalDisk) -> bool {
     disk.status.contents == Contents::Clean && disk.status.erasure.is_none()
 }
 
-fn members<'a>(view: &View<'a>) -> Vec<Member<'a>> {
+fn members<'a>(view: &View<'a>, published: &BTreeMap<VolumeName, &'a Volume>) -> Vec<Member<'a>> {
     let mut members = Vec::new();
     for disk in view.disks {
         let Some(volume) = PoolVolume::of(disk) else { continue };
@@ -171,6 +176,7 @@ fn members<'a>(view: &View<'a>) -> Vec<Member<'a>> {
             let inventory = view.listings.get(&volume.pool).and_then(|listed| listed.as_ref().ok());
             members.push(Member {
                 disk,
+                published: published.get(&volume.name).copied(),
                 is_running: view.running.contains(&volume.name),
                 volume,
                 inventory,
@@ -182,8 +188,8 @@ fn members<'a>(view: &View<'a>) -> Vec<Member<'a>> {
 
 /// Follows a pool or an installation that was renamed, a volume that an admin moved to another pool, and the class of a
 /// PV that has come back.
-fn correction(view: &View, member: &Member, published: Option<&Volume>) -> Option<Write> {
-    let Member { disk, volume, .. } = member;
+fn correction(view: &View, member: &Member) -> Option<Write> {
+    let Member { disk, volume, published, .. } = member;
     let is_configured = view.config.contains_key(&volume.pool);
     if is_configured && view.installation.is_anothers(&disk.metadata) {
         return Some(Write::annotate(*disk, names::INSTALLATION, view.installation.name()));

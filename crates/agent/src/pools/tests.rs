@@ -15,6 +15,15 @@ fn disk_name(number: u32) -> String {
     LocalDisk::name_for("n1", &name(number).identity())
 }
 
+fn volume(number: u32, class: &str) -> Arc<Volume> {
+    let name = name(number);
+    let annotations = json!({ names::DISK_IDENTITY: json!(name.identity()).to_string() });
+    let csi = json!({ "driver": holystone_api::pool::DRIVER, "volumeHandle": name.to_string() });
+    let spec = json!({ "storageClassName": class, "csi": csi });
+    serde_json::from_value(json!({ "metadata": { "annotations": annotations }, "spec": spec }))
+        .unwrap()
+}
+
 #[derive(Default)]
 struct Case {
     free: u64,
@@ -241,10 +250,7 @@ fn an_erased_volume_follows_its_pools_new_name_but_not_a_copy() {
 
 #[test]
 fn a_volume_has_its_pvs_class() {
-    let annotations = json!({ names::DISK_IDENTITY: json!(name(1).identity()).to_string() });
-    let csi = json!({ "driver": holystone_api::pool::DRIVER, "volumeHandle": name(1).to_string() });
-    let volume = json!({ "metadata": { "annotations": annotations }, "spec": { "storageClassName": "safe", "csi": csi } });
-    let published = vec![serde_json::from_value(volume).unwrap()];
+    let published = vec![volume(1, "safe")];
     let case = Case { volumes: vec![(1, 8)], published, ..pool(0) };
     assert_eq!(
         case.disk(1, 8, 8, None, json!({ "contents": "Used" })).plan(),
@@ -285,6 +291,7 @@ fn a_grant_is_taken_back_only_while_nothing_can_come_of_it() {
     assert_eq!(withdrawn(pool(8)), ["1: take back"]);
     assert!(withdrawn(Case { running: vec![1], ..pool(8) }).is_empty());
     assert!(withdrawn(Case { volumes: vec![(1, 8)], ..pool(0) }).is_empty());
+    assert!(withdrawn(Case { published: vec![volume(1, "fast")], ..pool(8) }).is_empty());
     assert!(withdrawn(Case { is_unreadable: true, ..pool(8) }).is_empty());
     let taken_by_another_program = Case { failed: vec![1], ..pool(4) };
     assert_eq!(
@@ -367,10 +374,7 @@ fn space_counts_as_erasing_only_if_it_needs_nobody_to_become_free() {
 
 #[test]
 fn an_erased_volume_stays_in_its_pool_while_it_has_a_pv() {
-    let annotations = json!({ names::DISK_IDENTITY: json!(name(1).identity()).to_string() });
-    let csi = json!({ "driver": holystone_api::pool::DRIVER, "volumeHandle": name(1).to_string() });
-    let volume = json!({ "metadata": { "annotations": annotations }, "spec": { "csi": csi } });
-    let published = vec![serde_json::from_value(volume).unwrap()];
+    let published = vec![volume(1, "")];
     let case = Case { volumes: vec![(1, 8)], published, ..pool(0) };
     assert!(case.disk(1, 8, 8, None, json!({ "contents": "Clean" })).plan().is_empty());
 }

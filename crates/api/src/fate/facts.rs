@@ -84,9 +84,11 @@ impl<'a> Facts<'a> {
     /// finalizer, and with Delete and no opt-in it would go without its storage.
     #[doc(hidden)]
     pub fn must_stay_suspended(&self, now: Timestamp) -> bool {
-        let is_held_for_provisioner = || matches!(fate(self, now), Fate::Hold { until: None, then } if then.by == Executor::Provisioner);
-        self.is_suspended_while_bound()
-            || (self.volume.metadata.is_terminating() && is_held_for_provisioner())
+        if self.is_suspended_while_bound() {
+            return true;
+        }
+        let Fate::Hold { until: None, then } = fate(self, now) else { return false };
+        then.by == Executor::Provisioner && self.volume.metadata.is_terminating()
     }
 
     /// Whether the PV must say Retain once it is released. An agent's must while its data is kept, because a static

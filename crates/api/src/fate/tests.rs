@@ -252,6 +252,17 @@ fn a_promise_passes_to_a_restored_claim_and_to_no_other() {
 }
 
 #[test]
+fn a_promise_stands_when_its_claim_binds_the_volume_again() {
+    for mut scene in Scene::of_each_executor(UNDO_PERIOD, "1h") {
+        scene.annotate_class(UNDO_PERIOD, None);
+        scene.bind_to("");
+        scene.note();
+        scene.bind_to("c1");
+        assert_eq!(scene.hold(), Some(HOUR), "{scene:?}");
+    }
+}
+
+#[test]
 fn a_rescues_endless_hold_is_not_promised() {
     let mut scene = Scene::of_agent("Delete", json!({ UNDO_PERIOD: "forever", RESCUE: "" }));
     scene.note();

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use holystone_api::Wait;
 use holystone_api::kubernetes::{Claim, Class, Node, Pod, Volume};
+use holystone_api::recycling::Attempt;
+use holystone_api::{Wait, names};
 use serde_json::Value;
 
 use super::Settings;
@@ -61,5 +62,14 @@ impl View {
             manifest: None,
             twin: None,
         }
+    }
+
+    /// The recycler pod, if it is this attempt's.
+    pub(super) fn recycler_of(&self, attempt: &Attempt) -> Option<&Pod> {
+        self.recycler.as_deref().filter(|pod| match (&attempt.pod_uid, &attempt.claim_uid) {
+            (Some(uid), _) => &pod.metadata.uid == uid,
+            (None, Some(claim_uid)) => pod.metadata.label(names::ATTEMPT) == Some(claim_uid),
+            (None, None) => false,
+        })
     }
 }

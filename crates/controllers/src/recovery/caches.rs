@@ -22,6 +22,8 @@ pub(super) struct Caches {
     pub nodes: Cache<Node>,
     pub disks: Cache<LocalDisk>,
     pub sets_by_claim_stem: Index<StatefulSet>,
+    /// Those that have it, under [`names::REPLACING`].
+    pub sets_by_annotation: Index<StatefulSet>,
     pub claims_by_stem: Index<Claim>,
     pub pods_by_claim: Index<Pod>,
     pub volumes_by_pin: Index<Volume>,
@@ -40,6 +42,10 @@ impl Caches {
         let (nodes, disks) = (context.cache::<Node>(), context.cache::<LocalDisk>());
         Self {
             sets_by_claim_stem: sets.index(claim_stems),
+            sets_by_annotation: sets.index(|set| {
+                let replacing = set.metadata.annotation(names::REPLACING);
+                Vec::from_iter(replacing.map(|_| names::REPLACING.to_owned()))
+            }),
             claims_by_stem: claims.index(|claim| stem_of(&claim.key()).into_iter().collect()),
             pods_by_claim: pods.index(Pod::claim_keys),
             volumes_by_pin: volumes

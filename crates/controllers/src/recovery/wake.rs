@@ -123,6 +123,10 @@ impl Queues {
                 let volumes = self.caches.volumes_by_pin.find(&pin.to_string()).unwrap_or_default();
                 volumes.iter().for_each(|volume| self.add_volume(volume));
             }
+            // A replacement waits for its pod's node too, to which no volume need be pinned.
+            for set in self.caches.sets_by_annotation.find(REPLACING).unwrap_or_default() {
+                self.sets.add(set.key());
+            }
             for node in old.into_iter().chain(new) {
                 self.add_disks_of(node.name());
                 self.add_disks_of(node.metadata.label(names::HOSTNAME).unwrap_or_default());

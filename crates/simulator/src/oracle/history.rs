@@ -66,7 +66,10 @@ impl World {
                 && (change.removed || pod.metadata.deletion_grace_period_seconds == Some(0))
             {
                 self.oracle.forced_pods.insert(pod.metadata.uid.clone());
-                self.oracle.vanished_pods.extend(change.removed.then(|| pod.metadata.uid.clone()));
+                let was_kept = |old: &Pod| old.metadata.has_finalizer(names::RECYCLER_FINALIZER);
+                if change.removed && change.old_view().is_some_and(was_kept) {
+                    self.oracle.vanished_pods.insert(pod.metadata.uid.clone());
+                }
             }
         }
         if concerns_volumes { self.check_state() } else { Ok(()) }

@@ -73,9 +73,11 @@ impl World {
     fn has_partner_that_waits_for_admin(&self, disk: &LocalDisk) -> bool {
         let request = PoolVolume::of(disk).and_then(|volume| volume.request);
         let partners = request.map(|request| request.together).unwrap_or_default();
-        let mut waits = partners
-            .iter()
-            .filter_map(|name| self.server.get::<LocalDisk>(name)?.status.waiting.as_ref());
+        // A partner's request is not made while another node has a volume for its claim.
+        let name_here =
+            |other: &LocalDisk| LocalDisk::name_for(&disk.spec.node, &other.spec.identity);
+        let found = self.server.all().filter(|other| partners.contains(&name_here(other)));
+        let mut waits = found.filter_map(|other| other.status.waiting.as_ref());
         waits.any(|wait| WAITS_FOR_A_PERSON.contains(&wait.reason.as_str()))
     }
 

@@ -8,6 +8,7 @@ use holystone_api::{Object, duration, names};
 use holystone_runtime::Clock;
 use jiff::Timestamp;
 
+use super::rest::has_stopped_provisioner;
 use super::terms::FOREVER;
 use super::{Checked, Invariant};
 use crate::actor::Actor;
@@ -76,6 +77,8 @@ impl World {
             Some(_) if volume.metadata.label(names::NODE).is_some() => {
                 self.server.all().any(is_kept)
             }
+            // `why` says both: that it is Retain, and that its provisioner has been told.
+            Some(_) if has_stopped_provisioner(volume) => false,
             // A provisioner can have deleted the storage and left the PV.
             Some(claim) => {
                 !self.is_named_by_a_pod(&claim.name)

@@ -87,13 +87,7 @@ impl World {
     fn is_unfinished(&self, volume: &Volume) -> bool {
         match (volume.status.phase, volume.claim()) {
             _ if volume.metadata.annotation(names::STANDS_IN_FOR).is_some() => true,
-            // An admin has stopped its provisioner.
-            (Phase::Released, _)
-                if volume.metadata.annotation(names::HANDED_BACK).is_some()
-                    && volume.spec.reclaim_policy == Reclaim::Retain =>
-            {
-                false
-            }
+            (Phase::Released, _) if has_stopped_provisioner(volume) => false,
             (Phase::Released, Some(claim))
                 if ![AGENT_CLASS, POOL_CLASS].contains(&&*volume.spec.storage_class_name) =>
             {
@@ -198,4 +192,10 @@ impl World {
         let mut scheduled = self.server.all::<Pod>().filter(|pod| !pod.spec.node_name.is_empty());
         scheduled.any(|pod| pod.claim_names().any(|name| name == claim))
     }
+}
+
+/// An admin has patched it to Retain after its provisioner was told to delete it.
+pub(super) fn has_stopped_provisioner(volume: &Volume) -> bool {
+    volume.metadata.annotation(names::HANDED_BACK).is_some()
+        && volume.spec.reclaim_policy == Reclaim::Retain
 }

@@ -74,10 +74,11 @@ impl World {
 
     /// With an undo period, the other invariants say when.
     pub(super) fn check_swapped_out_data_may_go(&self, id: &str, history: &DiskHistory) -> Checked {
-        // One that an admin has removed can have been promised all the same.
+        // One that an admin has removed can have been promised all the same, even to a PV that was made afterwards.
+        let may_be_promised = history.is_edited || !history.promise.must_end();
         let has_period =
             self.volume_of(id).is_some_and(|it| !self.terms(it).undo_period().is_zero())
-                || (history.is_edited && !self.is_within(SHORTEST_PERIOD, history));
+                || (may_be_promised && !self.is_within(SHORTEST_PERIOD, history));
         if !history.is_swapped_out
             || history.is_reclaim_requested
             || history.is_edited_since_hold

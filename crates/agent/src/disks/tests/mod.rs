@@ -184,8 +184,11 @@ fn a_claim_that_came_and_went_within_a_second_still_makes_the_disk_dirty() {
     let mut volume = volume("Available", json!({ "namespace": "db", "name": "data" }));
     volume["status"]["lastPhaseTransitionTime"] = json!(NOW);
     volume["metadata"]["annotations"][names::BOUND_BY_CONTROLLER] = "yes".into();
-    let offered = json!({ "state": "Available", "contents": "Offered", "availableSince": NOW });
-    assert_eq!(step(offered, Some(volume), |_| {}).status().contents, Contents::Used);
+    for contents in ["Offered", "Adopted"] {
+        let offered = json!({ "state": "Available", "contents": contents, "availableSince": NOW });
+        let after = step(offered, Some(volume.clone()), |_| {}).status().contents;
+        assert_eq!(after, Contents::Used, "{contents}");
+    }
 }
 
 #[test]

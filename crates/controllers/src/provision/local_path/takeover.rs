@@ -81,7 +81,7 @@ pub fn plan(view: &View) -> Plan {
         .store(names::LOCAL_PATH, &terms)
         .store(names::DISK_IDENTITY, &Folder::identity(volume.name()))
         .annotate(names::IDENTIFIERS, noted)
-        .forget(&[names::KEPT, names::HANDED_BACK])
+        .forget(&[names::KEPT, names::HANDED_BACK, names::POLICY_BEFORE_HANDED_BACK])
         .finalizer(names::RECLAIM_FINALIZER, false)
         .finalizer(names::ERASE_FINALIZER, true);
     let mut write = edit.write().unwrap_or_else(|| Write::patch(volume, json!({})));

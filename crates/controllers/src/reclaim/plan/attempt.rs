@@ -16,7 +16,7 @@ use crate::reclaim::recycler::{self, NewRecycler};
 const NUDGE_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(super) fn plan(case: &Case, state: &Recycling, attempt: &Attempt) -> Plan {
-    let own_pod = own_pod(case, attempt);
+    let own_pod = case.view.recycler_of(attempt);
     if let Some(pod) = own_pod.filter(|_| attempt.pod_uid.is_none()) {
         let seen = Attempt { pod_uid: Some(pod.metadata.uid.clone()), ..attempt.clone() };
         return apply(store(case, state, seen));
@@ -34,14 +34,6 @@ pub(super) fn plan(case: &Case, state: &Recycling, attempt: &Attempt) -> Plan {
     let deadline = deadline(attempt, own_pod);
     let wake_at = plan.wake_at.map_or(deadline, |wake_at| wake_at.min(deadline));
     plan.until(wake_at)
-}
-
-pub(super) fn own_pod<'a>(case: &Case<'a>, attempt: &Attempt) -> Option<&'a Pod> {
-    case.view.recycler.as_deref().filter(|pod| match (&attempt.pod_uid, &attempt.claim_uid) {
-        (Some(uid), _) => &pod.metadata.uid == uid,
-        (None, Some(claim_uid)) => pod.metadata.label(names::ATTEMPT) == Some(claim_uid),
-        (None, None) => false,
-    })
 }
 
 pub(super) fn store<'a>(case: &Case<'a>, state: &Recycling, attempt: Attempt) -> VolumeEdit<'a> {
@@ -64,15 +56,15 @@ pub(super) fn conclude(
         Verdict::Stopped(message) => Some(Event::normal(case.volume, "RecycleStopped", message)),
     };
     let mut concluded = Attempt { verdict: Some(verdict), ..attempt.clone() };
-    if let Some(pod) = own_pod(case, attempt) {
+    if let Some(pod) = case.view.recycler_of(attempt) {
         concluded.node = Some(pod.spec.node_name.clone()).filter(|node| !node.is_empty());
         concluded.pod_stopped = pod_result::has_stopped(pod);
     }
-    let stated = own_pod(case, attempt).and_then(pod_result::stated);
+    let stated = case.view.recycler_of(attempt).and_then(pod_result::stated);
     let mut edit =
         store(case, state, concluded).annotate(names::RECYCLER_STATED, stated.as_deref());
     let was_noted_bare = case.note().found.is_some_and(|found| found.bare);
-    if was_noted_bare && own_pod(case, attempt).is_some_and(pod_result::found_unsuitable) {
+    if was_noted_bare && case.view.recycler_of(attempt).is_some_and(pod_result::found_unsuitable) {
         // What was noted may be the mount point of a disk that is away, and would have that disk refused.
         edit = edit.forget(&[names::STORAGE]);
     }

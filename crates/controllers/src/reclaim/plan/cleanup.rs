@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub(super) fn plan(case: &Case, state: &Recycling, current: &Attempt, verdict: &Verdict) -> Plan {
     if current.pod_uid.is_some() && !current.pod_stopped {
         let vanished = pod_result::vanished();
-        match attempt::own_pod(case, current) {
+        match case.view.recycler_of(current) {
             Some(pod) if pod_result::has_stopped(pod) => {
                 return apply(attempt::store(
                     case,

@@ -65,6 +65,10 @@ pub(super) fn plan_among(view: &View, neighbours: &[Neighbour], now: Timestamp) 
     if let Some(plan) = provisioner::remove_outdated_copy(&case) {
         return plan;
     }
+    // Before the notes, which depend on the policy.
+    if let Some(plan) = provisioner::put_policy_back(&case) {
+        return plan;
+    }
     if let Some(plan) = prepare::update_notes(&case) {
         return plan;
     }

@@ -151,10 +151,7 @@ impl Reclaimer {
 
 fn has_unknown_recycler(view: &View) -> bool {
     let attempt = view.volume.as_ref().and_then(|it| Recycling::stored(it).ok()??.attempt);
-    let claim_uid = attempt.and_then(|attempt| attempt.claim_uid);
-    view.recycler.as_ref().is_some_and(|pod| {
-        claim_uid.is_none() || pod.metadata.label(names::ATTEMPT) != claim_uid.as_deref()
-    })
+    view.recycler.is_some() && attempt.is_none_or(|attempt| view.recycler_of(&attempt).is_none())
 }
 
 /// Who is to destroy the data, if the hold is over and the next attempt has not begun.

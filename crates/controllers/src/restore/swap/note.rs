@@ -92,40 +92,39 @@ impl Note {
         self.automatic == other.automatic && of(self) == of(other)
     }
 
-    /// Neither brings back a note that was removed, nor touches another swap's.
-    async fn edit(&self, restorer: &Restorer<'_>, value: Option<&str>) -> Result<()> {
-        let step = async || {
-            if let Some((volume, _)) = self.read(&restorer.client).await? {
-                send(restorer, VolumeEdit::of(&volume).annotate(names::SWAP, value).write())
-                    .await?;
-            }
-            Ok(true)
-        };
-        restorer.until_done("the note of the swap", step).await
-    }
-
-    pub(super) async fn mark_begun(&mut self, restorer: &Restorer<'_>) -> Result<()> {
-        self.is_begun = true;
-        self.edit(restorer, Some(&json!(self).to_string())).await
-    }
-
-    pub(super) async fn remove(&self, restorer: &Restorer<'_>) -> Result<()> {
-        self.edit(restorer, None).await
-    }
-
-    /// Returns whether this call removed it.
-    pub(super) async fn remove_unless_begun(&self, restorer: &Restorer<'_>) -> Result<bool> {
-        let mut is_removed = false;
+    /// Neither brings back a note that was removed, nor touches another swap's. Returns whether this call changed it.
+    async fn edit(
+        &self,
+        restorer: &Restorer<'_>,
+        value: Option<&str>,
+        only_if: fn(&Self) -> bool,
+    ) -> Result<bool> {
+        let mut is_changed = false;
         let step = async || {
             let stored = self.read(&restorer.client).await?;
-            if let Some((volume, _)) = stored.filter(|(_, stored)| !stored.is_begun) {
-                send(restorer, VolumeEdit::of(&volume).forget(&[names::SWAP]).write()).await?;
-                is_removed = true;
+            if let Some((volume, _)) = stored.filter(|(_, stored)| only_if(stored)) {
+                send(restorer, VolumeEdit::of(&volume).annotate(names::SWAP, value).write())
+                    .await?;
+                is_changed = true;
             }
             Ok(true)
         };
         restorer.until_done("the note of the swap", step).await?;
-        Ok(is_removed)
+        Ok(is_changed)
+    }
+
+    pub(super) async fn mark_begun(&mut self, restorer: &Restorer<'_>) -> Result<()> {
+        self.is_begun = true;
+        self.edit(restorer, Some(&json!(self).to_string()), |_| true).await.map(drop)
+    }
+
+    pub(super) async fn remove(&self, restorer: &Restorer<'_>) -> Result<()> {
+        self.edit(restorer, None, |_| true).await.map(drop)
+    }
+
+    /// Returns whether this call removed it.
+    pub(super) async fn remove_unless_begun(&self, restorer: &Restorer<'_>) -> Result<bool> {
+        self.edit(restorer, None, |stored| !stored.is_begun).await
     }
 
     /// `--cancel` removes the note, also under a run that is waiting.

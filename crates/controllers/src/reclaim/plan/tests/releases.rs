@@ -269,6 +269,22 @@ fn a_provisioned_volume_is_held_then_handed_back_with_its_finalizer() {
 }
 
 #[test]
+fn a_retained_volume_that_is_rebound_after_it_was_handed_back_is_retained_again() {
+    for next_claim in [Value::Null, json!("c2")] {
+        let mut world = World::released(cloud_disk());
+        world.volume["spec"]["persistentVolumeReclaimPolicy"] = "Retain".into();
+        world.annotate(RECLAIM, Some("Delete"));
+        world.annotate(UNDO_PERIOD, None);
+        world.settle();
+        assert_eq!(policy(&world), "Delete");
+        world.annotate(RECLAIM, None);
+        merge(&mut world.volume, &json!({ "spec": { "claimRef": { "uid": next_claim } } }));
+        world.settle();
+        assert_eq!(policy(&world), "Retain", "{next_claim}");
+    }
+}
+
+#[test]
 fn a_temporary_copy_never_outlives_a_deletion_that_was_called_off() {
     let deleted = json!({ "deletionTimestamp": "2026-01-01T00:00:00Z", "resourceVersion": "1" });
     let mut world = suspended_cloud_disk();
