@@ -7,7 +7,7 @@ use holystone_api::names::{MOVE_FINALIZER, MOVING};
 use holystone_api::policy::Reclaim;
 use holystone_api::reason::Reason;
 use holystone_api::release::ReleaseState;
-use holystone_api::{Object, Plan, VolumeEdit, Write, names, quantity};
+use holystone_api::{Object, Plan, VolumeEdit, Wait, Write, names, quantity};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -43,13 +43,9 @@ pub fn plan(view: &View, now: Timestamp) -> Plan {
     // A node that has lost power counts as Ready for a while, so its agent must show that it is there.
     if writes.is_empty()
         && is_ready(view.target_node.as_ref())
-        && own.iter().any(|(_, seen)| is_on_target(seen) && !is_confirmed(seen))
+        && let Some((_, seen)) = own.iter().find(|(_, it)| is_on_target(it) && !is_confirmed(it))
     {
-        let message = format!(
-            "the old volumes stay held until the agent on {} has seen the switch",
-            status.target_node
-        );
-        return Plan::wait(Reason::AwaitingAgent.wait(message));
+        return Plan::wait(awaiting_confirmation(&status.target_node, seen));
     }
     if writes.is_empty() {
         writes.extend(own.iter().filter_map(|(moved, seen)| let_source_go(view, moved, seen)));
@@ -110,6 +106,14 @@ fn is_confirmed(seen: &VolumeView) -> bool {
         .filter(|disk| disk.status.state == State::Bound)
         .and_then(|disk| disk.status.claim.as_ref());
     is_on_target(seen) && known.is_some_and(|claim| is_bound_to(seen.target.as_ref(), &claim.uid))
+}
+
+fn awaiting_confirmation(node: &str, seen: &VolumeView) -> Wait {
+    let until = match seen.disk.as_ref().filter(|disk| disk.status.state == State::Missing) {
+        Some(disk) => format!("the new disk is back; see: holystone why disk/{}", disk.name()),
+        None => format!("the agent on {node} has seen the switch"),
+    };
+    Reason::AwaitingAgent.wait(format!("the old volumes stay held until {until}"))
 }
 
 /// The volume that the claim is to have, and the claim that has it until then. A new volume that was taken away at

@@ -151,13 +151,19 @@ fn the_old_volume_stays_held_while_the_new_one_is_out_of_reach() {
         target.metadata.annotations.insert(names::RESTORED_TO.into(), "new".into());
     };
     assert_eq!(next(Stage::Switching, switched), "AwaitingAgent");
-    let confirmed = next(Stage::Switching, |view| {
+    let with_disk = |view: &mut View, state: &str| {
         switched(view);
         let spec = json!({ "node": "b", "storageClass": "", "path": "", "agentPath": "", "identity": { "kind": "Mount", "id": "" } });
-        let status = json!({ "state": "Bound", "claim": { "uid": "new" } });
+        let status = json!({ "state": state, "claim": { "uid": "new" } });
         view.volumes[0].disk =
-            Some(parse(json!({ "metadata": {}, "spec": spec, "status": status })));
-    });
+            Some(parse(json!({ "metadata": { "name": "b-1" }, "spec": spec, "status": status })));
+    };
+    let mut missing = checked();
+    missing.current.status.stage = Stage::Switching;
+    with_disk(&mut missing, "Missing");
+    let wait = plan(&missing, &Flags::default(), NOW.parse().unwrap()).waiting.unwrap();
+    assert!(wait.message.ends_with("holystone why disk/b-1"), "{wait:?}");
+    let confirmed = next(Stage::Switching, |view| with_disk(view, "Bound"));
     assert!(confirmed.contains(names::RESCUE), "{confirmed}");
     let without_node = next(Stage::Switching, |view| {
         switched(view);

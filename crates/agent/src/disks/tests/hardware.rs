@@ -22,6 +22,8 @@ fn only_positive_evidence_makes_a_disk_missing() {
                 step(json!({ "state": "Missing" }), volume, |view| view.size = Err(unseen.clone()));
             assert_eq!(step.status().state == State::Missing, is_missing, "{step:?}");
             assert!(step.erases().is_none() && step.plan.waiting.is_some());
+            // It can come back with no scan that shows a change.
+            assert!(!is_missing || step.plan.wake_at.is_some(), "{step:?}");
         }
     }
 }
