@@ -127,8 +127,8 @@ pub const STORAGE: &str = "holystone.dev/storage";
 pub const INSPECTS: &str = "holystone.dev/inspects";
 /// Annotation on a PV: the UID of the claim after whose release its provisioner was told to delete it.
 pub const HANDED_BACK: &str = "holystone.dev/handed-back";
-/// Annotation on such a PV: its reclaim policy until then, if that was not Delete. It gets that back if it is rebound by hand.
-pub const POLICY_BEFORE_HANDED_BACK: &str = "holystone.dev/policy-before-handed-back";
+/// Annotation on a PV: its policy was Retain until its provisioner was told to delete it. It gets that back if it is rebound by hand.
+pub const WAS_RETAIN: &str = "holystone.dev/was-retain";
 /// Annotation on a PV: it is a copy of the deleted PV named here, kept until that one has been created again.
 pub const STANDS_IN_FOR: &str = "holystone.dev/stands-in-for";
 /// Annotation on a PV during a swap, a move, or `restore`'s rescue of a Terminating claim: its own undo period before, or nothing.
@@ -227,7 +227,7 @@ pub const STATE: &[&str] = &[
     STORAGE,
     INSPECTS,
     HANDED_BACK,
-    POLICY_BEFORE_HANDED_BACK,
+    WAS_RETAIN,
     STANDS_IN_FOR,
     RESCUE,
     RESTORED_TO,

@@ -68,6 +68,9 @@ fn why_kept(view: &View, volume: &Volume, now: Timestamp) -> Option<String> {
         }
         Ok(None) => {}
     }
+    if volume.must_be_retained_again() {
+        return Some("its policy was Retain before its last release".into());
+    }
     let fate = fate(&Facts::new(volume, view.class_of(volume)), now);
     if let Some(why) = why_always_retained(&fate) {
         return Some(why);

@@ -345,6 +345,8 @@ fn another_provisioners_policy_comes_back_only_where_it_destroys_nothing() {
         (World::bound().foreign().claim_deleted(), "Retain"),
         (World::bound().foreign().annotated(RECLAIM, "Retain"), "Retain"),
         (World::bound().foreign().annotated(RECLAIM, "Retian"), "Retain"),
+        (World::bound().foreign().annotated(WAS_RETAIN, "true"), "Retain"),
+        (World::bound().foreign().suspended().annotated(WAS_RETAIN, "true"), "Retain"),
     ];
     for (world, expected) in cases {
         let end = world.handed_back();

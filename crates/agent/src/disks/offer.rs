@@ -58,7 +58,9 @@ pub fn offer(view: &View, next: &mut StepBuilder, event: DiskEvent) {
     };
     let write = match view.volume() {
         Some(volume) => {
-            let metadata = json!({ "annotations": { names::ABANDONED: null } });
+            // The binder's mark from an earlier claim would count as a new one's.
+            let marks = json!({ names::ABANDONED: null, names::BOUND_BY_CONTROLLER: null });
+            let metadata = json!({ "annotations": marks });
             let spec =
                 json!({ "claimRef": claim_ref, "capacity": { "storage": next.status.capacity } });
             Write::patch(volume, json!({ "metadata": metadata, "spec": spec }))

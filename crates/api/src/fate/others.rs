@@ -39,6 +39,13 @@ impl Volume {
                 .is_some_and(|claim| meta.annotation(names::HANDED_BACK) == Some(&claim.uid))
     }
 
+    /// Whether it was switched from Retain to Delete for its provisioner, and an admin has rebound it before that acted.
+    /// Delete was not meant for the next claim's data.
+    #[doc(hidden)]
+    pub fn must_be_retained_again(&self) -> bool {
+        self.metadata.annotation(names::WAS_RETAIN).is_some() && !self.is_out_of_reach()
+    }
+
     pub(crate) fn is_static_provisioners(&self) -> bool {
         let provisioner = self.metadata.annotation(names::PROVISIONED_BY).unwrap_or_default();
         provisioner.starts_with(names::STATIC_PROVISIONER_PREFIX) && !self.is_agents()

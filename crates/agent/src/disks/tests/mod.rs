@@ -471,6 +471,24 @@ fn reserved() -> Option<Value> {
 }
 
 #[test]
+fn an_adopted_disk_is_offered_without_the_binders_mark_of_an_earlier_claim() {
+    let adopt = json!({ "decision": { "action": "Adopt" } });
+    let adopting = step_with(adopt, json!({ "contents": "Unexplained" }), reserved(), |_| {});
+    let patch = adopting.plan.writes.last().unwrap().body();
+    assert!(patch.contains(&format!("\"{}\":null", names::BOUND_BY_CONTROLLER)), "{patch}");
+}
+
+#[test]
+fn a_used_volume_whose_claim_ref_was_cleared_is_reserved_with_its_promise() {
+    let mut open = volume("Available", Value::Null);
+    open["metadata"]["annotations"][names::PROMISE] =
+        r#"{"claimUID":"c1","undoPeriod":"1h"}"#.into();
+    let writes = step(json!({ "contents": "Used" }), Some(open), |_| {}).plan.writes;
+    let patch = writes.last().unwrap().body();
+    assert!(patch.contains(names::RESERVED_NAME) && !patch.contains(names::PROMISE), "{patch}");
+}
+
+#[test]
 fn a_disk_adopted_for_one_claim_is_never_opened_to_others() {
     let decision = json!({ "decision": { "action": "Adopt", "reserveFor": { "namespace": "db", "name": "heir" } } });
     let adopting = step_with(decision, json!({ "contents": "Unexplained" }), reserved(), |_| {});

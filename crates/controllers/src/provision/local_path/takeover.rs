@@ -35,8 +35,9 @@ pub fn is_of(volume: &Volume, provisioner: &str) -> bool {
 pub fn plan(view: &View) -> Plan {
     let (volume, meta) = (view.volume, &view.volume.metadata);
     let is_labelled = meta.label(names::NODE).is_some();
-    // One with no claim was opened by an admin, data and all. The other two are the reclaim controller's to finish.
+    // One with no claim was opened by an admin, data and all. The others are the reclaim controller's to finish.
     let is_left_alone = volume.claim().is_none()
+        || volume.must_be_retained_again()
         || [names::RECYCLING, names::STANDS_IN_FOR]
             .iter()
             .any(|name| meta.annotation(name).is_some())
@@ -81,7 +82,7 @@ pub fn plan(view: &View) -> Plan {
         .store(names::LOCAL_PATH, &terms)
         .store(names::DISK_IDENTITY, &Folder::identity(volume.name()))
         .annotate(names::IDENTIFIERS, noted)
-        .forget(&[names::KEPT, names::HANDED_BACK, names::POLICY_BEFORE_HANDED_BACK])
+        .forget(&[names::KEPT, names::HANDED_BACK, names::WAS_RETAIN])
         .finalizer(names::RECLAIM_FINALIZER, false)
         .finalizer(names::ERASE_FINALIZER, true);
     let mut write = edit.write().unwrap_or_else(|| Write::patch(volume, json!({})));

@@ -186,6 +186,25 @@ fn a_request_is_made_once_and_is_deleted_only_before_the_grant() {
 }
 
 #[test]
+fn a_pv_that_must_get_retain_back_is_not_taken_over_before_that() {
+    let is_left_alone = |annotations: Value| {
+        let spec = json!({ "claimRef": { "uid": "c2" } });
+        let volume: Volume =
+            from(json!({ "metadata": { "annotations": annotations }, "spec": spec }));
+        let view = takeover::View {
+            provisioner: NAME,
+            volume: &volume,
+            disks: &[],
+            nodes: &[],
+            standby: None,
+        };
+        takeover::plan(&view) == Plan::default()
+    };
+    assert!(is_left_alone(json!({ names::HANDED_BACK: "c1", names::WAS_RETAIN: "true" })));
+    assert!(!is_left_alone(json!({ names::HANDED_BACK: "c2", names::WAS_RETAIN: "true" })));
+}
+
+#[test]
 fn a_pv_is_labelled_only_after_its_folder_is_noted() {
     let plan = |key: &str, disk: Option<LocalDisk>, standby| {
         let term =

@@ -17,6 +17,7 @@ mod tests;
 
 use holystone_api::fate::{Facts, Fate, fate};
 use holystone_api::kubernetes::{Claim, Phase, Volume};
+use holystone_api::policy::Reclaim;
 use holystone_api::reason::Reason;
 use holystone_api::recycling::{Recycling, Verdict};
 use holystone_api::{Event, Object, Operation, Plan, VolumeEdit, Wait, Write, names};
@@ -66,8 +67,8 @@ pub(super) fn plan_among(view: &View, neighbours: &[Neighbour], now: Timestamp) 
         return plan;
     }
     // Before the notes, which depend on the policy.
-    if let Some(plan) = provisioner::put_policy_back(&case) {
-        return plan;
+    if volume.must_be_retained_again() {
+        return apply(case.edit().policy(Reclaim::Retain).forget(&[names::WAS_RETAIN]));
     }
     if let Some(plan) = prepare::update_notes(&case) {
         return plan;

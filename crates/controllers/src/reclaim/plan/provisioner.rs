@@ -37,7 +37,7 @@ pub(super) fn plan(case: &Case, mut release: ReleaseState) -> Plan {
         release.erase_started_at.get_or_insert(case.now);
         let edit = handed_back()
             .store(names::RELEASE, &release)
-            .annotate(names::POLICY_BEFORE_HANDED_BACK, policy_to_note(volume).as_str())
+            .annotate(names::WAS_RETAIN, is_retained(volume).then_some("true"))
             .policy(Reclaim::Delete);
         let edit = provisioner_finalizers(volume)
             .iter()
@@ -66,22 +66,8 @@ pub(super) fn plan(case: &Case, mut release: ReleaseState) -> Plan {
     }
 }
 
-/// `null` if there is nothing to put back.
-fn policy_to_note(volume: &Volume) -> Value {
-    json!(Some(volume.native_policy()).filter(|policy| *policy != Reclaim::Delete))
-}
-
-/// An admin has rebound the volume before its provisioner acted. Delete was not meant for the next claim's data.
-pub(super) fn put_policy_back(case: &Case) -> Option<Plan> {
-    let noted = case.volume.metadata.annotation(names::POLICY_BEFORE_HANDED_BACK)?;
-    if case.volume.is_out_of_reach() {
-        return None;
-    }
-    let mut edit = case.edit().forget(&[names::POLICY_BEFORE_HANDED_BACK]);
-    if case.volume.spec.reclaim_policy == Reclaim::Delete {
-        edit = edit.policy(serde_json::from_value(noted.into()).unwrap_or(Reclaim::Retain));
-    }
-    Some(apply(edit))
+fn is_retained(volume: &Volume) -> bool {
+    volume.native_policy() == Reclaim::Retain
 }
 
 /// Whether [`plan`] may have made a temporary copy of it, and has yet to let it go.
@@ -147,8 +133,8 @@ pub(super) fn recreate_original(case: &Case, original: &str) -> Plan {
                     names::HANDED_BACK.into(),
                     json!(temporary.claim().map(|claim| &claim.uid)),
                 );
-                if let Some(policy) = policy_to_note(temporary).as_str() {
-                    annotations.insert(names::POLICY_BEFORE_HANDED_BACK.into(), policy.into());
+                if is_retained(temporary) {
+                    annotations.insert(names::WAS_RETAIN.into(), "true".into());
                 }
             }
             let writes = vec![Write::create(Volume::KIND, recreated), remove];
