@@ -68,7 +68,12 @@ impl Restorer<'_> {
             if let Some(claim) = &present {
                 claims::refuse_unless_replaceable(self, claim, candidate)?;
             }
-            pairs.push(Pair::new(candidate, present.as_ref()));
+            let pair = Pair::new(candidate, present.as_ref());
+            // Before the note is written: that and its removal would wake `rebind` to try again, without end.
+            if let Old::Lost(cause) = pair.judge(candidate.volume.clone(), self)? {
+                return Err(no_claim_was_changed(pair.failure(&cause)));
+            }
+            pairs.push(pair);
         }
         let names = chosen.iter().map(|it| it.claim.name.as_str()).collect();
         let users = if automatic { pods::users(self, &names).await? } else { Vec::new() };
@@ -348,6 +353,24 @@ mod tests {
             "spec": { "claimRef": claim, "persistentVolumeReclaimPolicy": "Retain" },
             "status": { "phase": "Released" },
         })
+    }
+
+    #[tokio::test]
+    async fn a_swap_is_refused_before_it_begins_if_any_of_its_volumes_is_to_be_erased() {
+        let (mut missed, now) = (Vec::new(), jiff::Timestamp::UNIX_EPOCH);
+        for (name, requests) in [("data", 0), ("log", 1)] {
+            let release = json!({ "volumeUID": name, "claimUID": name, "releasedAt": now, "reclaimRequests": requests });
+            let mut volume = held(name, false);
+            volume["metadata"]["annotations"] =
+                json!({ names::RECLAIM: "Recycle", names::RELEASE: release.to_string() });
+            missed.push(volume);
+        }
+        let (_, context) = Mock { missed, ..Mock::default() }.start();
+        let catalogue = Catalogue::read(&context.client, &Silent).await.unwrap();
+        let chosen = Vec::from_iter(catalogue.candidates(Some("db")));
+        let restorer = Restorer::new(context.client.clone(), catalogue, "db", &Silent);
+        let error = restorer.check_automatic_swap(&chosen).await.unwrap_err().to_string();
+        assert!(error.ends_with("from log: an admin has ordered its erasure"), "{error}");
     }
 
     #[tokio::test]

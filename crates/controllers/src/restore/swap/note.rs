@@ -216,6 +216,10 @@ impl Pair {
         let Some(volume) = volume.filter(|volume| volume.metadata.uid == self.volume_uid) else {
             return Ok(Old::Lost("the volume has been erased or removed".into()));
         };
+        self.judge(volume, restorer)
+    }
+
+    pub fn judge(&self, volume: Volume, restorer: &Restorer<'_>) -> Result<Old> {
         let restored_to = volume.metadata.annotation(names::RESTORED_TO);
         if volume.claim().is_some_and(|it| *it != self.left_by && restored_to == Some(&it.uid)) {
             return Ok(Old::Restored(Box::new(volume)));
