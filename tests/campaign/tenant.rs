@@ -121,13 +121,18 @@ impl<'a> Tenant<'a> {
             "apiVersion": "holystone.dev/v1alpha1", "kind": "VolumeMove", "metadata": { "name": self.name },
             "spec": { "namespace": self.estate.tenants, "claims": [self.name], "class": MOVED, "to": JOB_NODE },
         });
-        self.create(&object, manifest).await?;
         let ended = eventually_within(QUEUE_LIMIT, "its move to end", async || {
+            self.create(&object, manifest.clone()).await?;
             let status = object.get().await?["status"].take();
+            // A move is refused if it is asked for while a fault has deleted its class.
+            if text(&status["failure"]).contains("there is no StorageClass") {
+                remove(&object).await?;
+                bail!("{status}");
+            }
             ensure!(matches!(text(&status["stage"]), "Done" | "Cancelled"), "{status}");
             Ok(status)
         });
-        // No fault lasts long enough to be a reason to give up.
+        // No fault lasts long enough to be another reason to give up.
         let status = ended.await?;
         ensure!(status["stage"] == "Done", "{status}");
         remove(&object).await?;
