@@ -92,7 +92,10 @@ fn await_others(
         && !member.is_running
         && member.volume.granted_bytes > 0
         && !verdicts.by_disk.contains_key(member.disk.name());
-    let together = &member.volume.request.as_ref().filter(|_| is_due)?.together;
+    if !is_due {
+        return None;
+    }
+    let together = &member.volume.request.as_ref()?.together;
     let mut lacking = together
         .iter()
         .filter(|name| by_name.get(name.as_str()).is_none_or(|it| it.volume.granted_bytes == 0))

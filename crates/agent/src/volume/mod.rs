@@ -79,10 +79,13 @@ pub fn take_over(
 
 /// Keeps a PV from every claim, and drops what its last release left on it.
 pub fn reserve(volume: &Volume) -> Write {
-    // An admin who has cleared `claimRef` may give the volume to the same claim again.
-    let is_dropped = |name: &&&str| **name != names::PROMISE || volume.claim().is_some();
-    let mut annotations: Value =
-        OF_THE_LAST_CLAIM.iter().filter(is_dropped).map(|name| (*name, Value::Null)).collect();
+    let mut annotations = json!({});
+    for &name in OF_THE_LAST_CLAIM {
+        // An admin who has cleared `claimRef` may give the volume to the same claim again.
+        if name != names::PROMISE || volume.claim().is_some() {
+            annotations[name] = Value::Null;
+        }
+    }
     if volume.metadata.annotation(names::RESCUE).is_some() {
         annotations[names::RESCUE] = Value::Null;
         annotations[names::UNDO_PERIOD] = volume.own_undo_period().into();

@@ -87,8 +87,11 @@ impl<'a> Facts<'a> {
         if self.is_suspended_while_bound() {
             return true;
         }
+        if !self.volume.metadata.is_terminating() {
+            return false;
+        }
         let Fate::Hold { until: None, then } = fate(self, now) else { return false };
-        then.by == Executor::Provisioner && self.volume.metadata.is_terminating()
+        then.by == Executor::Provisioner
     }
 
     /// Whether the PV must say Retain once it is released. An agent's must while its data is kept, because a static

@@ -186,13 +186,13 @@ impl<'a> Facts<'a> {
     }
 
     fn with_promise<'e>(&self, edit: VolumeEdit<'e>) -> (VolumeEdit<'e>, Option<Event>) {
-        let (Ok(due), Ok(earlier)) = (Promise::due(self), Promise::stored(self)) else {
-            return (edit, None);
-        };
         // An admin has cleared `claimRef` or its UID. If the claim exists, the binder gives it the volume again.
         if self.tenant().is_none() {
             return (edit, None);
         }
+        let (Ok(due), Ok(earlier)) = (Promise::due(self), Promise::stored(self)) else {
+            return (edit, None);
+        };
         let meta = &self.volume.metadata;
         // The undo period that `restore` sets during a rescue is not an admin's. The class can still opt out meanwhile.
         let is_rescued = meta.annotation(names::RESCUE).is_some()

@@ -22,8 +22,8 @@ pub(super) struct Caches {
     pub nodes: Cache<Node>,
     pub disks: Cache<LocalDisk>,
     pub sets_by_claim_stem: Index<StatefulSet>,
-    /// Those that have it, under [`names::REPLACING`].
-    pub sets_by_annotation: Index<StatefulSet>,
+    /// Those with the annotation [`names::REPLACING`], which is the only key.
+    pub replacing_sets: Index<StatefulSet>,
     pub claims_by_stem: Index<Claim>,
     pub pods_by_claim: Index<Pod>,
     pub volumes_by_pin: Index<Volume>,
@@ -42,7 +42,7 @@ impl Caches {
         let (nodes, disks) = (context.cache::<Node>(), context.cache::<LocalDisk>());
         Self {
             sets_by_claim_stem: sets.index(claim_stems),
-            sets_by_annotation: sets.index(|set| {
+            replacing_sets: sets.index(|set| {
                 let replacing = set.metadata.annotation(names::REPLACING);
                 Vec::from_iter(replacing.map(|_| names::REPLACING.to_owned()))
             }),

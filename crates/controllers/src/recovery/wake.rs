@@ -124,7 +124,7 @@ impl Queues {
                 volumes.iter().for_each(|volume| self.add_volume(volume));
             }
             // A replacement waits for its pod's node too, to which no volume need be pinned.
-            for set in self.caches.sets_by_annotation.find(REPLACING).unwrap_or_default() {
+            for set in self.caches.replacing_sets.find(REPLACING).unwrap_or_default() {
                 self.sets.add(set.key());
             }
             for node in old.into_iter().chain(new) {

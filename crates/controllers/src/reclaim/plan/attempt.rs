@@ -56,15 +56,16 @@ pub(super) fn conclude(
         Verdict::Stopped(message) => Some(Event::normal(case.volume, "RecycleStopped", message)),
     };
     let mut concluded = Attempt { verdict: Some(verdict), ..attempt.clone() };
-    if let Some(pod) = case.view.recycler_of(attempt) {
+    let own_pod = case.view.recycler_of(attempt);
+    if let Some(pod) = own_pod {
         concluded.node = Some(pod.spec.node_name.clone()).filter(|node| !node.is_empty());
         concluded.pod_stopped = pod_result::has_stopped(pod);
     }
-    let stated = case.view.recycler_of(attempt).and_then(pod_result::stated);
+    let stated = own_pod.and_then(pod_result::stated);
     let mut edit =
         store(case, state, concluded).annotate(names::RECYCLER_STATED, stated.as_deref());
     let was_noted_bare = case.note().found.is_some_and(|found| found.bare);
-    if was_noted_bare && case.view.recycler_of(attempt).is_some_and(pod_result::found_unsuitable) {
+    if was_noted_bare && own_pod.is_some_and(pod_result::found_unsuitable) {
         // What was noted may be the mount point of a disk that is away, and would have that disk refused.
         edit = edit.forget(&[names::STORAGE]);
     }
