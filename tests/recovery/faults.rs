@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use holystone_api::names::ABANDONED;
 use holystone_api::names::{LOST_SINCE, REPLACE_LOST_AFTER, REPLACING};
-use holystone_lab::{Cluster, Match, Moment, Proxy, eventually};
+use holystone_lab::{Cluster, Match, Moment, Proxy, consistently, eventually};
 
 use crate::common::{Objects, manifests};
-use crate::scene::{Scene, Witness, annotation};
+use crate::scene::{QUIET_PERIOD, Scene, Witness, annotation};
 
 fn writes_in(scene: &Scene) -> Match {
     Match::writes().except_resource("events").path_contains(&scene.name)
@@ -129,5 +129,28 @@ pub async fn a_set_that_was_made_anew_is_not_judged_by_the_old_one(cluster: Clus
     .await?;
     claims.check_for_a_while().await?;
     assert_eq!(proxy.requests(&writes_in(&scene)).len(), 0);
+    Ok(())
+}
+
+/// No volume is pinned to that node, and its return is all that changes.
+pub async fn a_replacement_ends_when_its_pods_node_returns(cluster: Cluster) -> Result<()> {
+    let scene = Scene::new(&cluster, "late").await?;
+    let (nodes, _) = scene.set_without_kubelets(Some("0")).await?;
+    let old = Witness::of([scene.claim(1)]).await?;
+    let _controller = scene.recovery().spawn("controller")?;
+    nodes[1].delete().await?;
+    old.until_replaced().await?;
+
+    scene.run_without_kubelet(1, &format!("{}-away", scene.name)).await?;
+    let set = scene.set();
+    set.until("to count the pod", |set| set["status"]["readyReplicas"] == 1).await?;
+    consistently(QUIET_PERIOD, "the replacement waits", async || {
+        ensure!(annotation(&set.get().await?, REPLACING).is_some());
+        Ok(())
+    })
+    .await?;
+
+    scene.add_node("away").await?;
+    set.until("to end the replacement", |set| annotation(set, REPLACING).is_none()).await?;
     Ok(())
 }

@@ -3,9 +3,6 @@
 use anyhow::{Result, ensure};
 use holystone_api::names::RECOVERY_HALTED;
 use holystone_lab::{Cluster, Match, eventually, free_port, http_get};
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::{Api, PostParams};
-use serde_json::{Value, json};
 
 use crate::common::{Objects, holystone};
 use crate::scene::{Scene, Witness};
@@ -80,13 +77,6 @@ pub async fn the_second_lost_replica_waits_for_the_first(cluster: Cluster) -> Re
     scene.claim(1).until_phase("Bound").await?;
     second.check_for_a_while().await?;
 
-    // In the place of the scheduler and a kubelet.
-    let binding = json!({ "metadata": { "name": "db-1" }, "target": { "name": alive } });
-    let pods = Api::<Pod>::namespaced(cluster.client(), &scene.name);
-    pods.create_subresource::<_, Value>("binding", "db-1", &PostParams::default(), &binding)
-        .await?;
-    let ready =
-        json!({ "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] });
-    scene.pod(1).patch_status(ready).await?;
+    scene.run_without_kubelet(1, &alive).await?;
     second.until_replaced().await
 }

@@ -33,6 +33,7 @@ fn main() -> ExitCode {
         faults::a_crash_after_every_write_changes_nothing,
         faults::a_node_that_returns_midway_keeps_its_claim,
         faults::a_node_that_the_cache_has_not_seen_is_not_lost,
+        faults::a_replacement_ends_when_its_pods_node_returns,
         faults::a_set_that_was_made_anew_is_not_judged_by_the_old_one,
         guards::a_dry_run_writes_nothing_and_a_pause_holds_back,
         guards::the_second_lost_replica_waits_for_the_first,

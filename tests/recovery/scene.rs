@@ -5,13 +5,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use holystone_api::names::REPLACE_LOST_AFTER;
 use holystone_lab::{Cluster, Command, consistently};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Api, PostParams};
 use serde_json::{Value, json};
 
 use crate::common::{Handle, Objects, controller_command, manifests, text};
 
 /// Each pod adds its name to a file, which tells whose volume it is and whether it was used before.
 const SCRIPT: &str = "hostname >>/data/log; sync /data/log";
-const QUIET_PERIOD: Duration = Duration::from_secs(1);
+pub const QUIET_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Scene {
@@ -113,6 +115,19 @@ impl Scene {
             self.pod(ordinal).until_phase("Pending").await?;
         }
         Ok((nodes, volumes))
+    }
+
+    /// Makes a replica's pod Ready on a node, in the place of the scheduler and a kubelet.
+    pub async fn run_without_kubelet(&self, ordinal: usize, node: &str) -> Result<()> {
+        let pod = self.pod(ordinal);
+        let binding = json!({ "metadata": { "name": pod.name }, "target": { "name": node } });
+        Api::<Pod>::namespaced(self.cluster.client(), &self.name)
+            .create_subresource::<_, Value>("binding", &pod.name, &PostParams::default(), &binding)
+            .await?;
+        let ready =
+            json!({ "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] });
+        pod.patch_status(ready).await?;
+        Ok(())
     }
 
     /// The recovery controller, for which the nodes that earlier tests lost are no outage.
